@@ -1,0 +1,1 @@
+"""Makes what a launch runs in: images, SIF files and virtual environments, from hashed locks."""

@@ -1,0 +1,1 @@
+"""Workloads and suites as frozen, validated models, and the selection of benchmarks from them."""

@@ -1,0 +1,140 @@
+"""What a workload.yaml says."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from orchestrator.errors import suggestion
+from orchestrator.files import file_sha256, source_files, value_sha256
+from orchestrator.userfiles.fields import Arguments, AnyCase, OneOrMore, UserModel, Word
+
+Framework = Literal["torch", "jax", "python"]
+Layout = Literal["per-device", "all-devices", "multi-node"]
+Capability = Literal["accelerator", "tf32", "bf16", "fp8"]
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=80)]
+Command = Annotated[tuple[Word, ...], Field(min_length=1)]
+Amount = Annotated[float, Field(ge=0)]
+Seconds = Annotated[float, Field(gt=0)]
+
+DEFINITION = "workload.yaml"
+LOCK = "requirements.txt"
+REQUIREMENTS = "requirements.in"
+
+
+class Sized(UserModel):
+    """Arguments, and what each size changes in them."""
+
+    args: Arguments = Field(default_factory=dict)
+    """Handed to the program in its job file."""
+    sizes: dict[Name, Arguments] = Field(default_factory=dict)
+    """Merged over `args`. Without sizes, any size will do."""
+
+    def has_size(self, size: str) -> bool:
+        return not self.sizes or size in self.sizes
+
+    def args_at(self, size: str) -> Arguments:
+        return {**self.args, **self.sizes.get(size, {})}
+
+
+class Dataset(Sized):
+    """A recipe for generated data. Its command runs once, like a launch, and fills `ORCH_RESULTS`."""
+
+    command: Command
+
+
+class Pretrained(UserModel):
+    """Real weights that `--pretrained` puts in place of seeded ones."""
+
+    repository: str
+    """The model's name on Hugging Face."""
+    gated: bool = False
+    files: OneOrMore[str] = ("*.json", "*.safetensors")
+    """Globs of the files to fetch."""
+
+
+class Benchmark(Sized):
+    """A named setting of a workload."""
+
+    description: str = ""
+    differences: str = ""
+    """Where it departs from the benchmark of the same name in another suite."""
+    tags: OneOrMore[Name] = ()
+    layout: Annotated[Layout, AnyCase] = "per-device"
+    launcher: Annotated[Literal["torchrun", "none"], AnyCase] | None = None
+    """How several ranks start. The default is torchrun on the torch stack, unless the layout is per-device."""
+    unit: str = "units/s"
+    weight: Amount = 1
+    min_devices: Annotated[int, Field(ge=1)] = 1
+    requires: OneOrMore[Annotated[Capability, AnyCase]] = ()
+    """It is skipped on devices that lack one of these."""
+    size_aliases: dict[Name, Name] = Field(default_factory=dict)
+    """Other names for its sizes."""
+    memory_gib: dict[Name, Amount] = Field(default_factory=dict)
+    """By size: the memory that each device needs, however many there are."""
+    sharded_memory_gib: dict[Name, Amount] = Field(default_factory=dict)
+    """By size: further memory, which is divided among the devices."""
+    dataset: Name | None = None
+    """One of the workload's data sets, mounted read-only at the job's `data_dir`."""
+    pretrained: dict[Name, Pretrained] = Field(default_factory=dict)
+    """By size: the real weights that fit it, mounted read-only at the job's `weights_dir`."""
+    timeout_seconds: Seconds | None = None
+
+    @model_validator(mode="after")
+    def _sizes_exist(self) -> Self:
+        named = [*self.size_aliases.values(), *self.memory_gib, *self.sharded_memory_gib, *self.pretrained]
+        for size in named:
+            if not self.has_size(size):
+                raise ValueError(f"{size!r} is not one of its sizes. {suggestion(size, self.sizes)}")
+        return self
+
+
+class WorkloadFile(UserModel):
+    """A workload.yaml."""
+
+    description: str = ""
+    stack: Annotated[Framework, AnyCase] = "torch"
+    command: Command = ("python", "main.py")
+    system_packages: OneOrMore[Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9+.-]+$")]] = ()
+    """Debian packages that its image needs."""
+    datasets: dict[Name, Dataset] = Field(default_factory=dict)
+    benchmarks: Annotated[dict[Name, Benchmark], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _datasets_exist(self) -> Self:
+        for name, benchmark in self.benchmarks.items():
+            if benchmark.dataset and benchmark.dataset not in self.datasets:
+                hint = suggestion(benchmark.dataset, self.datasets, "Define it under `datasets`.")
+                raise ValueError(f"{name} reads the data set {benchmark.dataset!r}, which is not defined. {hint}")
+        return self
+
+
+class Workload(WorkloadFile):
+    """A workload.yaml, and the folder of code that it stands in."""
+
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def lock(self) -> Path | None:
+        return path if (path := self.folder / LOCK).is_file() else None
+
+    @cached_property
+    def code_files(self) -> list[Path]:
+        """What a launch can read in its working directory: all but the definition and the requirements."""
+        apart = {self.folder / name for name in (DEFINITION, LOCK, REQUIREMENTS)}
+        return [path for path in source_files(self.folder) if path not in apart]
+
+    @cached_property
+    def code_sha256(self) -> str:
+        return value_sha256({p.relative_to(self.folder).as_posix(): file_sha256(p) for p in self.code_files})
+
+    @cached_property
+    def lock_sha256(self) -> str | None:
+        return file_sha256(self.lock) if self.lock else None

@@ -1,0 +1,1 @@
+"""The `orch` command: a file for each subcommand, which parses, calls and prints."""

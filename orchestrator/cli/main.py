@@ -1,0 +1,90 @@
+"""The entry point. It loads only the command that was asked for, and catches every error once."""
+
+from __future__ import annotations
+
+import errno
+import os
+import signal
+import sys
+from importlib import import_module
+from types import FrameType
+
+import click
+
+from orchestrator import __version__
+from orchestrator.errors import Interrupted, OrchError, UnknownNameError
+
+# Each is the `command` of the module with its name. The summaries are here so that --help imports none.
+COMMANDS = {
+    "list": "Show the catalog of benchmarks.",
+    "doctor": "Say whether this machine is ready, and show its devices.",
+    "build": "Build an image for each workload.",
+    "prepare": "Generate data, and fetch real weights on request.",
+    "run": "Build what is missing, run benchmarks and report.",
+    "report": "Show a run as text, Markdown, HTML, CSV, JSON or JUnit.",
+    "compare": "Rank runs, with error bars.",
+    "check": "Accept or reject a run against a contract.",
+    "verify": "Audit a run: its checksums, launches and figures.",
+    "bench": "Smoke-test a model's training step.",
+    "dataloader": "Measure a data loader's speed and memory.",
+    "time-potential": "Time an interatomic potential.",
+    "new": "Write a new workload that runs as it is.",
+    "lock": "Write a workload's hashed lock file.",
+    "clean": "Remove orch's own leftovers.",
+}
+ALIASES = {"install": "build"}
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        name = ALIASES.get(cmd_name, cmd_name)
+        if name not in COMMANDS:
+            raise UnknownNameError("command", name, COMMANDS)
+        return import_module(f"orchestrator.cli.{name.replace('-', '_')}").command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="orch")
+@click.option("--debug", is_flag=True, expose_value=False, help="Show a traceback with an error.")
+def orch() -> None:
+    """Benchmark ML hardware with real workloads, in containers."""
+
+
+def main() -> None:
+    for number in STOP_SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
+            signal.signal(number, _interrupt)
+    try:
+        orch(prog_name="orch")
+    except (OrchError, Interrupted, OSError) as error:
+        if "--debug" in sys.argv[1:2]:
+            raise
+        message, exit_code = _explain(error)
+        try:
+            click.echo(message, err=True)
+        except OSError:  # the terminal is gone, and Python's own last flush would change the exit code
+            os._exit(exit_code)
+        sys.exit(exit_code)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    raise Interrupted(number)
+
+
+def _explain(error: OrchError | Interrupted | OSError) -> tuple[str, int]:
+    if isinstance(error, Interrupted):
+        return str(error), error.exit_code
+    if isinstance(error, OrchError):
+        return f"Error: {error}", error.exit_code
+    where = f": {error.filename}" if error.filename else ""
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    remedy = "Free some space, or choose another --base." if full else "`orch --debug ...` shows where."
+    return f"Error: {error.strerror or error}{where}. {remedy}", 3

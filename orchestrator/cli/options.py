@@ -1,0 +1,91 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from orchestrator.places import Base
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def split_words(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    """The callback of an option that takes a list by commas, spaces or repeats."""
+    words = tuple(word for value in values for word in value.replace(",", " ").split())
+    if values and not words:
+        raise click.BadParameter("it is empty. Name something, or leave the option out.")
+    return words
+
+
+base = click.option(
+    "--base",
+    type=click.Path(file_okay=False, path_type=Path),
+    envvar=["ORCH_BASE", "MILABENCH_BASE"],
+    callback=lambda _context, _option, folder: Base.at(folder),
+    help="Home of data, caches and runs.  [default: $ORCH_BASE, or orch in your data folder]",
+)
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+workload_dirs = click.option(
+    "--workloads",
+    "workload_dirs",
+    multiple=True,
+    metavar="DIR",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True),
+    help="Add the workloads under DIR, a folder each, to the catalog.",
+)
+
+selection = together(
+    click.option("--config", metavar="FILE_OR_NAME", help="The suite.  [default: standard, unless --select]"),
+    click.option(
+        "--select",
+        multiple=True,
+        metavar="WORDS",
+        callback=split_words,
+        help="Benchmarks, workloads or tags, as words or globs. name:, workload: or tag: narrows a word.",
+    ),
+    click.option(
+        "--exclude", multiple=True, metavar="WORDS", callback=split_words, help="Leave these out, whatever else."
+    ),
+    workload_dirs,
+)
+
+arch = click.option(
+    "--arch",
+    metavar="ARCH[:VARIANT]",
+    envvar=["ORCH_ARCH", "MILABENCH_GPU_ARCH"],
+    help="cpu, cuda, rocm, xpu or hpu, as in cuda:cu126.  [default: detected]",
+)
+
+runtime = click.option(
+    "--runtime",
+    type=click.Choice(["auto", "docker", "podman", "apptainer", "venv", "host"], case_sensitive=False),
+    default="auto",
+    show_default=True,
+    help="What launches run in. auto takes the first that can work, up to venv.",
+)
+
+building = together(
+    arch,
+    click.option("--platform", metavar="OS/CPU", help="linux/amd64 or linux/arm64.  [default: detected]"),
+    runtime,
+    click.option("--base-image", metavar="REF", help="Build on this Debian or Ubuntu image."),
+    click.option(
+        "--stack-image", metavar="REF", help="Build on a vendor's own PyTorch image. The run is labelled tuned."
+    ),
+    click.option("--registry", metavar="HOST/PATH", help="Pull images from here in place of building them."),
+)

@@ -1,0 +1,21 @@
+"""The base of every JSON document that orch writes."""
+
+from __future__ import annotations
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT = 1
+
+
+class Record(BaseModel):
+    """Frozen, strict about NaN, and tolerant of keys that a later release added."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="ignore", allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
+    )
+
+
+class Document(Record):
+    """A record that is a file of its own."""
+
+    format: int = FORMAT

@@ -1,0 +1,127 @@
+"""plan.json and env.json: what a run set out to do, and on what."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import Field
+
+from orchestrator.builder.environment import BuildOptions, Environment, RuntimeName, Target
+from orchestrator.catalog.workload import Layout
+from orchestrator.hardware.machine import Machine
+from orchestrator.harness.job import Measure
+from orchestrator.record import Document, Record
+
+
+class Request(Record):
+    """The options of `orch run`, as given. `--resume` and `--like` plan again from them."""
+
+    config: str | None = None
+    select: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    workload_dirs: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    env: dict[str, str] = Field(default_factory=dict)
+    """With secrets hidden."""
+    size: str | None = None
+    repeats: int | None = None
+    seed: int | None = None
+    arch: str | None = None
+    platform: str | None = None
+    runtime: str = "auto"
+    build: BuildOptions = Field(default_factory=BuildOptions)
+    devices: tuple[str, ...] = ()
+    cpu_devices: int | None = None
+    memory_limit_mib: int | None = None
+    target_error: float | None = None
+    duration_seconds: float | None = None
+    compile: bool = False
+    checks: bool = True
+    pretrained: bool = False
+    auto_batch: bool = False
+    retries: int = 0
+    timeout_seconds: float | None = None
+    startup_timeout_seconds: float | None = None
+    stall_timeout_seconds: float | None = None
+
+
+class Limits(Record):
+    """How long a launch may take: to its first sample, between samples, and in all."""
+
+    startup_seconds: float
+    stall_seconds: float
+    total_seconds: float
+
+
+class PlannedBenchmark(Record):
+    name: str
+    workload: str
+    description: str = ""
+    tags: tuple[str, ...] = ()
+    layout: Layout
+    unit: str
+    weight: float
+    size: str
+    args: dict[str, Any]
+    changed_args: tuple[str, ...] = ()
+    """The arguments that `--set`, the suite or `--auto-batch` changed from the catalog's."""
+    variant: tuple[str, ...] = ()
+    """`compile` and `pretrained`, where they apply."""
+    fingerprint: str
+    ngpu: int
+    """The devices that work on one copy of it."""
+    measure: Measure
+    limits: Limits
+    skipped: str | None = None
+    """Why it can't run here, and what would work."""
+
+
+class PlannedLaunch(Record):
+    node: str
+    positions: tuple[int, ...]
+    """Positions in the node's list of devices, so that a run can resume on others of the same model."""
+
+
+class PlannedTrial(Record):
+    """Launches that start and end together. In a multi-node trial the first reports for all."""
+
+    benchmark: str
+    repeat: int
+    """Counted from 1."""
+    launches: tuple[PlannedLaunch, ...]
+
+
+class Plan(Document):
+    run_id: str
+    created_unix_seconds: float
+    command: tuple[str, ...] = ()
+    request: Request = Field(default_factory=Request)
+    suite: str | None = None
+    size: str
+    seed: int
+    repeats: int
+    method: int
+    """The version of the statistics."""
+    target: Target
+    runtime: RuntimeName
+    benchmarks: tuple[PlannedBenchmark, ...]
+    trials: tuple[PlannedTrial, ...]
+    """In the order in which they run."""
+
+
+class NodeRecord(Record):
+    name: str
+    machine: Machine
+    engine: str | None = None
+    """The container engine and its version."""
+
+
+class Env(Document):
+    orch_version: str
+    orch_commit: str | None = None
+    python: str
+    nodes: tuple[NodeRecord, ...]
+    environments: dict[str, Environment] = Field(default_factory=dict)
+    """By workload, for those that were built."""
+    peaks: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """The datasheet peaks that were used, with their sources, by device name."""

@@ -1,0 +1,56 @@
+"""Progress, which goes to standard error and never stops the work."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+import time
+
+PLAIN_STATUS_SECONDS = 10.0
+_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Text from a log or a stranger's file, less what a terminal would obey."""
+    return _CONTROL.sub("", text)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
+
+
+class Progress:
+    """Lines that stay, and under them one line of status that is rewritten in place on a terminal."""
+
+    def __init__(self) -> None:
+        self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._last_written = time.monotonic()
+
+    def say(self, line: str) -> None:
+        self._write(printable(line) + "\n")
+
+    def status(self, line: str) -> None:
+        """Without a terminal this prints a plain line, and only now and then."""
+        if self._live:
+            self._write(printable(line).replace("\n", " ")[: shutil.get_terminal_size().columns - 1])
+        elif time.monotonic() - self._last_written >= PLAIN_STATUS_SECONDS:
+            self.say(line)
+
+    def clear(self) -> None:
+        if self._live:
+            self._write("")
+
+    def _write(self, text: str) -> None:
+        self._last_written = time.monotonic()
+        try:
+            sys.stderr.write("\r\x1b[K" + text if self._live else text)
+            sys.stderr.flush()
+        except OSError:  # a closed pipe or terminal: the run goes on unwatched
+            with contextlib.suppress(OSError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())

@@ -1,0 +1,1 @@
+"""Reading the YAML files that people write: workloads, suites, contracts and system files."""

@@ -1,0 +1,32 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests import support
+
+settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# Threads that spin on shared cores make small models many times slower.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture
+def orch(tmp_path):
+    """The real command, in a child process, with a base of its own."""
+    return support.Orch(tmp_path / "base", cwd=tmp_path)
+
+
+@pytest.fixture(scope="session")
+def docker():
+    """A client of the real engine."""
+    import docker
+
+    try:
+        client = docker.from_env()
+        client.ping()
+    except (docker.errors.DockerException, OSError) as error:
+        support.missing(f"no Docker engine answers: {error}")
+    yield client
+    client.close()

@@ -1,0 +1,58 @@
+"""What tests in several folders need."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def missing(what):
+    """A missing engine or service skips a test on a developer's machine, and fails it in CI."""
+    if os.environ.get("CI"):
+        pytest.fail(what)
+    pytest.skip(what)
+
+
+def program(name):
+    return shutil.which(name) or shutil.which(name, path="/usr/sbin:/sbin") or missing(f"{name} is not installed")
+
+
+def recorded(relative):
+    """Third-party recordings are not part of the repository; tests that replay them skip without."""
+    path = Path(os.environ.get("ORCH_TEST_DATA", ROOT.parent / "shared" / "data")) / relative
+    if not path.exists():
+        pytest.skip(f"the recording {relative} is absent")
+    return path
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(textwrap.dedent(text).lstrip("\n"))
+    return folder
+
+
+class Orch:
+    def __init__(self, base, cwd):
+        self.base = base
+        self.cwd = cwd
+
+    def start(self, *args, env=None, **options):
+        return subprocess.Popen(
+            [sys.executable, "-m", "orchestrator", *map(str, args)],
+            env={**os.environ, "ORCH_BASE": str(self.base), **(env or {})},
+            **{"cwd": self.cwd, "text": True, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
+        )
+
+    def __call__(self, *args, code=0, env=None, **options):
+        """Run to the end, and check the exit code unless `code` is None."""
+        process = self.start(*args, env=env, **options)
+        stdout, stderr = process.communicate()
+        assert code in (None, process.returncode), f"exit {process.returncode}\n{stdout}\n{stderr}"
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
