@@ -1,0 +1,92 @@
+"""Reading what a workload or a stranger wrote: no link is followed, nothing blocks, and memory is bounded."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import math
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+MAX_LINE_BYTES = 64 << 10
+MAX_DOCUMENT_BYTES = 4 << 20
+MAX_TEXT_CHARACTERS = 500
+LARGEST, SMALLEST = 1e30, 1e-30
+"""Beyond any real figure, and far enough from a float's limits that sums, ratios and squares stay finite."""
+
+
+def open_plain(path: Path) -> BinaryIO | None:
+    """The file, unless it is missing, unreadable, a link, a pipe or a device."""
+    try:
+        if not stat.S_ISREG(path.lstat().st_mode):  # merely opening a device can act on it
+            return None
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError:
+        return None
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):  # it was swapped in between
+        os.close(descriptor)
+        return None
+    return os.fdopen(descriptor, "rb")
+
+
+def read_bytes(path: Path, limit_bytes: int = MAX_DOCUMENT_BYTES) -> bytes | None:
+    """The content less any byte order mark, or None if there is no plain file within the limit."""
+    if (file := open_plain(path)) is None:
+        return None
+    with file:
+        size_bytes = os.fstat(file.fileno()).st_size
+        return file.read(size_bytes).removeprefix(codecs.BOM_UTF8) if size_bytes <= limit_bytes else None
+
+
+def parse_object(content: bytes) -> dict[str, Any] | None:
+    """A JSON object, or None. NaN is let through: a loss that went wrong must be seen."""
+    try:
+        value = json.loads(content.decode(errors="replace").removeprefix("\ufeff"))
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def read_object(path: Path) -> dict[str, Any] | None:
+    content = read_bytes(path)
+    return None if content is None else parse_object(content)
+
+
+def lines(file: BinaryIO, limit_bytes: int) -> Iterator[bytes]:
+    """Lines with their endings, until `limit_bytes` are read. One that is too long comes in pieces."""
+    while limit_bytes > 0 and (line := file.readline(MAX_LINE_BYTES)):
+        limit_bytes -= len(line)
+        yield line
+
+
+def tail(path: Path, count: int = 30, limit_bytes: int = 16 << 10) -> str:
+    """The last lines of a log, with a progress bar's rewrites of a line reduced to the last."""
+    if (file := open_plain(path)) is None:
+        return ""
+    with file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - limit_bytes))
+        ending = file.read(limit_bytes).decode(errors="replace").removeprefix("\ufeff")
+    last = ending.rstrip().split("\n")[-count:]
+    return "\n".join(text(line.rstrip("\r").rpartition("\r")[2]) for line in last)
+
+
+def number(value: object) -> float | None:
+    """A JSON number as a float. One too large to be real is infinite; true and false are not numbers."""
+    if type(value) is not float and type(value) is not int:
+        return None
+    return (math.inf if value > 0 else -math.inf) if abs(value) > LARGEST else float(value)
+
+
+def finite(value: object) -> float | None:
+    figure = number(value)
+    return figure if figure is not None and math.isfinite(figure) else None
+
+
+def text(value: object, limit: int = MAX_TEXT_CHARACTERS) -> str:
+    """Short, and free of the lone surrogates that JSON can spell and UTF-8 cannot."""
+    whole = str(value)
+    short = whole if len(whole) <= limit else whole[: limit - 3] + "..."
+    return short.encode(errors="replace").decode()
