@@ -1,0 +1,242 @@
+"""A run as a folder or an archive. Runs come from strangers, so only plain files are taken, within limits."""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+import shutil
+import stat
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from orchestrator.errors import InputError
+
+SUFFIXES = (".zip", ".tar.gz", ".tgz", ".tar.zst", ".tar")
+MAX_WRAPPING_FOLDERS = 8
+_ZIP, _ZSTANDARD = (b"PK\x03\x04", b"PK\x05\x06"), b"\x28\xb5\x2f\xfd"
+_LITTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini"}
+_CHUNK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What an archive may unpack to. A run of 10,000 launches is well within them."""
+
+    entries: int = 500_000
+    total_bytes: int = 16 << 30
+    expansion: int = 1000
+    """Times the archive's own size, once past `floor_bytes`."""
+    floor_bytes: int = 256 << 20
+    depth: int = 16
+    header_bytes: int = 1 << 20
+    """For one extended tar header, which `tarfile` reads into memory whole."""
+
+
+LIMITS = Limits()
+
+
+@dataclass(frozen=True)
+class _Entry:
+    name: str
+    size_bytes: int
+    open: Callable[[], IO[bytes] | None] | None
+    """None for all but plain files: folders, links, devices and pipes."""
+
+
+def is_litter(name: str) -> bool:
+    """Whether Windows or macOS left a file or folder of this name behind."""
+    return name.lower() in _LITTER or name.startswith("._") or name.endswith(":Zone.Identifier")
+
+
+def stem(path: Path) -> str:
+    """What to call the run at `path`: its name, less an archive's suffix."""
+    name = Path(os.path.abspath(path)).name  # noqa: PTH100 - names `.` without following a link
+    return next((name[: -len(end)] for end in SUFFIXES if name.lower().endswith(end)), name) or name
+
+
+def walk(folder: Path) -> Iterator[tuple[str, bool]]:
+    """Each thing under a folder but folders and litter, in order: its path, and whether it is a plain file."""
+    pending = [("", folder)]
+    while pending:
+        prefix, parent = pending.pop()
+        entries = sorted((e for e in os.scandir(parent) if not is_litter(e.name)), key=lambda e: e.name)
+        below = [entry for entry in entries if entry.is_dir(follow_symlinks=False)]
+        pending += [(f"{prefix}{entry.name}/", Path(entry.path)) for entry in reversed(below)]
+        for entry in entries:
+            if not entry.is_dir(follow_symlinks=False):
+                yield prefix + entry.name, entry.is_file(follow_symlinks=False)
+
+
+@contextmanager
+def opened(path: Path, limits: Limits = LIMITS) -> Iterator[Path]:
+    """The folder that holds the run's own files. An archive's is temporary, and ends with the block."""
+    if path.is_dir():
+        yield _unwrapped(path)
+        return
+    if not path.is_file():
+        raise InputError(
+            f"There is no run at {path}.", "Give a run's folder, or a .zip, .tar.gz or .tar.zst of it."
+        )
+    with tempfile.TemporaryDirectory(prefix="orch-run-") as scratch:
+        folder = Path(scratch, stem(path))
+        folder.mkdir()
+        _unpack(path, folder, limits)
+        yield _unwrapped(folder)
+
+
+def pack(folder: Path, archive: Path) -> None:
+    """Write a run's plain files, under one folder, in the format that the archive's suffix names."""
+    suffix = next((end for end in SUFFIXES if archive.name.lower().endswith(end)), None)
+    if suffix is None:
+        raise InputError(f"{archive.name} names no archive format.", "End it in .zip, .tar.gz or .tar.zst.")
+    files = {f"{stem(folder)}/{name}": folder / name for name, plain in walk(folder) if plain}
+    unfinished = archive.with_name(f".{archive.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with unfinished.open("xb") as file:
+            if suffix == ".zip":
+                _pack_zip(files, file)
+            else:
+                _pack_tar(files, file, suffix)
+        unfinished.replace(archive)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def _unwrapped(folder: Path) -> Path:
+    """Go down through folders that hold one folder and no file of a run, as `tar c runs/x` leaves them."""
+    inner = folder
+    for _ in range(MAX_WRAPPING_FOLDERS):
+        entries = [e for e in os.scandir(inner) if not is_litter(e.name) and not e.name.startswith(".")]
+        if any(e.name in ("plan.json", "SHA256SUMS") or e.name.endswith(".data") for e in entries):
+            return inner
+        below = [entry for entry in entries if entry.is_dir(follow_symlinks=False)]
+        if len(below) != 1:
+            return inner
+        inner = Path(below[0].path)
+    return folder
+
+
+def _unpack(archive: Path, folder: Path, limits: Limits) -> None:
+    import lzma
+    import tarfile
+    import zipfile
+    import zlib
+
+    import zstandard
+
+    room_bytes = min(limits.total_bytes, max(limits.floor_bytes, limits.expansion * archive.stat().st_size))
+    advice = "If you trust it, unpack it yourself and give the folder."
+    damage = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstandard.ZstdError, EOFError)
+    used_bytes = 0
+    try:
+        with archive.open("rb") as file:
+            for count, entry in enumerate(_entries(file, limits), start=1):
+                used_bytes += entry.size_bytes
+                if count > limits.entries:
+                    raise InputError(f"{archive} has more than {limits.entries:,} entries.", advice)
+                if used_bytes > room_bytes:
+                    raise InputError(f"{archive} unpacks to more than {room_bytes >> 20:,} MiB.", advice)
+                _extract(entry, folder, archive, limits)
+    # zipfile raises RuntimeError for a password or an unknown compression, and ValueError for bad offsets.
+    except (*damage, RuntimeError, ValueError) as error:
+        raise InputError(
+            f"{archive} is not a readable .zip, .tar.gz or .tar.zst archive ({error}).",
+            "If it was cut short or has a password, ask for it again. A run's folder will also do.",
+        ) from error
+
+
+def _extract(entry: _Entry, folder: Path, archive: Path, limits: Limits) -> None:
+    # Windows PowerShell writes backslashes into the names in a zip.
+    parts = [part for part in re.split(r"[/\\]", entry.name) if part not in ("", ".")]
+    if entry.open is None or not parts or any(map(is_litter, parts)):
+        return
+    again = "Ask for the run to be packed again."
+    if ".." in parts:
+        raise InputError(f"{archive} holds {entry.name!r}, which points outside it.", again)
+    if len(parts) > limits.depth or any(len(os.fsencode(part)) > 255 for part in parts):
+        raise InputError(f"{archive} holds a path too long for a run: {entry.name[:80]!r}.", again)
+    target = folder.joinpath(*parts)
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with target.open("xb") as file:
+            if source := entry.open():
+                with source:
+                    shutil.copyfileobj(source, file, _CHUNK_BYTES)
+    except (FileExistsError, NotADirectoryError) as error:
+        # Tools disagree on which copy wins, so an auditor and orch could be shown different files.
+        raise InputError(f"{archive} holds {entry.name!r} twice.", again) from error
+
+
+def _entries(file: IO[bytes], limits: Limits) -> Iterator[_Entry]:
+    """The format is told from the first bytes: browsers and mail programs rename and half-unpack archives."""
+    magic = file.read(4)
+    file.seek(0)
+    if magic.startswith(_ZIP):
+        return _zip_entries(file)
+    if magic == _ZSTANDARD:
+        import zstandard
+
+        return _tar_entries(zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True), limits)
+    return _tar_entries(file, limits)
+
+
+def _zip_entries(file: IO[bytes]) -> Iterator[_Entry]:
+    import zipfile
+
+    with zipfile.ZipFile(file) as archive:
+        for info in archive.infolist():
+            kind = stat.S_IFMT(info.external_attr >> 16)
+            plain = kind in (0, stat.S_IFREG) and not info.filename.endswith(("/", "\\"))
+            yield _Entry(info.filename, info.file_size, partial(archive.open, info) if plain else None)
+
+
+def _tar_entries(file: IO[bytes], limits: Limits) -> Iterator[_Entry]:
+    import tarfile
+
+    extended = (tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.SOLARIS_XHDTYPE)
+    extended += (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK)  # type: ignore[assignment]
+
+    class BoundedInfo(tarfile.TarInfo):
+        def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:  # tarfile's hook for subclasses
+            if self.size < 0 or (self.type in extended and self.size > limits.header_bytes):
+                raise ValueError(f"a header claims {self.size:,} bytes")
+            return super()._proc_member(archive)  # type: ignore[misc]
+
+    with tarfile.open(fileobj=file, mode="r|*", tarinfo=BoundedInfo) as archive:
+        for info in archive:
+            yield _Entry(info.name, info.size, partial(archive.extractfile, info) if info.isreg() else None)
+
+
+def _pack_zip(files: dict[str, Path], file: IO[bytes]) -> None:
+    import zipfile
+
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for name, path in files.items():
+            archive.write(path, name)
+
+
+def _pack_tar(files: dict[str, Path], file: IO[bytes], suffix: str) -> None:
+    import gzip
+    import tarfile
+    from contextlib import nullcontext
+
+    import zstandard
+
+    compressors = {
+        ".tar": lambda: nullcontext(file),
+        ".tar.zst": lambda: zstandard.ZstdCompressor(write_checksum=True).stream_writer(file, closefd=False),
+    }
+    compressor = compressors.get(suffix, lambda: gzip.GzipFile("", "wb", fileobj=file, mtime=0))
+    with compressor() as stream, tarfile.open(fileobj=stream, mode="w|") as archive:
+        for name, path in files.items():
+            with path.open("rb") as source:
+                facts = os.fstat(source.fileno())
+                info = tarfile.TarInfo(name)  # it names no owner: the vendor's accounts stay private
+                info.size, info.mtime = facts.st_size, int(facts.st_mtime)
+                archive.addfile(info, source)
