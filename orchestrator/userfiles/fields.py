@@ -6,6 +6,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
+from orchestrator.userfiles.scalars import argument
+
 T = TypeVar("T")
 
 
@@ -23,12 +25,21 @@ class UserModel(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _without_empty_values(cls, data: Any) -> Any:
-        if data is None:
-            return {}
-        if isinstance(data, dict):
-            return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
-        return data
+    def _tidy_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        tidy = {}
+        for key, value in data.items():
+            known = str(key).lower()
+            if known not in cls.model_fields or (known != key and (known in data or known in tidy)):
+                tidy[key] = value
+            elif value is not None:
+                tidy[known] = value
+        return tidy
+
+
+def _as_written(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else getattr(value, "text", value)
 
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
@@ -39,7 +50,8 @@ OneOrMore = Annotated[
 ]
 """A list, or its only item."""
 
-Word = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)]
-"""One argument of a command."""
+Word = Annotated[str, BeforeValidator(_as_written)]
+"""Text, even where it looks like a number."""
 
-Arguments = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
+Arguments = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else argument(value))]
+"""Values of any type, for a workload's program."""

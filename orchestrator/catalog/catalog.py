@@ -1,0 +1,115 @@
+"""All the benchmarks that orch knows: its own, and those in the user's folders."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from orchestrator.catalog.workload import DEFINITION, Benchmark, Dataset, Workload, WorkloadFile
+from orchestrator.errors import InputError
+from orchestrator.places import shipped
+from orchestrator.userfiles.reader import line_of, read_model
+
+WORKLOAD_NAME = re.compile(r"[a-z0-9]+([._-][a-z0-9]+)*", re.IGNORECASE)
+"""What an image's name may hold."""
+_RUN_FILE = re.compile(r".*\.(json|csv|md|html)|sha256sums", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A benchmark, with its workload and whatever a suite or `--set` changed."""
+
+    name: str
+    workload: Workload
+    benchmark: Benchmark
+    size: str | None = None
+    """A size of its own, in place of the run's."""
+    overrides: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def dataset(self) -> Dataset | None:
+        return self.workload.datasets[self.benchmark.dataset] if self.benchmark.dataset else None
+
+    def size_for(self, run_size: str) -> str:
+        size = self.size or run_size
+        names = {**{name: name for name in self.benchmark.sizes}, **self.benchmark.size_aliases}
+        return next((meant for name, meant in names.items() if name.lower() == size.lower()), size)
+
+    def args_at(self, size: str) -> dict[str, Any]:
+        return merged(self.benchmark.args_at(size), self.overrides)
+
+
+def merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Mappings merge at every depth; anything else is replaced."""
+    both = {**under, **over}
+    for key, value in over.items():
+        if isinstance(value, dict) and isinstance(under.get(key), dict):
+            both[key] = merged(under[key], value)
+    return both
+
+
+@dataclass(frozen=True)
+class Catalog:
+    workloads: dict[str, Workload]
+    entries: dict[str, Entry]
+
+    @classmethod
+    def load(cls, workload_dirs: Iterable[str | Path] = ()) -> Catalog:
+        folders = [path.parent for path in sorted(shipped("workloads").glob(f"*/{DEFINITION}"))]
+        folders += [folder for parent in workload_dirs for folder in _workload_folders(Path(parent).resolve())]
+        workloads, problems = [], []
+        for folder in dict.fromkeys(folders):
+            try:
+                workloads.append(load_workload(folder))
+            except InputError as error:
+                problems.append(str(error))
+        if problems := problems or _clashes(workloads):
+            raise InputError("\n".join(problems))
+        return cls(
+            {workload.name: workload for workload in workloads},
+            {name: Entry(name, w, benchmark) for w in workloads for name, benchmark in w.benchmarks.items()},
+        )
+
+
+def load_workload(folder: Path) -> Workload:
+    if not WORKLOAD_NAME.fullmatch(folder.name):
+        raise InputError(
+            f"{folder}: a workload's folder names its image, and {folder.name!r} can't.",
+            "Rename it with letters and digits, joined by single dots, dashes or underscores.",
+        )
+    definition = read_model(folder / DEFINITION, WorkloadFile)
+    return Workload.model_construct(folder=folder, **dict(definition))
+
+
+def _workload_folders(parent: Path) -> list[Path]:
+    if (parent / DEFINITION).is_file():
+        return [parent]
+    found = [path.parent for path in sorted(parent.glob(f"[!.]*/{DEFINITION}"))]
+    if not found:
+        raise InputError(f"No folder in {parent} has a {DEFINITION}.", "`orch new NAME` writes one.")
+    return found
+
+
+def _clashes(workloads: list[Workload]) -> list[str]:
+    """Names are compared without case, because run folders travel to file systems that ignore it."""
+    problems = []
+    folders: dict[str, Path] = {}
+    owners: dict[str, Workload] = {}
+    for workload in workloads:
+        if (first := folders.setdefault(workload.name.lower(), workload.folder)) != workload.folder:
+            problems.append(f"{workload.folder}: there is a workload of this name in {first}. Rename it.")
+            continue
+        for name in workload.benchmarks:
+            problem = None
+            if _RUN_FILE.fullmatch(name):
+                problem = f"{name!r} could be taken for one of a run folder's files"
+            elif name.lower() in owners:
+                problem = f"the workload {owners[name.lower()].name} already has a benchmark {name!r}"
+            if problem:
+                path = workload.folder / DEFINITION
+                problems.append(f"{path}:{line_of(path, 'benchmarks', name)}: {problem}. Rename it.")
+            owners.setdefault(name.lower(), workload)
+    return problems

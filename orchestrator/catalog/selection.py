@@ -1,0 +1,53 @@
+"""From `--config`, `--select`, `--exclude` and `--set` to the benchmarks that a command works on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from orchestrator.catalog.catalog import Catalog, Entry
+from orchestrator.catalog.overrides import apply_override
+from orchestrator.catalog.suite import Defaults, Suite, find_suite, load_suite
+from orchestrator.catalog.words import matching
+from orchestrator.catalog.workload import Workload
+from orchestrator.errors import InputError
+
+DEFAULT_SUITE = "standard"
+
+
+@dataclass(frozen=True)
+class Choice:
+    entries: tuple[Entry, ...]
+    suite: str | None = None
+    defaults: Defaults = field(default_factory=Defaults)
+    notes: tuple[str, ...] = ()
+    """What the user should be told about the suite's file."""
+
+    @property
+    def workloads(self) -> tuple[Workload, ...]:
+        return tuple({entry.workload.name: entry.workload for entry in self.entries}.values())
+
+
+def choose(
+    catalog: Catalog,
+    config: str | None = None,
+    select: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    overrides: Sequence[str] = (),
+) -> Choice:
+    path = find_suite(config or DEFAULT_SUITE) if config or not select else None
+    suite = load_suite(path, catalog) if path else Suite(catalog.entries)
+    wanted = set() if select else set(suite.entries)
+    for word in select:
+        names = suite.entries.keys() & matching(word, catalog.entries.values())
+        if not names:
+            raise InputError(f"Nothing in the suite {config} matches {word!r}.", "Leave out --config.")
+        wanted |= names
+    for word in exclude:
+        wanted -= set(matching(word, catalog.entries.values()))
+    entries = {name: entry for name, entry in suite.entries.items() if name in wanted}
+    if not entries:
+        raise InputError("No benchmark is selected.", "Exclude less, or select more; `orch list` shows them.")
+    for text in overrides:
+        entries = apply_override(text, entries)
+    return Choice(tuple(entries.values()), path.stem if path else None, suite.defaults, suite.notes)

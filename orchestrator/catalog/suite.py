@@ -1,0 +1,151 @@
+"""Suites: files that pick benchmarks and change their settings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from orchestrator.catalog.catalog import Catalog, Entry, merged
+from orchestrator.catalog.words import matching
+from orchestrator.catalog.workload import Amount, Name, Seconds
+from orchestrator.errors import InputError, UnknownNameError
+from orchestrator.places import shipped
+from orchestrator.userfiles.document import Location, Mistake
+from orchestrator.userfiles.fields import AnyCase, Arguments, OneOrMore, UserModel, Word
+from orchestrator.userfiles.reader import line_of, mistakes_in, read_model
+
+MAX_INCLUDE_DEPTH = 16
+MAX_INCLUDES = 256
+
+
+class Change(UserModel):
+    """What a suite or `--set` changes in a benchmark."""
+
+    enabled: bool = True
+    weight: Amount | None = None
+    size: Annotated[Name, AnyCase] | None = None
+    timeout_seconds: Seconds | None = None
+    args: Arguments = Field(default_factory=dict)
+
+    def applied_to(self, entry: Entry) -> Entry:
+        settings = self.model_dump(include={"weight", "timeout_seconds"}, exclude_none=True)
+        return replace(
+            entry,
+            benchmark=entry.benchmark.model_copy(update=settings),
+            size=self.size or entry.size,
+            overrides=merged(entry.overrides, self.args),
+        )
+
+
+class Defaults(UserModel):
+    """Settings of the whole run. An option on the command line wins over each."""
+
+    size: Annotated[Name, AnyCase] | None = None
+    repeats: Annotated[int, Field(ge=1, le=1000)] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    target_error: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """A fraction: 0.01 is 1%."""
+    duration_seconds: Seconds | None = None
+    max_heat_seconds: Amount | None = None
+
+
+class SuiteFile(Defaults):
+    """A suite. Its keys apply in this order: include, select, benchmarks, exclude."""
+
+    description: str = ""
+    include: OneOrMore[Word] = ()
+    """Other suites: files, relative to this one, or the names of orch's own."""
+    select: OneOrMore[Word] = ()
+    benchmarks: dict[str, Change] = Field(default_factory=dict)
+    """By benchmark name or glob. Naming a benchmark picks it."""
+    exclude: OneOrMore[Word] = ()
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A suite with its includes followed."""
+
+    entries: dict[str, Entry] = field(default_factory=dict)
+    defaults: Defaults = field(default_factory=Defaults)
+    notes: tuple[str, ...] = ()
+
+
+def shipped_suites() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped("configs").glob("*.yaml"))}
+
+
+def find_suite(reference: str, beside: Path = Path()) -> Path:
+    if (path := beside / reference).is_file():
+        return path.resolve()
+    known = shipped_suites()
+    if own := known.get(reference.lower().removesuffix(".yaml")):
+        return own
+    if "/" in reference or path.suffix:
+        raise InputError(f"There is no file {path}.", f"Check the path, or name one of {', '.join(known)}.")
+    raise UnknownNameError("suite", reference, known)
+
+
+def load_suite(path: Path, catalog: Catalog) -> Suite:
+    return _Loader(catalog).load(path, ())
+
+
+class _Loader:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._files_read = 0
+
+    def load(self, path: Path, includers: tuple[Path, ...]) -> Suite:
+        self._files_read += 1
+        file = read_model(path, SuiteFile)
+        mistakes: list[Mistake] = []
+
+        def note(error: InputError, at: Location) -> None:
+            mistakes.append(Mistake(line_of(path, *at), str(error)))
+
+        def names(word: str, *at: str | int) -> list[str]:
+            try:
+                return matching(word, self._catalog.entries.values())
+            except InputError as error:
+                note(error, at)
+                return []
+
+        entries: dict[str, Entry] = {}
+        defaults = {}
+        for index, reference in enumerate(file.include):
+            try:
+                included = self._follow(reference, (*includers, path))
+            except InputError as error:
+                note(error, ("include", index))
+                continue
+            suite = self.load(included, (*includers, path))
+            # A later include that merely picks a benchmark doesn't undo an earlier one's changes.
+            entries |= {n: e for n, e in suite.entries.items() if n not in entries or e != self._catalog.entries[n]}
+            defaults |= suite.defaults.model_dump(exclude_none=True)
+        for index, word in enumerate(file.select):
+            for name in names(word, "select", index):
+                entries.setdefault(name, self._catalog.entries[name])
+        for word, change in file.benchmarks.items():
+            for name in names(word if ":" in word else f"name:{word}", "benchmarks", word):
+                entries[name] = change.applied_to(entries.get(name, self._catalog.entries[name]))
+                if not change.enabled:
+                    del entries[name]
+        for index, word in enumerate(file.exclude):
+            for name in names(word, "exclude", index):
+                entries.pop(name, None)
+        if mistakes:
+            raise mistakes_in(path, mistakes)
+        defaults |= file.model_dump(include=set(Defaults.model_fields), exclude_none=True)
+        return Suite(entries, Defaults(**defaults))
+
+    def _follow(self, reference: str, chain: tuple[Path, ...]) -> Path:
+        included = find_suite(reference, chain[-1].parent)
+        if included in chain:
+            circle = " includes ".join(path.name for path in (*chain, included))
+            raise InputError(f"the includes go in a circle: {circle}.", "Remove one.")
+        if len(chain) >= MAX_INCLUDE_DEPTH or self._files_read >= MAX_INCLUDES:
+            limits = f"{MAX_INCLUDE_DEPTH} deep and {MAX_INCLUDES} in all"
+            raise InputError(f"includes are limited to {limits}.", "Merge some of the files.")
+        return included

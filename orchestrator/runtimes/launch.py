@@ -1,0 +1,56 @@
+"""What a runtime is asked to start, and what it must offer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from orchestrator.builder.environment import Environment
+from orchestrator.hardware.machine import Passthrough
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: str
+    target: str
+    writable: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaunchSpec:
+    name: str
+    """Unique on its node, and valid as a container's name."""
+    environment: Environment
+    command: tuple[str, ...]
+    """Whole, from the interpreter on. Its standard input must stay connected: it stops when that closes."""
+    env: dict[str, str]
+    """All its variables but the passthrough's, whose choice is the runtime's."""
+    mounts: tuple[Mount, ...]
+    """The environment's own included."""
+    passthrough: Passthrough
+    cpus: tuple[int, ...] = ()
+    shm_mib: int = 1024
+    memory_limit_mib: int | None = None
+    network: bool = False
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+class Runtime(Protocol):
+    """A runtime only writes commands. The node runs them, which is why they also work over ssh and srun."""
+
+    @property
+    def version(self) -> str | None:
+        """The engine and its version, for the run's record."""
+
+    @property
+    def mounts_folders(self) -> bool:
+        """False if a launch sees the node's own paths."""
+
+    def start_command(self, spec: LaunchSpec) -> list[str]:
+        """Runs the launch, and lasts as long as it does."""
+
+    def state_command(self, spec: LaunchSpec) -> list[str] | None:
+        """Prints the engine's JSON state of the ended container. None where there is no such thing."""
+
+    def remove_command(self, spec: LaunchSpec) -> list[str] | None:
+        """Kills and removes what `start_command` left. None where killing that command does it."""
