@@ -1,0 +1,1 @@
+"""Real weights for `--pretrained`: fetched or copied once, then read offline."""
