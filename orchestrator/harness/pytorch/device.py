@@ -1,0 +1,124 @@
+"""This process's device, and its place among the ranks of a launch."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from orchestrator.harness.job import Job
+from orchestrator.harness.pytorch.precision import PRECISIONS, Precision, set_precision
+
+T = TypeVar("T")
+
+_TORCH_TYPES = {"rocm": "cuda"}
+_BACKENDS = {"cpu": "gloo", "cuda": "nccl", "xpu": "xccl", "hpu": "hccl"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    job: Job
+    where: torch.device
+    precision: Precision
+    rank: int = 0
+    ranks: int = 1
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, job: Job, precision: str | None = None) -> Iterator[Device]:
+        """Claim the job's device, join the other ranks, seed, and set the precision (by default the argument
+        of that name, or fp32)."""
+        where = _claim(job.arch, job.local_rank)
+        device = cls(
+            job=job,
+            where=where,
+            precision=set_precision(precision or job.args.get("precision", "fp32"), where),
+            rank=job.rank,
+            ranks=job.world_size,
+        )
+        torch.set_num_threads(job.threads)
+        # MIOpen's search is exhaustive and takes minutes. Its default mode reads the tuning that AMD ships.
+        torch.backends.cudnn.benchmark = job.arch == "cuda"
+        joins = device.ranks > 1 and not dist.is_initialized()
+        if joins:
+            dist.init_process_group(_BACKENDS[where.type], device_id=where if where.type == "cuda" else None)
+        device.seed()
+        job.record(precision=device.precision.name)
+        yield device
+        # Not in a `finally`: after a failure the other ranks would never answer, and the error would be a hang.
+        if joins and dist.is_initialized():
+            dist.destroy_process_group()
+
+    @classmethod
+    def meta(cls, job: Job) -> Device:
+        """A device with shapes and no values, on which any size of model fits."""
+        return cls(
+            job=job, where=torch.device("meta"), precision=PRECISIONS[job.args.get("precision", "fp32")]
+        )
+
+    @property
+    def accelerated(self) -> bool:
+        return self.where.type not in ("cpu", "meta")
+
+    @property
+    def module(self) -> Any:
+        """`torch.cuda`, or its like for this device."""
+        return torch.get_device_module(self.where)
+
+    @property
+    def compile_backend(self) -> str:
+        return "hpu_backend" if self.where.type == "hpu" else "inductor"
+
+    def autocast(self) -> contextlib.AbstractContextManager[Any]:
+        if self.precision.dtype == torch.float32 or self.where.type == "meta":
+            return contextlib.nullcontext()
+        return torch.autocast(self.where.type, self.precision.dtype)
+
+    def synchronize(self) -> None:
+        if self.accelerated:
+            self.module.synchronize()
+
+    def seed(self, stream: int = 0) -> None:
+        """Seed from the job. Every rank builds its model on stream 0; give each its own stream for data."""
+        seed = random.Random(f"{self.job.seed}/{stream}").getrandbits(32)
+        random.seed(seed)
+        torch.manual_seed(seed)
+        if numpy := sys.modules.get("numpy"):
+            numpy.random.seed(seed)
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in rank order. All ranks must call it."""
+        values = [value] * self.ranks
+        if self.ranks > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+
+def _claim(arch: str, index: int) -> torch.device:
+    if arch == "cpu":
+        return torch.device("cpu")
+    if arch == "hpu":
+        import_module("habana_frameworks.torch.core")
+        import_module("habana_frameworks.torch.distributed.hccl")
+    kind = _TORCH_TYPES.get(arch, arch)
+    module = torch.get_device_module(kind)
+    right_vendor = kind != "cuda" or (arch == "rocm") == bool(torch.version.hip)
+    seen = module.device_count() if right_vendor and module.is_available() else 0
+    if index >= seen:
+        raise SystemExit(
+            f"torch {torch.__version__} sees {seen} {arch} devices, and this rank needs number {index}. "
+            "`orch doctor` checks the driver and the engine."
+        )
+    if (
+        arch == "hpu"
+    ):  # A process holds one Gaudi, which is index 0 to torch. The bridge picks it by LOCAL_RANK.
+        return torch.device(kind, 0)
+    module.set_device(index)
+    return torch.device(kind, index)

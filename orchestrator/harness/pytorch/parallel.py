@@ -1,0 +1,148 @@
+"""From a task's plain model to one that is placed, checkpointed, compiled and divided among the ranks."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint
+
+from orchestrator.harness.pytorch.device import Device
+from orchestrator.harness.pytorch.task import Batch, Settings, Task
+from orchestrator.harness.pytorch.weights import DeferredWeights
+
+
+class Objective(nn.Module):
+    """A model and its loss as one module. DDP and FSDP wrap this, so the loss may call any part of the model,
+    and the compiler can fuse the loss with the last layer."""
+
+    def __init__(self, model: nn.Module, task: Task) -> None:
+        super().__init__()
+        self.model = model
+        self.loss = task.loss
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        return self.loss(self.model, batch)
+
+
+class ParallelModel:
+    """A rank's part of the model. A replica is the ranks that work on one batch together."""
+
+    def __init__(self, task: Task, device: Device, settings: Settings) -> None:
+        self._task = task
+        self._device = device
+        self.replica_ranks = _replica_ranks(task, device, settings)
+        self.replica = device.rank // self.replica_ranks
+        sharded = device.ranks > 1 and (settings.parallelism == "fsdp" or self.replica_ranks > 1)
+        self._mesh = self._make_mesh() if sharded else None
+
+        weights = DeferredWeights(device.job.seed)
+        self.model = self._build(weights)
+        self.objective: nn.Module = Objective(self.model, task)
+        blocks = [module for module in self.model.modules() if isinstance(module, task.blocks)]
+        if settings.activation_checkpointing and not blocks:
+            raise SystemExit("This model names no blocks, so `activation_checkpointing` must be false.")
+        for block in reversed(blocks):  # a block within another comes first
+            if settings.activation_checkpointing:
+                block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+            self._place(block, weights)
+        self._place(self.objective, weights)
+        if device.ranks > 1 and not sharded:
+            self.objective = replicated(self.objective, device, unused_parameters=task.unused_parameters)
+
+    @contextlib.contextmanager
+    def accumulating(self) -> Iterator[None]:
+        """For each microbatch but the last. FSDP reduces after every one, or it would hold whole gradients."""
+        replicas = isinstance(self.objective, DistributedDataParallel)
+        with self.objective.no_sync() if replicas else contextlib.nullcontext():
+            yield
+
+    def _build(self, weights: DeferredWeights) -> nn.Module:
+        task, device = self._task, self._device
+        device.seed()
+        building: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+        if device.where.type == "meta":
+            building = device.where
+        elif task.blocks and not device.job.weights_dir:
+            building = weights
+        with building:
+            model = task.model()
+        model.train()
+        return model
+
+    def _place(self, module: nn.Module, weights: DeferredWeights) -> None:
+        """Fill a block, or at last the whole, and at once give up the shards that belong to other ranks."""
+        device = self._device
+        if device.where.type == "meta":
+            module.to(device.where)
+        else:
+            weights.fill(module, device.where)
+        if self._task.channels_last and self._mesh is None:  # FSDP takes only contiguous parameters
+            _store_channels_last(module)
+        whole = module is self.objective
+        if self.replica_ranks > 1 and not whole:
+            self._split(module)
+        # FSDP's hooks are outside the compiler's reach, so a sharded model is compiled block by block.
+        by_block = self._mesh is not None and bool(self._task.blocks)
+        if device.job.compile and whole != by_block:
+            module.compile(backend=device.compile_backend)
+        if self._mesh is not None:
+            self._shard(module)
+
+    def _make_mesh(self) -> Any:
+        from torch.distributed.device_mesh import init_device_mesh
+
+        shape = (self._device.ranks // self.replica_ranks, self.replica_ranks)
+        return init_device_mesh(self._device.where.type, shape, mesh_dim_names=("replicas", "tensor"))
+
+    def _split(self, block: nn.Module) -> None:
+        from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+        styles = {"columns": ColwiseParallel, "rows": RowwiseParallel}
+        plan = {name: styles[style]() for name, style in self._task.tensor_parallel.items()}
+        parallelize_module(block, self._mesh["tensor"], plan, src_data_rank=None)
+
+    def _shard(self, module: nn.Module) -> None:
+        from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+
+        policy = MixedPrecisionPolicy()
+        if self._task.autocast and self._device.precision.dtype == torch.bfloat16:
+            # Gathering in bf16 halves the traffic. Autocast, not FSDP, decides the types of the inputs.
+            policy = MixedPrecisionPolicy(torch.bfloat16, torch.float32, cast_forward_inputs=False)
+        fully_shard(module, mesh=self._mesh["replicas"], mp_policy=policy)
+
+
+def replicated(module: nn.Module, device: Device, *, unused_parameters: bool = False) -> nn.Module:
+    """`module` under DDP if there are several ranks."""
+    if device.ranks == 1:
+        return module
+    # Batch statistics stay with their rank. torch 2.13 renamed the option.
+    renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+    buffers = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+    return DistributedDataParallel(
+        module, gradient_as_bucket_view=True, **buffers, find_unused_parameters=unused_parameters
+    )
+
+
+def _replica_ranks(task: Task, device: Device, settings: Settings) -> int:
+    ranks = min(settings.tensor_parallel, device.ranks)
+    if ranks > 1 and (task.loader or not task.tensor_parallel):
+        raise SystemExit("This task cannot be split by tensor, so the argument `tensor_parallel` must be 1.")
+    if device.ranks % ranks:
+        raise SystemExit(
+            f"The argument `tensor_parallel` is {ranks}, which does not divide {device.ranks} ranks."
+        )
+    return ranks
+
+
+def _store_channels_last(module: nn.Module) -> None:
+    """Unlike `module.to(memory_format=...)`, this passes over three-dimensional convolutions."""
+    for parameter in module.parameters():
+        if parameter.ndim == 4:
+            parameter.data = parameter.data.to(memory_format=torch.channels_last)
