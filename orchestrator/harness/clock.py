@@ -1,0 +1,39 @@
+"""How the meter tells when work has finished. This is the clock of plain Python; torch and JAX have their own."""
+
+from __future__ import annotations
+
+import resource
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from orchestrator.harness.facts import Facts
+
+MIB = 2**20
+
+Reading = Callable[[], tuple[float, list[float]]]
+"""Waits for a mark. Gives its time in seconds from any origin, and the sum of each column."""
+
+
+class Clock:
+    """For work that is done by the time its call returns."""
+
+    lag = 0
+    """How many marks stay unread, so that the device has work queued while the host waits for an older one."""
+
+    def mark(self, columns: Sequence[Sequence[Any]], outputs: Any) -> Reading:
+        """Note the end of the work issued so far, without waiting for it."""
+        reading = time.perf_counter(), [sum(map(float, column)) for column in columns]
+        return lambda: reading
+
+    def facts(self) -> Facts:
+        """The devices, versions and peak memory of this process."""
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return {
+            "peak_memory_mib": peak / (MIB if sys.platform == "darwin" else 1024),
+            "versions": {"python": sys.version.split()[0]},
+        }
+
+    def close(self) -> None:
+        """Release what the clock holds."""

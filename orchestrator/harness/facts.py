@@ -1,0 +1,97 @@
+"""facts.json: what a launch knows about itself, beyond its samples."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TextIO, TypedDict
+
+FACTS = "facts.json"
+
+
+class DeviceSeen(TypedDict):
+    arch: str
+    name: str
+    id: str | None
+    """The UUID, where the framework tells it."""
+
+
+class Check(TypedDict):
+    name: str
+    passed: bool
+    detail: str
+
+
+class Facts(TypedDict, total=False):
+    """Every key is optional, and a workload may add its own. A number that is not finite is written as null."""
+
+    format: int
+    devices: list[DeviceSeen]
+    """What the framework ran on, over all ranks."""
+    checks: list[Check]
+    parameters: int
+    flops_per_unit: float
+    precision: str
+    """The one in effect, which is fp32 where TF32 was permitted and the device lacks it."""
+    peak_memory_mib: float
+    """The allocator's peak on the fullest device. On a CPU, the peak resident size of the largest rank."""
+    first_loss: float
+    startup_seconds: float
+    """From the start of the process to its first step."""
+    compile_seconds: float
+    """What the first step took beyond a steady one, unless the workload timed its compilation itself."""
+    versions: dict[str, str]
+
+
+def read_facts(folder: Path) -> dict[str, Any]:
+    with _locked(folder) as file:
+        return json.loads(file.read() or "{}")
+
+
+def merge_facts(folder: Path, new: Mapping[str, Any]) -> None:
+    """Checks merge by name, tables by key, and any other value replaces the one before."""
+    with _locked(folder) as file:
+        facts = json.loads(file.read() or '{"format": 1}')
+        for key, value in _strict(new).items():
+            if key == "checks":
+                facts[key] = _merged_checks(facts.get(key, []), value)
+            elif isinstance(value, dict) and isinstance(facts.get(key), dict):
+                facts[key] |= value
+            else:
+                facts[key] = value
+        text = json.dumps(facts, indent=2, allow_nan=False) + "\n"
+        file.truncate(0)
+        file.write(text)
+
+
+def _locked(folder: Path) -> TextIO:
+    file = (folder / FACTS).open("a+", encoding="utf-8")
+    with suppress(OSError):  # Lustre is often mounted without locks.
+        fcntl.flock(file, fcntl.LOCK_EX)
+    file.seek(0)
+    return file
+
+
+def _merged_checks(old: list[Check], new: list[Check]) -> list[Check]:
+    checks = {check["name"]: check for check in old}
+    for check in new:
+        if checks.get(check["name"], {"passed": True})["passed"]:
+            checks[check["name"]] = check
+    return list(checks.values())
+
+
+def _strict(value: Any) -> Any:
+    """As strict JSON can hold it."""
+    if hasattr(value, "tolist"):  # The scalars and arrays of NumPy, torch and JAX.
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int | str) else str(value)

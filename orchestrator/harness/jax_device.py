@@ -1,0 +1,78 @@
+"""JAX's devices, and a clock for its asynchronous dispatch."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from orchestrator.harness.clock import MIB, Clock, Reading
+from orchestrator.harness.facts import Facts
+from orchestrator.harness.job import Job
+
+
+def require_device(job: Job) -> Any:
+    """JAX's default device. Without a working plugin JAX only warns and takes the CPU, which here ends the launch."""
+    device = jax.local_devices()[0]
+    if (device.platform == "cpu") != (job.arch == "cpu"):
+        raise SystemExit(
+            f"JAX {jax.__version__} runs on {device.platform}, and this launch is for {job.arch}. "
+            "Run `orch doctor` to check the driver, and look above for JAX's own warning."
+        )
+    return device
+
+
+class JaxClock(Clock):
+    """JAX has no events, so a thread waits for each mark's arrays and notes the time, while dispatch goes on."""
+
+    lag = 1
+
+    def __init__(self, job: Job) -> None:
+        require_device(job)
+        self._arch = job.arch
+        self._waiter = ThreadPoolExecutor(1, thread_name_prefix="meter")
+
+    def mark(self, columns: Sequence[Sequence[Any]], outputs: Any) -> Reading:
+        awaited = [column[-1] for column in columns if isinstance(column[-1], jax.Array)]
+        if leaves := [leaf for leaf in jax.tree.leaves(outputs) if isinstance(leaf, jax.Array)]:
+            awaited += _corners(leaves)
+        if not awaited:  # With nothing to tell this work from the next, only draining the queue is right.
+            jax.block_until_ready([array for array in jax.live_arrays() if not array.is_deleted()])
+            reading = _wait([], columns)
+            return lambda: reading
+        return self._waiter.submit(_wait, awaited, columns).result
+
+    def facts(self) -> Facts:
+        facts = super().facts()
+        facts["versions"]["jax"] = jax.__version__
+        devices = jax.local_devices()
+        facts["devices"] = [
+            {"arch": self._arch, "name": device.device_kind, "id": None} for device in devices
+        ]
+        if self._arch != "cpu":
+            # The driver sees the pool that JAX preallocates, three quarters of the card. This is what was used of it.
+            peaks = [(device.memory_stats() or {}).get("peak_bytes_in_use", 0) for device in devices]
+            del facts["peak_memory_mib"]
+            if max(peaks):
+                facts["peak_memory_mib"] = max(peaks) / MIB
+        return facts
+
+    def close(self) -> None:
+        self._waiter.shutdown(wait=False, cancel_futures=True)
+
+
+@jax.jit
+def _corners(arrays: list[Any]) -> list[Any]:
+    """An element of each: ready when the array is, and still there after the next step has taken it as a donation."""
+    return [array[(slice(1),) * array.ndim] for array in arrays]
+
+
+def _wait(awaited: list[Any], columns: Sequence[Sequence[Any]]) -> tuple[float, list[float]]:
+    jax.block_until_ready(awaited)
+    finished = time.perf_counter()
+    values = [np.asarray(column, dtype=np.float64) for column in jax.device_get(columns)]
+    return finished, [float(column.reshape(len(column), -1).mean(1).sum()) for column in values]

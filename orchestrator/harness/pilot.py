@@ -1,0 +1,104 @@
+"""What a launch does next: heat, hold, measure or stop. It sees only samples and signals, so it can be replayed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container
+from dataclasses import replace
+
+from orchestrator.harness.job import Measure
+from orchestrator.harness.plausibility import flags, is_sound
+from orchestrator.harness.statistics import Sample, estimate
+
+IDLE_SECONDS = 60.0
+"""Devices that stood idle for longer have cooled, and are heated again."""
+MIN_SAMPLES = 3
+"""Measured even past the limit, so that a slow first step can't be the whole result."""
+SAMPLES_AT_LIMIT = 720
+GROUP_SECONDS = (0.15, 5.0)
+GROUP_GROWTH = 8
+LOOK_SPACING = 1.08
+"""The rules are applied each time the phase has grown by this factor: few looks cost little, and bias little."""
+
+
+class Pilot:
+    def __init__(self, measure: Measure, *, idle_seconds: float = math.inf, handshake: bool = False) -> None:
+        self.measured: list[Sample] = []
+        self.said: set[str] = set()
+        """`ready`, and later `enough`."""
+        self.running = True
+        self.group_steps = 1
+        """How many steps the next sample should hold."""
+        self.group_seconds = min(
+            max(measure.limit_seconds / SAMPLES_AT_LIMIT, GROUP_SECONDS[0]), GROUP_SECONDS[1]
+        )
+        self._measure = measure
+        self._idle_seconds = idle_seconds
+        self._handshake = handshake
+        self._heated: list[Sample] = []
+        self._phase = ""
+        self._phase_seconds = self._next_look = 0.0
+
+    def observe(self, sample: Sample, heard: Container[str] = ()) -> Sample:
+        """Take the next sample and the host's signals so far. Returns the sample with its phase."""
+        first = not self._phase
+        if first:
+            self._phase = self._first_phase(sample)
+        sample = replace(sample, phase=self._phase)
+        if not is_sound(sample):  # The result is void, so neither this launch nor its siblings should wait.
+            self.said |= {"ready", "enough"}
+            self.running = False
+            return sample
+        if not first:  # The first step compiles, which uses up no limit.
+            self._phase_seconds += sample.seconds
+        if self._measure.steps is None:
+            wanted = math.ceil(self.group_seconds * sample.steps / sample.seconds)
+            self.group_steps = max(1, min(wanted, GROUP_GROWTH * sample.steps))
+        self._advance(sample, heard)
+        return sample
+
+    def _first_phase(self, sample: Sample) -> str:
+        if self._measure.steps is not None:
+            return "measure"
+        if self._measure.max_heat_seconds and self._idle_seconds + sample.seconds > IDLE_SECONDS:
+            return "heat"
+        return "hold" if self._handshake else "measure"
+
+    def _advance(self, sample: Sample, heard: Container[str]) -> None:
+        if self._phase == "heat":
+            self._heated.append(sample)
+            if not self._is_hot():
+                return
+        self.said.add("ready")
+        if self._phase == "measure":
+            self.measured.append(sample)
+            if self._is_enough():
+                self.said.add("enough")
+        if "enough" in self.said:
+            self._phase = "hold"
+            self.running = self.running and self._handshake and "stop" not in heard
+        elif self._phase != "measure":
+            self._phase = "hold" if self._handshake and "go" not in heard else "measure"
+            self._phase_seconds = self._next_look = 0.0
+
+    def _is_hot(self) -> bool:
+        if self._phase_seconds >= self._measure.max_heat_seconds:
+            return True
+        return self._phase_seconds >= 30
+
+    def _is_enough(self) -> bool:
+        measure = self._measure
+        if measure.steps is not None or len(self.measured) < MIN_SAMPLES:
+            return False
+        if self._phase_seconds >= measure.limit_seconds:
+            return True
+        if measure.duration_seconds or not self._time_to_look(measure.min_seconds):
+            return False
+        found = estimate(self.measured)
+        return found is not None and found.error is not None and not flags(found, measure)
+
+    def _time_to_look(self, not_before_seconds: float) -> bool:
+        if self._phase_seconds < max(not_before_seconds, self._next_look):
+            return False
+        self._next_look = self._phase_seconds * LOOK_SPACING
+        return True
