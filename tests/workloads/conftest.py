@@ -1,0 +1,133 @@
+"""Catalog workloads as tests see them: their modules, their jobs, and their programs run as a launch is."""
+
+import dataclasses
+import importlib
+import json
+import os
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+import yaml
+
+from orchestrator.catalog.workload import DEFINITION, Workload
+from orchestrator.harness.job import Job, Measure
+from orchestrator.places import shipped
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+
+@dataclasses.dataclass
+class Launched:
+    samples: list
+    facts: dict
+    output: str
+
+    @property
+    def losses(self):
+        return [sample["loss"] for sample in self.samples]
+
+    @property
+    def units(self):
+        return sum(sample["units"] for sample in self.samples)
+
+
+def execute(command, job, folder, cwd):
+    """Run a command with a launch's environment, and fail with its output if it does."""
+    (folder / "results").mkdir()
+    (folder / "job.json").write_text(json.dumps({**dataclasses.asdict(job), "format": 1}))
+    env = {
+        "ORCH_JOB": str(folder / "job.json"),
+        "ORCH_RESULTS": str(folder / "results"),
+        "HF_HUB_OFFLINE": "1",
+    }
+    done = subprocess.run(
+        command,
+        cwd=cwd,
+        env={**os.environ, **env},
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+class WorkloadUnderTest:
+    def __init__(self, name, new_folder, prepared):
+        self.folder = shipped("workloads") / name
+        self.definition = Workload(
+            **yaml.safe_load((self.folder / DEFINITION).read_text()), folder=self.folder
+        )
+        self._new_folder = new_folder
+        self._prepared = prepared
+        self._modules = {}
+
+    def module(self, name="main"):
+        """Many workloads have a `main` or a `models`, so `sys.modules` holds one workload's at a time."""
+        for known, module in list(sys.modules.items()):
+            if "." not in known and Path(
+                getattr(module, "__dict__", {}).get("__file__") or ""
+            ).is_relative_to(self.folder.parent):
+                del sys.modules[known]
+        sys.modules.update(self._modules)
+        sys.path.insert(0, str(self.folder))
+        try:
+            return importlib.import_module(name)
+        finally:
+            sys.path.remove(str(self.folder))
+            own = {path.stem for path in self.folder.glob("*.py")}
+            self._modules = {known: sys.modules[known] for known in own & set(sys.modules)}
+
+    def job(self, benchmark, size="debug", *, steps=3, args=None, **fields):
+        """`args` are merged over the benchmark's. Its data set is generated at debug size, whatever `size`."""
+        entry = self.definition.benchmarks[benchmark]
+        defaults = {
+            "args": {**entry.args_at(entry.size_aliases.get(size, size)), **(args or {})},
+            "seed": 0,
+            "layout": entry.layout,
+            "loader_workers": 0,
+            "measure": Measure(steps=steps),
+            "data_dir": entry.dataset and self._data(self.definition.datasets[entry.dataset]),
+        }
+        return Job(benchmark=benchmark, size=size, **{**defaults, **fields})
+
+    def launch(self, job, ranks=1, command=None):
+        """Run the workload's program, or `command`, to its end; under torchrun unless it is per-device."""
+        _, *arguments = command or self.definition.command
+        if ranks > 1 or (job.layout != "per-device" and self.definition.stack == "torch"):
+            arguments = [
+                "-m",
+                "torch.distributed.run",
+                "--standalone",
+                f"--nproc-per-node={ranks}",
+                *arguments,
+            ]
+        folder = self._new_folder("launch")
+        output = execute([sys.executable, *map(str, arguments)], job, folder, self.folder)
+        samples, facts = folder / "results" / "samples.jsonl", folder / "results" / "facts.json"
+        return Launched(
+            samples=[json.loads(line) for line in samples.read_text().splitlines()]
+            if samples.exists()
+            else [],
+            facts=json.loads(facts.read_text()) if facts.exists() else {},
+            output=output,
+        )
+
+    def _data(self, dataset):
+        job = Job(benchmark="dataset", args=dataset.args_at("debug"), seed=0)
+        key = json.dumps([dataset.command, job.args, "-m" in dataset.command or self.folder.name])
+        if key not in self._prepared:
+            folder = self._new_folder("data")
+            execute([sys.executable, *dataset.command[1:]], job, folder, self.folder)
+            self._prepared[key] = str(folder / "results")
+        return self._prepared[key]
+
+
+@pytest.fixture(scope="session")
+def workload(tmp_path_factory):
+    """`workload("vision")` has `.module(name)`, `.job(benchmark, size)`, `.launch(job, ranks)` and `.definition`."""
+    prepared = {}
+    return cache(lambda name: WorkloadUnderTest(name, tmp_path_factory.mktemp, prepared))
