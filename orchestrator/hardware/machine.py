@@ -7,6 +7,8 @@ from typing import Literal
 
 Arch = Literal["cpu", "cuda", "rocm", "xpu", "hpu"]
 
+_KINDS = {"cpu": "CPU", "hpu": "HPU"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Device:
@@ -27,6 +29,21 @@ class Device:
     numa_node: int | None = None
     cpus: tuple[int, ...] = ()
     """Its share of the cores that orch may use: near it, and apart from its siblings' where there are enough."""
+    pci_id: str | None = None
+    """Vendor and model, as in `1002:74a1`."""
+    part_of: str | None = None
+    """For a MIG slice, a partition, a tile or a die: the card whose power and sensors it shares."""
+    parts: int = 1
+    """How many devices that card is."""
+    integrated: bool = False
+    """Graphics inside a CPU, which is used only on request."""
+    selector: str | None = None
+    """What the vendor's visibility variable calls it, where that is not `id`."""
+    device_file: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{_KINDS.get(self.arch, 'GPU')} {self.index}"
 
 
 @dataclass(frozen=True, kw_only=True)

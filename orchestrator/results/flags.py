@@ -23,7 +23,7 @@ class FlagKind(Enum):
     SHORT = "short", "Measure for longer with --duration, or make each step smaller."
     NOISY = "noisy", "Stop other work on the machine, or add trials with --repeat."
     DRIFTING = "drifting", "Run a burn-in with --duration to see where the rate settles."
-    UNCHECKED = "unchecked", "Run with the checks on, or have the workload report its own with job.check."
+    UNCHECKED = "unchecked", "Have it compare an output with a reference, and report that with job.check."
     RETRIED = "retried", "Read the earlier attempt's log: a fault that comes and goes is often hardware."
     THROTTLED = "throttled", "Check the cooling and the power supply, then run it again."
     BUSY_DEVICE = "busy device", "Stop what else uses the device, then run it again."
@@ -31,6 +31,7 @@ class FlagKind(Enum):
     ABOVE_PEAK = "above peak", "Check the datasheet figure, and how the workload counts its work."
     ECC_ERRORS = "ecc errors", "Have the vendor test the device's memory."
     SLOW_LINK = "slow link", "Check the card's slot and riser, and the PCIe settings in the firmware."
+    DEVICE_LOST = "device lost", "Look for the cause in the kernel's log, and have the device checked."
     SOCKETS = "sockets", "Check that the RDMA devices are up, and the NCCL settings given with --env."
     DAMAGED = "damaged", "Have the workload write each sample as one whole line of JSON."
 

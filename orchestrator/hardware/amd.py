@@ -1,0 +1,181 @@
+"""AMD GPUs and their partitions, from the kernel's KFD topology. The host needs no ROCm."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from orchestrator.errors import NotReadyError
+from orchestrator.hardware import sysfs, visibility
+from orchestrator.hardware.machine import Device, Passthrough
+from orchestrator.hardware.vendor import MIB, Discovery, Probe, Sensors
+
+KIND = "AMD GPU"
+VARIABLES: tuple[str, ...] = (
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "CUDA_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+)
+
+_VENDOR_ID = "1002"
+_KFD = "/dev/kfd"
+_PARTITIONS = {"DPX": 2, "TPX": 3, "QPX": 4}
+_TWO_DIE_MODULES = (0x7408, 0x740C)  # MI250X and MI250: one die reports the power of both
+_LARGEST_CARVE_OUT_MIB = 4096  # what firmware sets aside for the graphics in a CPU
+
+
+def discover() -> Discovery:
+    folders = sysfs.path("/sys/class/kfd/kfd/topology/nodes").glob("[0-9]*")
+    # A node that the device cgroup denies can't be read, and ROCm leaves it out of its numbering too.
+    nodes = {
+        folder: sysfs.table(folder / "properties") for folder in sorted(folders, key=lambda f: int(f.name))
+    }
+    gpus = {folder: node for folder, node in nodes.items() if node.get("simd_count")}
+    usable = [(folder, node) for folder, node in gpus.items() if sysfs.path(_render_node(node)).exists()]
+    if not usable or not sysfs.path(_KFD).exists():
+        return _no_driver()
+    on_card = Counter(_card_address(node) for node in gpus.values())
+    unique_ids = Counter(node.get("unique_id") for _, node in usable)
+    devices = []
+    for index, (folder, node) in enumerate(usable):
+        device = _device(index, folder, node, on_card[_card_address(node)])
+        # Partitions share one UUID, and ROCm takes none that is 0 or matches twice.
+        has_uuid = node.get("unique_id") and unique_ids[node["unique_id"]] == 1 and not device.part_of
+        devices.append(replace(device, selector=f"GPU-{node['unique_id']:016x}" if has_uuid else str(index)))
+    return Discovery(devices, sysfs.text(sysfs.path("/sys/module/amdgpu/version")))
+
+
+def visible(devices: Sequence[Device], environ: Mapping[str, str]) -> list[Device]:
+    """ROCR_VISIBLE_DEVICES filters first, and HIP's variables count what is left."""
+    rocr, *hip = (environ.get(name) for name in VARIABLES)
+    left = list(devices) if rocr is None else visibility.listed(rocr, partial(_meaning, devices))
+    second = next((value for value in hip if value is not None), None)
+    if second is None or second == rocr:  # Slurm gives them all one value, and means it once
+        return left
+    return visibility.listed(second, partial(_meaning, left))
+
+
+def passthrough(devices: Sequence[Device]) -> Passthrough:
+    files = sysfs.device_files([_KFD, *(device.device_file for device in devices)])
+    return Passthrough(
+        device_files=files,
+        group_ids=sysfs.group_ids(files),
+        process_env={
+            "ROCR_VISIBLE_DEVICES": ",".join(device.selector or "" for device in devices),
+            "HIP_VISIBLE_DEVICES": ",".join(map(str, range(len(devices)))),
+        },
+        apptainer_flags=("--rocm",),
+    )
+
+
+def probe(devices: Sequence[Device]) -> Probe:
+    folders = {device.pci_address: sysfs.hwmon(device.pci_address) for device in devices}
+
+    def read(thorough: bool) -> dict[str, Sensors]:
+        cards = {address: _sensors(address, hwmon, thorough) for address, hwmon in folders.items()}
+        return {device.id: cards[device.pci_address] for device in devices}
+
+    return read
+
+
+def _no_driver() -> Discovery:
+    for address in sysfs.pci_cards(_VENDOR_ID):
+        # A desktop's graphics, which amdgpu or radeon drives without KFD, is no reason to refuse the CPU.
+        folder = sysfs.pci_folder(address)
+        if not (_is_display(address) and (folder / "driver").exists() and _has_little_memory(address)):
+            raise NotReadyError(
+                f"There is an AMD GPU at {address}, but no driver offers it as {_KFD} and a render node.",
+                "Install or load amdgpu; inside a container, pass those in.",
+            )
+    return Discovery()
+
+
+def _device(index: int, folder: Path, node: dict[str, int], nodes_on_card: int) -> Device:
+    address, model = _card_address(node), node.get("device_id", 0)
+    card = sysfs.pci_folder(address)
+    mode = sysfs.text(card / "current_compute_partition") or ""
+    parts = max(nodes_on_card, _PARTITIONS.get(mode, 1))
+    partitioned = parts > 1 or mode == "CPX"
+    generation = _generation(node.get("gfx_target_version"))
+    name = sysfs.text(card / "product_name") or f"{KIND} {model:#06x}"
+    memory = sysfs.table(folder / "mem_banks/0/properties").get("size_in_bytes")
+    memory = memory or (None if partitioned else sysfs.number(card / "mem_info_vram_total"))
+    return Device(
+        arch="rocm",
+        index=index,
+        id=f"{address[:-1]}{node.get('location_id', 0) & 7}",  # the function is the partition's number
+        name=" ".join(filter(None, [name, mode, "partition"])) if partitioned else name,
+        memory_mib=int(memory) // MIB if memory else None,
+        pci_address=address,
+        pci_id=f"{_VENDOR_ID}:{model:04x}",
+        generation=generation,
+        lacks=_lacks(generation),
+        numa_node=sysfs.numa_node(address),
+        part_of=address if partitioned or model in _TWO_DIE_MODULES else None,
+        parts=max(parts, 2) if partitioned or model in _TWO_DIE_MODULES else 1,
+        integrated=_is_display(address) and _has_little_memory(address),
+        device_file=_render_node(node),
+    )
+
+
+def _render_node(node: dict[str, int]) -> str:
+    return f"/dev/dri/renderD{node.get('drm_render_minor')}"
+
+
+def _card_address(node: dict[str, int]) -> str:
+    location = node.get("location_id", 0)
+    return f"{node.get('domain', 0):04x}:{location >> 8 & 0xFF:02x}:{location >> 3 & 0x1F:02x}.0"
+
+
+def _generation(version: int | None) -> str | None:
+    return f"gfx{version // 10000}{version // 100 % 100}{version % 100:x}" if version else None
+
+
+def _lacks(generation: str | None) -> tuple[str, ...]:
+    if generation and generation.startswith(("gfx90", "gfx10", "gfx11")):
+        return ("tf32", "fp8")
+    return ("tf32",) if generation and generation.startswith("gfx120") else ()
+
+
+def _is_display(address: str) -> bool:
+    return (sysfs.text(sysfs.pci_folder(address) / "class") or "").startswith(sysfs.DISPLAY_CLASS)
+
+
+def _has_little_memory(address: str) -> bool:
+    memory_mib = sysfs.number(sysfs.pci_folder(address) / "mem_info_vram_total", per_unit=MIB)
+    return memory_mib is not None and memory_mib <= _LARGEST_CARVE_OUT_MIB
+
+
+def _meaning(devices: Sequence[Device], word: str) -> list[Device]:
+    if not word.upper().startswith("GPU-"):
+        return visibility.at(devices, word)
+    matches = [device for device in devices if (device.selector or "").lower().startswith(word.lower())]
+    return matches if len(matches) == 1 else []
+
+
+def _sensors(address: str | None, hwmon: Path, thorough: bool) -> Sensors:
+    card = sysfs.pci_folder(address)
+    if not card.exists():
+        return {"lost": True}
+    sensors: Sensors = {
+        "memory_used_mib": sysfs.number(card / "mem_info_vram_used", per_unit=MIB),
+        "utilization_pct": sysfs.number(card / "gpu_busy_percent"),
+        "power_watts": sysfs.number(hwmon / "power1_average", hwmon / "power1_input", per_unit=1e6) or None,
+        "energy_joules": sysfs.number(hwmon / "energy1_input", per_unit=1e6) or None,
+        # The junction is what throttles, and an MI300 has no edge sensor.
+        "temperature_celsius": sysfs.number(hwmon / "temp2_input", hwmon / "temp1_input", per_unit=1e3),
+        "clock_mhz": sysfs.number(hwmon / "freq1_input", per_unit=1e6),
+        "memory_clock_mhz": sysfs.number(hwmon / "freq2_input", per_unit=1e6),
+    }
+    if thorough:
+        errors = sysfs.table(card / "ras/umc_err_count")
+        sensors |= {
+            "power_limit_watts": sysfs.number(hwmon / "power1_cap", per_unit=1e6) or None,
+            "ecc_corrected": errors.get("ce"),
+            "ecc_uncorrected": errors.get("ue"),
+        }
+    return sensors | sysfs.pcie_link(address)

@@ -1,0 +1,119 @@
+"""Intel's Gaudi accelerators, through hl-smi, or from sysfs without it."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+
+from orchestrator.errors import NotReadyError
+from orchestrator.hardware import sysfs, tools, visibility
+from orchestrator.hardware.machine import Device, Passthrough
+from orchestrator.hardware.vendor import Discovery, Probe, Sensors
+
+KIND = "Gaudi accelerator"
+VARIABLES: tuple[str, ...] = ("HABANA_VISIBLE_DEVICES", "HABANA_VISIBLE_MODULES")
+
+_VENDOR_ID = "1da3"
+_IDENTITY = ("index", "module_id", "bus_id", "name", "driver_version", "memory.total")
+_READINGS = ("bus_id", "memory.used", "power.draw", "power.max", "temperature.aip", "utilization.aip")
+_SECONDS_BETWEEN_READINGS = 5.0  # each one starts a process
+
+
+def discover() -> Discovery:
+    rows = [row for row in _query(_IDENTITY) or _from_sysfs() if row["index"].isdecimal()]
+    if not rows and (addresses := sysfs.pci_cards(_VENDOR_ID)):
+        raise NotReadyError(
+            f"There is a Gaudi accelerator at {addresses[0]}, but no driver answers.",
+            "Install or load habanalabs, until hl-smi works.",
+        )
+    devices = sorted(map(_device, rows), key=lambda device: device.index)  # hl-smi's rows come in any order
+    return Discovery(devices, rows[0]["driver_version"] or None if rows else None)
+
+
+def visible(devices: Sequence[Device], environ: Mapping[str, str]) -> list[Device]:
+    """One variable takes indices and the other module ids, which are a different numbering."""
+    indices, modules = (environ.get(name, "all") for name in VARIABLES)
+    left = list(devices)
+    if indices != "all":
+        left = visibility.listed(indices, lambda word: [d for d in devices if str(d.index) == word])
+    if modules != "all":
+        return visibility.listed(modules, lambda word: [d for d in left if d.selector == word])
+    return left
+
+
+def passthrough(devices: Sequence[Device]) -> Passthrough:
+    modules = [device.selector for device in devices if device.selector]
+    by_module = {"HABANA_VISIBLE_MODULES": ",".join(modules)} if len(modules) == len(devices) else {}
+    env = {"OMPI_MCA_btl_vader_single_copy_mechanism": "none", **by_module}
+    return Passthrough(
+        oci_runtime="habana",
+        capabilities=("SYS_NICE",),
+        container_env={**env, "HABANA_VISIBLE_DEVICES": ",".join(str(device.index) for device in devices)},
+        process_env=env,
+    )
+
+
+def probe(devices: Sequence[Device]) -> Probe:
+    last_read = -math.inf
+
+    def read(thorough: bool) -> dict[str, Sensors]:
+        nonlocal last_read
+        if not thorough and time.monotonic() - last_read < _SECONDS_BETWEEN_READINGS:
+            return {}
+        last_read = time.monotonic()
+        rows = {sysfs.pci_address(row["bus_id"]): row for row in _query(_READINGS)}
+        return {
+            device.id: {"lost": True}
+            if rows and device.pci_address not in rows
+            else _sensors(rows.get(device.pci_address, {})) | sysfs.pcie_link(device.pci_address)
+            for device in devices
+        }
+
+    return read
+
+
+def _query(fields: Sequence[str]) -> list[dict[str, str]]:
+    printed = tools.ask("hl-smi", "-Q", ",".join(fields), "-f", "csv,noheader")
+    return [dict(zip(fields, row, strict=True)) for row in tools.rows(printed) if len(row) == len(fields)]
+
+
+def _from_sysfs() -> list[dict[str, str]]:
+    """Other makers' accelerators are in this folder too, but have no `pci_addr`."""
+    files = {
+        "module_id": "module_id",
+        "bus_id": "pci_addr",
+        "name": "device_type",
+        "driver_version": "driver_ver",
+    }
+    return [
+        {"index": folder.name.removeprefix("accel")}
+        | {field: sysfs.text(folder / "device" / name) or "" for field, name in files.items()}
+        for folder in sysfs.path("/sys/class/accel").glob("accel[0-9]*")
+        if (folder / "device/pci_addr").exists()
+    ]
+
+
+def _device(row: Mapping[str, str]) -> Device:
+    address, memory_mib = sysfs.pci_address(row["bus_id"]), sysfs.to_number(row.get("memory.total"))
+    return Device(
+        arch="hpu",
+        index=int(row["index"]),
+        id=address or f"accel{row['index']}",
+        name=row["name"] or KIND,
+        memory_mib=int(memory_mib) if memory_mib else None,
+        pci_address=address,
+        numa_node=sysfs.numa_node(address),
+        selector=row["module_id"] if row["module_id"].isdecimal() else None,
+        device_file=f"/dev/accel/accel{row['index']}",
+    )
+
+
+def _sensors(row: Mapping[str, str]) -> Sensors:
+    return {
+        "memory_used_mib": sysfs.to_number(row.get("memory.used")),
+        "power_watts": sysfs.to_number(row.get("power.draw")),
+        "power_limit_watts": sysfs.to_number(row.get("power.max")),
+        "temperature_celsius": sysfs.to_number(row.get("temperature.aip")),
+        "utilization_pct": sysfs.to_number(row.get("utilization.aip")),
+    }

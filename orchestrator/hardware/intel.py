@@ -1,0 +1,188 @@
+"""Intel GPUs and their tiles, from sysfs. xpu-smi, where it is installed, adds names, memory and load."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import NotReadyError
+from orchestrator.hardware import sysfs, tools, visibility
+from orchestrator.hardware.machine import Device, Passthrough
+from orchestrator.hardware.vendor import MIB, Discovery, Probe, Sensors
+
+KIND = "Intel GPU"
+VARIABLES: tuple[str, ...] = ("ZE_AFFINITY_MASK",)
+
+_VENDOR_ID = "8086"
+_INTEGRATED_ADDRESS = "0000:00:02.0"
+_TWO_TILE_MODELS = (0x0BD5, 0x0BD6)  # Max 1550
+_BY_PATH = "/dev/dri/by-path"
+# With these, Level Zero numbers tiles as `discover` does, whatever the card's default.
+_NUMBERING = {"ZE_FLAT_DEVICE_HIERARCHY": "FLAT", "ZE_ENABLE_PCI_ID_DEVICE_ORDER": "1"}
+_THROTTLE_FILES = {
+    "thermal": ("thermal", "prochot", "ratl", "vr_thermalert"),
+    "power cap": ("pl1", "pl2", "pl4"),
+}
+_DUMP_METRICS = "0,1,2,3,18"
+
+
+def discover() -> Discovery:
+    addresses = sysfs.pci_cards(_VENDOR_ID, (sysfs.DISPLAY_CLASS,))
+    nodes = {address: node for address in addresses if (node := _render_node(address))}
+    discrete = [address for address in addresses if address != _INTEGRATED_ADDRESS]
+    if discrete and not nodes.keys() & discrete:
+        raise NotReadyError(
+            f"There is an Intel GPU at {discrete[0]}, but no driver offers it as a render node.",
+            "Install or load i915 or xe; inside a container, pass /dev/dri in.",
+        )
+    described = _described() if nodes else {}
+    details = {
+        address: {**card, **_json("discovery", "-d", str(card.get("device_id")), "-j")}
+        for address, card in described.items()
+        if address in nodes
+    }
+    tiles = [
+        tile for address, node in nodes.items() for tile in _tiles(address, node, details.get(address, {}))
+    ]
+    return Discovery(
+        [replace(tile, index=index, selector=str(index)) for index, tile in enumerate(tiles)],
+        next((str(card["driver_version"]) for card in details.values() if card.get("driver_version")), None),
+    )
+
+
+def visible(devices: Sequence[Device], environ: Mapping[str, str]) -> list[Device]:
+    """The mask counts tiles, or cards in the COMPOSITE hierarchy, where `0.1` is a card's second tile."""
+
+    def meaning(word: str) -> list[Device]:
+        card, dot, tile = word.partition(".")
+        if dot:
+            return visibility.at(visibility.on_card(devices, card), tile)
+        composite = environ.get("ZE_FLAT_DEVICE_HIERARCHY") == "COMPOSITE"
+        return visibility.on_card(devices, word) if composite else visibility.at(devices, word)
+
+    mask = environ.get("ZE_AFFINITY_MASK")
+    return visibility.listed(mask, meaning) if mask else list(devices)
+
+
+def passthrough(devices: Sequence[Device]) -> Passthrough:
+    files = sysfs.device_files(device.device_file for device in devices)
+    several = len(devices) > 1
+    inside, first = [], 0  # a container sees every tile of the cards that it is given
+    for card in visibility.cards(sorted(devices, key=lambda device: device.index)):
+        inside += [first + int(tile.id.partition("/")[2] or 0) for tile in card]
+        first += card[0].parts
+    return Passthrough(
+        device_files=files,
+        group_ids=sysfs.group_ids(files),
+        read_only_paths=(_BY_PATH,) if several and Path(_BY_PATH).is_dir() else (),  # oneCCL lists it
+        capabilities=("SYS_PTRACE",) if several else (),  # oneCCL's ranks exchange handles by pidfd_getfd
+        container_env={**_NUMBERING, "ZE_AFFINITY_MASK": ",".join(map(str, inside))},
+        process_env={**_NUMBERING, "ZE_AFFINITY_MASK": ",".join(device.selector or "" for device in devices)},
+    )
+
+
+def probe(devices: Sequence[Device]) -> Probe:
+    addresses = {device.pci_address for device in devices}
+    numbers = {
+        str(card.get("device_id")): address for address, card in _described().items() if address in addresses
+    }
+
+    def read(thorough: bool) -> dict[str, Sensors]:
+        dumped = _dump(numbers) if thorough and numbers else {}  # the tool takes a second to answer
+        return {device.id: _merged(dumped.get(device.pci_address or "", {}), device) for device in devices}
+
+    return read
+
+
+def _render_node(address: str) -> str | None:
+    names = (f"/dev/dri/{folder.name}" for folder in sysfs.pci_folder(address).glob("drm/renderD*"))
+    return next((name for name in names if sysfs.path(name).exists()), None)
+
+
+def _json(*arguments: str) -> dict[str, Any]:
+    try:
+        answer = json.loads(tools.ask("xpu-smi", *arguments) or "{}")
+    except ValueError:
+        return {}
+    return answer if isinstance(answer, dict) else {}
+
+
+def _described() -> dict[str, dict[str, Any]]:
+    """What xpu-smi lists, by PCI address."""
+    cards = _json("discovery", "-j").get("device_list") or []
+    return {
+        address: card for card in cards if (address := sysfs.pci_address(card.get("pci_bdf_address", "")))
+    }
+
+
+def _tiles(address: str, render_node: str, details: Mapping[str, Any]) -> list[Device]:
+    model = int(sysfs.text(sysfs.pci_folder(address) / "device") or "0", 16)
+    count = int(
+        sysfs.to_number(str(details.get("number_of_tiles"))) or (2 if model in _TWO_TILE_MODELS else 1)
+    )
+    memory = sysfs.to_number(str(details.get("memory_physical_size_byte")))
+    card = Device(
+        arch="xpu",
+        index=0,
+        id=address,
+        name=details.get("device_name") or f"{KIND} {model:#06x}",
+        memory_mib=int(memory) // count // MIB if memory else None,
+        pci_address=address,
+        pci_id=f"{_VENDOR_ID}:{model:04x}",
+        numa_node=sysfs.numa_node(address),
+        integrated=address == _INTEGRATED_ADDRESS,
+        device_file=render_node,
+    )
+    if count == 1:
+        return [card]
+    return [replace(card, id=f"{address}/{tile}", part_of=address, parts=count) for tile in range(count)]
+
+
+def _dump(addresses: Mapping[str, str]) -> dict[str, Sensors]:
+    """xpu-smi 1.x prints the metrics in the order asked, under headings that vary."""
+    printed = tools.ask(
+        "xpu-smi", "dump", "-d", ",".join(addresses), "-m", _DUMP_METRICS, "-i", "1", "-n", "1"
+    )
+    dumped: dict[str, Sensors] = {}
+    for _time, number, *cells in tools.rows(printed):
+        if number in addresses:
+            load, power, clock, temperature, memory = [*map(sysfs.to_number, cells), *[None] * 5][:5]
+            dumped[addresses[number]] = {
+                "utilization_pct": load,
+                "power_watts": power,
+                "clock_mhz": clock,
+                "temperature_celsius": temperature,
+                "memory_used_mib": memory,
+            }
+    return dumped
+
+
+def _merged(dumped: Sensors, device: Device) -> Sensors:
+    """What the kernel says, under the names of either driver, and from the tool what it doesn't."""
+    card, hwmon = sysfs.pci_folder(device.pci_address), sysfs.hwmon(device.pci_address)
+    if not card.exists():
+        return {"lost": True}
+    tile = device.id.partition("/")[2] or "0"
+    i915 = min(card.glob("drm/card*"), default=card) / f"gt/gt{tile}"
+    xe = min(card.glob(f"tile{tile}/gt*/freq0"), default=card)
+    reasons = {
+        reason: [
+            sysfs.number(i915 / f"throttle_reason_{name}", xe / f"throttle/reason_{name}") for name in names
+        ]
+        for reason, names in _THROTTLE_FILES.items()
+    }
+    reports_reasons = any(flag is not None for flags in reasons.values() for flag in flags)
+    clock = sysfs.number(i915 / "rps_act_freq_mhz", xe / "act_freq")
+    temperature = sysfs.number(hwmon / "temp1_input", hwmon / "temp2_input", per_unit=1e3)
+    sensors: Sensors = {
+        "energy_joules": sysfs.number(hwmon / "energy1_input", hwmon / "energy2_input", per_unit=1e6),
+        "power_limit_watts": sysfs.number(hwmon / "power1_max", per_unit=1e6) or None,
+        "temperature_celsius": temperature or dumped.get("temperature_celsius"),
+        "clock_mhz": dumped.get("clock_mhz") if clock is None else clock,
+        "max_clock_mhz": sysfs.number(i915 / "rps_RP0_freq_mhz", xe / "rp0_freq"),
+        "throttle": [reason for reason, flags in reasons.items() if any(flags)] if reports_reasons else None,
+    }
+    return dumped | sensors | sysfs.pcie_link(device.pci_address)

@@ -1,0 +1,84 @@
+"""Finding out what this node has."""
+
+from __future__ import annotations
+
+import os
+import platform
+from collections.abc import Sequence
+
+from orchestrator.errors import InputError, NotReadyError
+from orchestrator.hardware import affinity, amd, cpu, gaudi, host, intel, nvidia, visibility
+from orchestrator.hardware.machine import Arch, Device, Machine, Passthrough
+from orchestrator.hardware.vendor import Discovery, Vendor
+
+VENDORS: dict[Arch, Vendor] = {"cuda": nvidia, "rocm": amd, "hpu": gaudi, "xpu": intel, "cpu": cpu}
+"""In the order in which they are tried."""
+
+
+def survey(arch: Arch | None = None, devices: Sequence[str] = (), cpu_devices: int | None = None) -> Machine:
+    """This node, with the devices that a run may use. Without `arch`, the first accelerator family found."""
+    arch, found = _discover(arch, cpu_devices)
+    allowed = (
+        list(found.devices)
+        if arch == "cpu"
+        else visibility.permitted(VENDORS[arch], found.devices, os.environ)
+    )
+    if not devices:
+        allowed = [device for device in allowed if not device.integrated] or allowed
+    picked = visibility.chosen(devices, allowed, found.devices)
+    cores = host.cores()
+    scheduler, job_id = host.job(os.environ)
+    return Machine(
+        hostname=platform.node(),
+        arch=arch,
+        platform=host.image_platform(),
+        os=host.operating_system(),
+        kernel=platform.release(),
+        cpu=host.cpu_name(),
+        cpus=tuple(sorted(thread for core in cores for thread in core)),
+        memory_mib=host.memory_mib(),
+        devices=tuple(picked) if arch == "cpu" else affinity.pin(picked, cores, affinity.numa_cpus()),
+        driver=found.driver,
+        scheduler=scheduler,
+        job_id=job_id,
+    )
+
+
+def passthrough(devices: Sequence[Device]) -> Passthrough:
+    return VENDORS[devices[0].arch if devices else "cpu"].passthrough(devices)
+
+
+def _discover(arch: Arch | None, cpu_devices: int | None) -> tuple[Arch, Discovery]:
+    if cpu_devices is not None:
+        if arch not in (None, "cpu"):
+            raise InputError(f"--cpu-devices splits the CPU, but --arch is {arch}.", "Leave one of them out.")
+        if cpu_devices < 1:
+            raise InputError(f"--cpu-devices is {cpu_devices}.", "Give 1 or more.")
+        return "cpu", cpu.discover(cpu_devices)
+    if arch is None:
+        return _detect()
+    found = VENDORS[arch].discover()
+    if not found.devices:
+        raise NotReadyError(
+            f"--arch is {arch}, but this machine has no {VENDORS[arch].KIND} and no driver for one.",
+            "Leave --arch out to use what is here. `orch build` can build for another machine.",
+        )
+    return arch, found
+
+
+def _detect() -> tuple[Arch, Discovery]:
+    """A card without a driver gives way to another vendor's working one, but never to the CPU."""
+    unusable: list[NotReadyError] = []
+    for arch, vendor in VENDORS.items():
+        if arch == "cpu":
+            continue
+        try:
+            found = vendor.discover()
+        except NotReadyError as error:
+            unusable.append(error)
+            continue
+        if not all(device.integrated for device in found.devices):
+            return arch, found
+    if unusable:
+        raise NotReadyError(unusable[0].cause, f"{unusable[0].remedy} To measure the CPU, give --arch cpu.")
+    return "cpu", cpu.discover()

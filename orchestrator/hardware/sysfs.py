@@ -1,0 +1,103 @@
+"""The kernel's view of devices. Any file there may be absent, forbidden or unreadable, which gives None."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from orchestrator.hardware.vendor import Sensors
+
+DISPLAY_CLASS = "0x03"
+ACCELERATOR_CLASS = "0x12"
+_PCIE_GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}  # by GT/s
+_PCI_ADDRESS = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2})(?:\.([0-7]))?")
+
+
+def path(absolute: str) -> Path:
+    """A path under /sys, /dev or /etc. ORCH_SYSROOT puts a copy of another machine's in their place."""
+    return Path(os.environ.get("ORCH_SYSROOT") or "/", absolute.lstrip("/"))
+
+
+def text(file: Path) -> str | None:
+    try:
+        return file.read_text(errors="replace").strip()
+    except OSError:
+        return None
+
+
+def to_number(word: str | None) -> float | None:
+    """The number with which a value starts, as in `226 W`."""
+    found = re.match(r"\s*(-?\d+(?:\.\d+)?)", word or "")
+    return float(found[1]) if found else None
+
+
+def number(*files: Path, per_unit: float = 1) -> float | None:
+    """From the first of the files that holds one."""
+    values = (to_number(text(file)) for file in files)
+    return next((value / per_unit for value in values if value is not None), None)
+
+
+def table(file: Path) -> dict[str, int]:
+    """Lines of a key and a whole number."""
+    return {key: int(value) for key, value in re.findall(r"(?m)^(\w+):?\s+(\d+)", text(file) or "")}
+
+
+def ranges(listed: str | None) -> list[int]:
+    """The numbers in a list such as `0-3,8`."""
+    spans = re.findall(r"(\d+)(?:-(\d+))?", listed or "")
+    return [each for first, last in spans for each in range(int(first), int(last or first) + 1)]
+
+
+def pci_address(spelling: str) -> str | None:
+    """An address as sysfs writes it. NVML's has capitals and a longer domain, and lspci's has none."""
+    found = _PCI_ADDRESS.fullmatch(spelling.strip().lower())
+    return f"{int(found[1] or '0', 16):04x}:{found[2]}.{found[3] or 0}" if found else None
+
+
+def pci_folder(address: str | None) -> Path:
+    return path(f"/sys/bus/pci/devices/{address}")
+
+
+def pci_cards(vendor_id: str, classes: tuple[str, ...] = (DISPLAY_CLASS, ACCELERATOR_CLASS)) -> list[str]:
+    """The addresses of a vendor's cards, with or without a driver, less those kept for virtual machines."""
+    return [
+        folder.name
+        for folder in sorted(path("/sys/bus/pci/devices").glob("*"))
+        if text(folder / "vendor") == f"0x{vendor_id}"
+        and (text(folder / "class") or "").startswith(classes)
+        and (folder / "driver").resolve().name != "vfio-pci"
+    ]
+
+
+def numa_node(address: str | None) -> int | None:
+    node = number(pci_folder(address) / "numa_node")
+    return None if node is None or node < 0 else int(node)
+
+
+def hwmon(address: str | None) -> Path:
+    """A card's folder of sensors, which may not exist."""
+    folder = pci_folder(address) / "hwmon"
+    return min(folder.glob("hwmon*"), default=folder)
+
+
+def pcie_link(address: str | None) -> Sensors:
+    folder = pci_folder(address)
+    width, widest = number(folder / "current_link_width"), number(folder / "max_link_width")
+    return {
+        "pcie_generation": _PCIE_GENERATIONS.get(number(folder / "current_link_speed") or 0),
+        "pcie_max_generation": _PCIE_GENERATIONS.get(number(folder / "max_link_speed") or 0),
+        "pcie_width": width or None,
+        "pcie_max_width": widest if widest and widest <= 32 else None,  # 63 or 255 stands for unknown
+    }
+
+
+def device_files(names: Iterable[str | None]) -> dict[str, str]:
+    """Those that exist, from the path on this node to the path in a container."""
+    return {str(path(name)): name for name in names if name and path(name).exists()}
+
+
+def group_ids(files: Iterable[str]) -> tuple[int, ...]:
+    """The groups that open them, by number: an image has no group called `render`."""
+    return tuple(sorted({Path(file).stat().st_gid for file in files} - {0}))

@@ -1,0 +1,103 @@
+"""Which devices a run may use: Slurm's allocation, then the vendor's variables, then `--devices`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+
+from orchestrator.errors import InputError, NotReadyError
+from orchestrator.hardware import sysfs
+from orchestrator.hardware.machine import Device
+from orchestrator.hardware.vendor import Vendor
+
+_ALLOCATIONS = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
+
+
+def listed(value: str, meaning: Callable[[str], Sequence[Device]]) -> list[Device]:
+    """The devices that a variable lists. As in the vendors' runtimes, a word that means none ends the list."""
+    found: list[Device] = []
+    for word in value.split(","):
+        if not (meant := meaning(word.strip())):
+            break
+        found += [device for device in meant if device not in found]
+    return found
+
+
+def at(devices: Sequence[Device], word: str) -> list[Device]:
+    """The device at a position, if the word is one."""
+    return list(devices[int(word) : int(word) + 1]) if word.isdecimal() else []
+
+
+def cards(devices: Sequence[Device]) -> list[list[Device]]:
+    """The devices, grouped by the card that they are part of."""
+    groups: dict[str, list[Device]] = {}
+    for device in devices:
+        groups.setdefault(device.part_of or device.id, []).append(device)
+    return list(groups.values())
+
+
+def on_card(devices: Sequence[Device], word: str) -> list[Device]:
+    """The parts of the card at a position, if the word is one."""
+    groups = cards(devices)
+    return groups[int(word)] if word.isdecimal() and int(word) < len(groups) else []
+
+
+def permitted(vendor: Vendor, devices: Sequence[Device], environ: Mapping[str, str]) -> list[Device]:
+    visible = vendor.visible(devices, environ)
+    allocated = _allocated(devices, environ)
+    by_uuid = any(re.match("GPU-|MIG-", environ.get(name, "")) for name in vendor.VARIABLES)
+    if not by_uuid and not set(visible) <= set(allocated):
+        # The variables are unset, or count from the job's first device.
+        visible = vendor.visible(allocated, environ)
+    if not visible:
+        settings = [
+            f"{name}={environ[name]!r}" for name in (*vendor.VARIABLES, *_ALLOCATIONS) if name in environ
+        ]
+        raise NotReadyError(
+            f"With {' and '.join(settings)}, no {vendor.KIND} of the {len(devices)} here is left.",
+            "Correct or unset that, or measure the CPU with --arch cpu.",
+        )
+    return sorted(visible, key=lambda device: device.index)
+
+
+def chosen(words: Sequence[str], allowed: Sequence[Device], everything: Sequence[Device]) -> list[Device]:
+    """What `--devices` names, by number, range, id, the start of a UUID, or PCI address."""
+    picked: set[Device] = set()
+    choices = (
+        f"The choices are {', '.join(str(device.index) for device in allowed)}; `orch doctor` shows them."
+    )
+    for word in words:
+        meant = allowed if word.lower() == "all" else _named(word, everything)
+        if not meant:
+            raise InputError(f"--devices: {word!r} names no device here.", choices)
+        if hidden := [device for device in meant if device not in allowed]:
+            raise InputError(
+                f"--devices: {hidden[0].label} is outside the job's allocation or the visibility variables.",
+                choices,
+            )
+        picked.update(meant)
+    return [device for device in allowed if device in picked or not words]
+
+
+def _allocated(devices: Sequence[Device], environ: Mapping[str, str]) -> Sequence[Device]:
+    """Slurm's ids count the node's devices. Where a cgroup hides the others, all that is left is the job's."""
+    ids = next((sysfs.ranges(environ[name]) for name in _ALLOCATIONS if environ.get(name)), [])
+    if not ids or len(devices) <= len(ids):
+        return devices
+    if devices[0].arch != "xpu":
+        return [device for position in ids for device in at(devices, str(position))]
+    if len(cards(devices)) <= len(ids):  # Slurm counts Intel's cards, not their tiles
+        return devices
+    return [device for position in ids for device in on_card(devices, str(position))]
+
+
+def _named(word: str, devices: Sequence[Device]) -> list[Device]:
+    if span := re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", word):
+        indices = range(int(span[1]), int(span[2] or span[1]) + 1)
+        found = [device for device in devices if device.index in indices]
+        return found if len(found) == len(indices) else []
+    address = sysfs.pci_address(word)
+    exact = [device for device in devices if device.id.lower() in (word.lower(), address)]
+    on_one_card = [device for device in devices if address and device.pci_address == address]
+    starting = [device for device in devices if device.id.lower().startswith(word.lower())]
+    return exact or on_one_card or (starting if len(starting) == 1 else [])

@@ -1,0 +1,166 @@
+"""What telemetry and a workload's own account say went wrong, each with its evidence."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import median
+from typing import Any
+
+from orchestrator.hardware.machine import Device
+from orchestrator.hardware.sysfs import pci_address
+from orchestrator.results.flags import Flag, FlagKind
+from orchestrator.results.launch import Launch
+from orchestrator.results.telemetry import SLOWDOWNS, THROTTLE_REASONS, DeviceTelemetry, Telemetry
+from orchestrator.results.untrusted import text
+
+IMPLAUSIBLE_SHARE = 1.5
+"""Many datasheet figures are second-hand, so only a rate this far above one is taken for wrong."""
+THROTTLED_SHARE = 0.05
+NOTABLE_SHARE_GAP = 0.2
+NOTABLE_SHORTFALL = 0.03
+NOTABLE_CELSIUS = 10
+
+_THROTTLING = {
+    "thermal": "thermal throttling",
+    "power brake": "the power supply's brake",
+    "hardware": "a hardware slowdown",
+    "power cap": "at its power cap",
+    "clock setting": "held back by a clock setting",
+}
+
+
+def wrong_device(launch: Launch, facts: Mapping[str, Any]) -> str | None:
+    """Why the devices that the workload saw can't be the launch's. What it doesn't report is not held against it."""
+    reported = facts.get("devices")
+    seen = [each for each in reported if isinstance(each, dict)] if isinstance(reported, list) else []
+    if not launch.devices:
+        return None
+    given = ", ".join(f"{device.label} ({device.id})" for device in launch.devices)
+    for each in seen:
+        arch = str(each.get("arch") or launch.devices[0].arch).lower()
+        if _family(arch) != _family(launch.devices[0].arch):
+            where = "the CPU" if arch == "cpu" else f"a {text(arch, 20)} device"
+            return f"It ran on {where}, but was given {given}. `orch doctor` checks the passthrough."
+    if not launch.reports or len(seen) > len(launch.devices):  # with ranks on other nodes, one must be ours
+        strangers = seen if all(_is_stranger(each, launch.devices) for each in seen) else []
+    else:
+        strangers = [each for each in seen if _is_stranger(each, launch.devices)]
+    if strangers:
+        identity = text(strangers[0].get("id") or strangers[0].get("pci_address"), 60)
+        return f"It ran on {identity}, but was given {given}. Check that nothing sets a visibility variable."
+    return None
+
+
+def implausible(telemetry: Telemetry) -> str | None:
+    if _share(telemetry) <= IMPLAUSIBLE_SHARE:
+        return None
+    return f"{_above_peak(telemetry)}: the work can't have been done as counted."
+
+
+def flags(launch: Launch, telemetry: Telemetry) -> list[Flag]:
+    found = [flag for device in telemetry.devices for flag in _device_flags(device)]
+    return [*found, FlagKind.ABOVE_PEAK(_above_peak(telemetry))] if _share(telemetry) > 1 else found
+
+
+def cause(telemetry: Telemetry, siblings: Sequence[Telemetry]) -> str | None:
+    """How a slow launch's devices differ from those of its siblings, the likeliest cause first."""
+    others = [device for sibling in siblings if sibling is not telemetry for device in sibling.devices]
+    named = len(telemetry.devices) > 1
+    causes = [
+        f"{device.label}: {evidence}" if named else evidence
+        for device in telemetry.devices
+        if (evidence := ", ".join(_differences(device, others)))
+    ]
+    return "; ".join(causes) or None
+
+
+def _device_flags(device: DeviceTelemetry) -> Iterator[Flag]:
+    if device.lost:
+        yield FlagKind.DEVICE_LOST(f"{device.label} stopped answering its driver")
+    if device.busy_before:
+        yield FlagKind.BUSY_DEVICE(f"{device.label} was busy before the launch: {device.busy_before}")
+    if slowdown := _slowdown(device):
+        heat = f", at up to {device.max_temperature_celsius:.0f} °C" if device.max_temperature_celsius else ""
+        yield FlagKind.THROTTLED(f"{device.label}: {slowdown}{heat}")
+    if device.ecc_corrected or device.ecc_uncorrected:
+        counts = {"uncorrected": device.ecc_uncorrected, "corrected": device.ecc_corrected}
+        errors = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+        yield FlagKind.ECC_ERRORS(f"{device.label} counted memory errors during the launch: {errors}")
+    # A lower generation is not flagged alone: a card that is newer than its host always has one.
+    if device.pcie_width and device.pcie_max_width and device.pcie_width < device.pcie_max_width:
+        yield FlagKind.SLOW_LINK(
+            f"{device.label}'s PCIe link ran at x{device.pcie_width} of x{device.pcie_max_width}"
+        )
+
+
+def _slowdown(device: DeviceTelemetry) -> str | None:
+    """A driver sets `hardware` beside its more exact reasons, so those win a tie."""
+    if (device.slowdown_share or 0) < THROTTLED_SHARE:
+        return None
+    shares = device.throttle_shares or {}
+    return _throttling(max(SLOWDOWNS, key=lambda reason: shares.get(reason, 0)), shares)
+
+
+def _throttling(reason: str, shares: Mapping[str, float]) -> str:
+    return f"{_THROTTLING[reason]} for {shares.get(reason, 0):.0%} of the window"
+
+
+def _differences(device: DeviceTelemetry, others: Sequence[DeviceTelemetry]) -> Iterator[str]:
+    def usual(field: str) -> float:
+        return median([value for other in others if (value := getattr(other, field)) is not None] or [0])
+
+    if slowdown := _slowdown(device):
+        yield slowdown
+    if device.busy_before:
+        yield f"busy before the launch ({device.busy_before})"
+    shares = device.throttle_shares or {}
+    for reason in THROTTLE_REASONS[len(SLOWDOWNS) :]:
+        typical = median([(other.throttle_shares or {}).get(reason, 0) for other in others] or [0])
+        if shares.get(reason, 0) > typical + NOTABLE_SHARE_GAP:
+            yield _throttling(reason, shares)
+    for field, wording in (
+        ("power_limit_watts", "a power limit of {:.0f} W against {:.0f}"),
+        ("mean_clock_mhz", "a clock of {:.0f} MHz against {:.0f}"),
+        ("pcie_width", "PCIe x{:.0f} against x{:.0f}"),
+        ("pcie_generation", "PCIe generation {:.0f} against {:.0f}"),
+    ):
+        if (own := getattr(device, field)) and own < usual(field) * (1 - NOTABLE_SHORTFALL):
+            yield wording.format(own, usual(field))
+    hottest, usual_hottest = device.max_temperature_celsius, usual("max_temperature_celsius")
+    if hottest and usual_hottest and hottest >= usual_hottest + NOTABLE_CELSIUS:
+        yield f"{hottest:.0f} °C against {usual_hottest:.0f}"
+
+
+def _share(telemetry: Telemetry) -> float:
+    return telemetry.share_of_peak or telemetry.mfu or 0
+
+
+def _above_peak(telemetry: Telemetry) -> str:
+    return f"The rate is {_share(telemetry):.2f} times the datasheet peak of {telemetry.peak:g} {telemetry.peak_unit}"
+
+
+def _family(arch: str) -> str:
+    """torch calls AMD's GPUs `cuda`, and JAX calls both `gpu`."""
+    return "cuda" if arch in ("rocm", "hip", "gpu") else arch
+
+
+def _is_stranger(seen: Mapping[str, Any], devices: Sequence[Device]) -> bool:
+    """Only like is compared with like: a UUID with UUIDs, which only NVIDIA's are, and an address with addresses."""
+    uuids = {uuid for device in devices for name in (device.id, device.part_of) if (uuid := _uuid(name))}
+    if uuids and (uuid := _uuid(seen.get("id"))):
+        return uuid not in uuids
+    slots = {slot for device in devices if (slot := _slot(device.pci_address))}
+    slot = _slot(seen.get("pci_address")) or _slot(seen.get("id"))
+    return bool(slots and slot and slot not in slots)
+
+
+def _uuid(spelling: object) -> str | None:
+    digits = re.sub("^(gpu|mig)-|-", "", str(spelling).strip().lower())
+    return digits if re.fullmatch("[0-9a-f]{32}", digits) and int(digits, 16) else None
+
+
+def _slot(spelling: object) -> str | None:
+    """An address less its function, where AMD puts a partition's number."""
+    address = pci_address(str(spelling))
+    return address and address[:-2]

@@ -1,0 +1,227 @@
+"""Figures from a launch's telemetry.jsonl: energy, clocks, throttling, errors, and the share of the peak."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from statistics import fmean
+from typing import Any
+
+from orchestrator.hardware.machine import Device
+from orchestrator.hardware.occupancy import SIGNS, other_use
+from orchestrator.record import Record
+from orchestrator.results.untrusted import SMALLEST, finite
+
+Line = Mapping[str, Any]
+Window = tuple[float, float]
+
+SLOWDOWNS = ("thermal", "power brake", "hardware")
+"""Reasons to throttle that mean a fault. A healthy device under load is often at its power cap."""
+THROTTLE_REASONS = (*SLOWDOWNS, "power cap", "clock setting")
+MIN_COVERAGE = 0.5
+"""The share of the window that the readings must span before they stand for all of it."""
+
+
+class DeviceTelemetry(Record):
+    """One device over the measured window. What its sensors don't tell is null."""
+
+    id: str
+    label: str
+    mean_utilization_pct: float | None = None
+    mean_power_watts: float | None = None
+    power_limit_watts: float | None = None
+    mean_clock_mhz: float | None = None
+    max_clock_mhz: float | None = None
+    """The fastest that it is made to run."""
+    max_temperature_celsius: float | None = None
+    peak_memory_mib: float | None = None
+    throttle_shares: dict[str, float] | None = None
+    """By reason, the fraction of the readings that gave it."""
+    slowdown_share: float | None = None
+    """The fraction with a thermal or hardware slowdown."""
+    ecc_corrected: int | None = None
+    """New during the launch, as is `ecc_uncorrected`."""
+    ecc_uncorrected: int | None = None
+    pcie_generation: int | None = None
+    """The best seen under load, as is `pcie_width`: an idle link slows down to save power."""
+    pcie_max_generation: int | None = None
+    pcie_width: int | None = None
+    pcie_max_width: int | None = None
+    busy_before: str | None = None
+    """What else was using it just before the launch."""
+    lost: bool = False
+
+
+class Telemetry(Record):
+    """One launch. Power and energy are those of all its devices, without the host's."""
+
+    devices: tuple[DeviceTelemetry, ...] = ()
+    peak_memory_mib: float | None = None
+    """On the fullest device, as its driver counts."""
+    mean_power_watts: float | None = None
+    energy_joules: float | None = None
+    joules_per_unit: float | None = None
+    share_of_peak: float | None = None
+    """For a benchmark of arithmetic or memory bandwidth alone: the fraction of the datasheet peak."""
+    mfu: float | None = None
+    """For a model: its FLOPs per second as a fraction of the datasheet peak."""
+    peak: float | None = None
+    """The datasheet figure of one device, in `peak_unit`."""
+    peak_unit: str | None = None
+    host_cpu_pct: float | None = None
+    host_memory_mib: float | None = None
+
+
+def derive(
+    lines: Sequence[Line],
+    devices: Sequence[Device],
+    window: Window | None,
+    rate: float | None,
+    unit: str,
+    facts: Mapping[str, Any],
+    peaks: Mapping[str, Mapping[str, Any]],
+    ngpu: int | None = None,
+) -> Telemetry:
+    """`rate` is the work of `ngpu` devices, which are more than `devices` in a job of several nodes.
+
+    Without a window, the whole launch stands in for it, and there is no power or energy.
+    """
+    each = tuple(_device(device, _of(lines, device.id), window) for device in devices)
+    watts = _power_watts(devices, [device.mean_power_watts for device in each])
+    ngpu = ngpu or len(devices)
+    host = _during(_of(lines, "host"), window)
+    datasheet = peaks.get(devices[0].name, {}) if len({device.name for device in devices}) == 1 else {}
+    return Telemetry(
+        devices=each,
+        peak_memory_mib=max((d.peak_memory_mib for d in each if d.peak_memory_mib is not None), default=None),
+        mean_power_watts=watts,
+        energy_joules=watts * (window[1] - window[0]) if watts and window else None,
+        joules_per_unit=watts / rate if watts and rate and ngpu == len(devices) else None,
+        host_cpu_pct=_mean(_values(host, "utilization_pct")),
+        host_memory_mib=max(_values(host, "memory_used_mib"), default=None),
+        **(_against_peak(rate / ngpu, unit, facts, datasheet) if rate and ngpu else {}),
+    )
+
+
+def series(lines: Iterable[Line], device_id: str, field: str) -> list[tuple[float, float]]:
+    """One sensor against Unix time. Where a device has only an energy counter, its slope is the power."""
+    own = _of(lines, device_id)
+    points = _points(own, field)
+    if points or field != "power_watts":
+        return points
+    steps = pairwise(_points(own, "energy_joules"))
+    return [(t1, (e1 - e0) / (t1 - t0)) for (t0, e0), (t1, e1) in steps if t1 - t0 > SMALLEST and e1 >= e0]
+
+
+def _device(device: Device, lines: Sequence[Line], window: Window | None) -> DeviceTelemetry:
+    during = _during(lines, window)
+    before = {name: finite(line.get(name)) for line in lines[:1] for name in SIGNS}
+    reasons = [line["throttle"] for line in during if isinstance(line.get("throttle"), list)]
+    shares = {name: fmean(name in given for given in reasons) for name in THROTTLE_REASONS if reasons}
+    return DeviceTelemetry(
+        id=device.id,
+        label=device.label,
+        mean_utilization_pct=_mean(_values(during, "utilization_pct")),
+        mean_power_watts=_mean_power_watts(during, window) if window else None,
+        power_limit_watts=min(_values(lines, "power_limit_watts"), default=None),
+        mean_clock_mhz=_mean(_values(during, "clock_mhz")),
+        max_clock_mhz=max(_values(lines, "max_clock_mhz"), default=None),
+        max_temperature_celsius=max(_values(during, "temperature_celsius"), default=None),
+        peak_memory_mib=max(_values(lines[1:-1], "memory_used_mib"), default=None),
+        throttle_shares={name: share for name, share in shares.items() if share} if reasons else None,
+        slowdown_share=_mean([any(name in given for name in SLOWDOWNS) for given in reasons]),
+        ecc_corrected=_increase(_values(lines, "ecc_corrected")),
+        ecc_uncorrected=_increase(_values(lines, "ecc_uncorrected")),
+        pcie_generation=_most(during, "pcie_generation"),
+        pcie_max_generation=_most(lines, "pcie_max_generation"),
+        pcie_width=_most(during, "pcie_width"),
+        pcie_max_width=_most(lines, "pcie_max_width"),
+        busy_before=other_use(device, before),
+        lost=any(line.get("lost") is True for line in lines),
+    )
+
+
+def _mean_power_watts(during: Sequence[Line], window: Window) -> float | None:
+    """From the energy counter, which misses nothing between readings; failing that, from the readings."""
+    shortest_seconds = max(MIN_COVERAGE * (window[1] - window[0]), SMALLEST)
+    counter, power = _points(during, "energy_joules"), _points(during, "power_watts")
+    rising = all(earlier <= later for (_, earlier), (_, later) in pairwise(counter))
+    if rising and _seconds(counter) >= shortest_seconds and counter[-1][1] > counter[0][1]:
+        return (counter[-1][1] - counter[0][1]) / _seconds(counter)
+    if _seconds(power) >= shortest_seconds:
+        return sum((t1 - t0) * (p0 + p1) / 2 for (t0, p0), (t1, p1) in pairwise(power)) / _seconds(power)
+    return None
+
+
+def _power_watts(devices: Sequence[Device], powers: Sequence[float | None]) -> float | None:
+    """A card's parts share one sensor. It counts once, and only if the launch had the whole card."""
+    held = Counter(device.part_of for device in devices)
+    if None in powers or any(device.part_of and held[device.part_of] < device.parts for device in devices):
+        return None
+    by_card = {device.part_of or device.id: watts or 0 for device, watts in zip(devices, powers, strict=True)}
+    return sum(by_card.values()) or None
+
+
+def _against_peak(
+    rate_per_device: float, unit: str, facts: Mapping[str, Any], datasheet: Mapping[str, Any]
+) -> dict[str, Any]:
+    if facts.get("bound") == "memory":
+        field, peak_unit, scale = "share_of_peak", "GB/s", 1e9
+        work, peak = finite(facts.get("bytes_per_unit")), finite(datasheet.get("memory_gb_per_second"))
+    else:
+        precision = str(facts.get("precision")).rpartition("-")[2]  # tf32-fp16 multiplies in fp16
+        tflops = datasheet.get("tflops")
+        field, peak_unit, scale = (
+            "share_of_peak" if "flop" in unit.lower() else "mfu",
+            f"{precision} TFLOP/s",
+            1e12,
+        )
+        work = finite(facts.get("flops_per_unit"))
+        peak = finite(tflops.get(precision)) if isinstance(tflops, dict) else None
+    if not (work and peak and min(work, peak) > SMALLEST):
+        return {}
+    return {field: rate_per_device * work / scale / peak, "peak": peak, "peak_unit": peak_unit}
+
+
+def _of(lines: Iterable[Line], device_id: str) -> list[Line]:
+    own = (line for line in lines if line.get("device") == device_id)
+    return sorted(
+        (line for line in own if finite(line.get("unix_seconds")) is not None),
+        key=lambda line: line["unix_seconds"],
+    )
+
+
+def _during(lines: Sequence[Line], window: Window | None) -> Sequence[Line]:
+    """The first reading is from before the launch, and the last from after it."""
+    return (
+        [line for line in lines if window[0] <= line["unix_seconds"] <= window[1]] if window else lines[1:-1]
+    )
+
+
+def _points(lines: Iterable[Line], field: str) -> list[tuple[float, float]]:
+    readings = ((line["unix_seconds"], finite(line.get(field))) for line in lines)
+    return [(when, value) for when, value in readings if value is not None and value >= 0]
+
+
+def _values(lines: Iterable[Line], field: str) -> list[float]:
+    return [value for _, value in _points(lines, field)]
+
+
+def _seconds(points: Sequence[tuple[float, float]]) -> float:
+    return points[-1][0] - points[0][0] if points else 0
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return fmean(values) if values else None
+
+
+def _most(lines: Iterable[Line], field: str) -> int | None:
+    return int(max(_values(lines, field), default=0)) or None
+
+
+def _increase(counter: Sequence[float]) -> int | None:
+    """A counter that falls was reset, and has counted from 0 since."""
+    if len(counter) < 2:
+        return None
+    return int(sum(later - earlier if later >= earlier else later for earlier, later in pairwise(counter)))
