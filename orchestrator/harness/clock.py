@@ -1,4 +1,4 @@
-"""How the meter tells when work has finished. This is the clock of plain Python; torch and JAX have their own."""
+"""How the meter tells when work has finished, in plain Python. torch and JAX have clocks of their own."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ class Clock:
     """For work that is done by the time its call returns."""
 
     lag = 0
-    """How many marks stay unread, so that the device has work queued while the host waits for an older one."""
+    """How many marks stay unread, so that the device has work queued while the host waits for one."""
 
     def mark(self, columns: Sequence[Sequence[Any]], outputs: Any) -> Reading:
-        """Note the end of the work issued so far, without waiting for it."""
+        """Note the end of the work issued so far, without waiting for it. The first column is the units."""
         reading = time.perf_counter(), [sum(map(float, column)) for column in columns]
         return lambda: reading
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TextIO, TypedDict
+from typing import Any, NotRequired, TextIO, TypedDict
 
 FACTS = "facts.json"
 
@@ -18,6 +18,7 @@ class DeviceSeen(TypedDict):
     name: str
     id: str | None
     """The UUID, where the framework tells it."""
+    pci_address: NotRequired[str]
 
 
 class Check(TypedDict):
@@ -27,7 +28,7 @@ class Check(TypedDict):
 
 
 class Facts(TypedDict, total=False):
-    """Every key is optional, and a workload may add its own. A number that is not finite is written as null."""
+    """Every key is optional, and a workload may add its own. A number that is not finite becomes null."""
 
     format: int
     devices: list[DeviceSeen]
@@ -35,6 +36,7 @@ class Facts(TypedDict, total=False):
     checks: list[Check]
     parameters: int
     flops_per_unit: float
+    bytes_per_unit: float
     precision: str
     """The one in effect, which is fp32 where TF32 was permitted and the device lacks it."""
     peak_memory_mib: float

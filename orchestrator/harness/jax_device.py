@@ -16,7 +16,7 @@ from orchestrator.harness.job import Job
 
 
 def require_device(job: Job) -> Any:
-    """JAX's default device. Without a working plugin JAX only warns and takes the CPU, which here ends the launch."""
+    """JAX's default device. Without a working plugin JAX warns and takes the CPU; that ends the launch."""
     device = jax.local_devices()[0]
     if (device.platform == "cpu") != (job.arch == "cpu"):
         raise SystemExit(
@@ -27,7 +27,7 @@ def require_device(job: Job) -> Any:
 
 
 class JaxClock(Clock):
-    """JAX has no events, so a thread waits for each mark's arrays and notes the time, while dispatch goes on."""
+    """JAX has no events, so a thread waits for each mark's arrays and notes the time. Dispatch goes on."""
 
     lag = 1
 
@@ -37,7 +37,8 @@ class JaxClock(Clock):
         self._waiter = ThreadPoolExecutor(1, thread_name_prefix="meter")
 
     def mark(self, columns: Sequence[Sequence[Any]], outputs: Any) -> Reading:
-        awaited = [column[-1] for column in columns if isinstance(column[-1], jax.Array)]
+        # The first column, the units, may be a constant that was ready long ago.
+        awaited = [column[-1] for column in columns[1:] if isinstance(column[-1], jax.Array)]
         if leaves := [leaf for leaf in jax.tree.leaves(outputs) if isinstance(leaf, jax.Array)]:
             awaited += _corners(leaves)
         if not awaited:  # With nothing to tell this work from the next, only draining the queue is right.
@@ -54,7 +55,7 @@ class JaxClock(Clock):
             {"arch": self._arch, "name": device.device_kind, "id": None} for device in devices
         ]
         if self._arch != "cpu":
-            # The driver sees the pool that JAX preallocates, three quarters of the card. This is what was used of it.
+            # The driver sees the whole pool that JAX preallocates. This is what was used of it.
             peaks = [(device.memory_stats() or {}).get("peak_bytes_in_use", 0) for device in devices]
             del facts["peak_memory_mib"]
             if max(peaks):
@@ -67,7 +68,7 @@ class JaxClock(Clock):
 
 @jax.jit
 def _corners(arrays: list[Any]) -> list[Any]:
-    """An element of each: ready when the array is, and still there after the next step has taken it as a donation."""
+    """An element of each: ready when its array is, and still there once that is donated to the next step."""
     return [array[(slice(1),) * array.ndim] for array in arrays]
 
 

@@ -37,8 +37,9 @@ class Measure:
         target_error: float | None = None,
         duration_seconds: float | None = None,
     ) -> Measure:
+        """The rules for a size. `debug` is a functional check, and only accelerators are heated."""
         if size == "debug":
-            measure = cls(min_seconds=0.8, min_steps=2, max_seconds=1.2, target_error=0.1)
+            measure = cls(min_seconds=0.8, max_seconds=1.2)
         else:
             measure = cls(max_heat_seconds=300.0 if accelerator else 0.0)
         target_error = target_error or measure.target_error
@@ -110,18 +111,18 @@ class Job:
         return int(os.environ.get("WORLD_SIZE", "1"))
 
     def meter(self) -> Meter:
-        """A meter for the framework that the program has imported. Every rank enters one, at the same point."""
+        """A meter for the framework that the program has imported. Every rank enters one."""
         from orchestrator.harness.meter import Meter
 
         return Meter(self)
 
     def record(self, **facts: Any) -> None:
-        """Add to facts.json, whose keys `facts.Facts` lists. On each node the first rank speaks for the rest."""
+        """Add to facts.json, whose keys `Facts` lists. On each node the first rank speaks for the rest."""
         if self.local_rank == 0:
             merge_facts(self.results_dir, facts)
 
     def check(self, name: str, passed: bool, detail: str = "") -> None:
-        """Record a check, from any rank. One that failed makes the result invalid, and no later pass undoes it."""
+        """Record a check, from any rank. A failure makes the result invalid, whatever passes later."""
         merge_facts(self.results_dir, {"checks": [{"name": name, "passed": bool(passed), "detail": detail}]})
 
 

@@ -1,24 +1,30 @@
-"""What a launch does next: heat, hold, measure or stop. It sees only samples and signals, so it can be replayed."""
+"""What a launch does next: heat, hold, measure or stop. It sees only samples and signals, and no clock."""
 
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Container
 from dataclasses import replace
+from statistics import median_low
 
 from orchestrator.harness.job import Measure
 from orchestrator.harness.plausibility import flags, is_sound
-from orchestrator.harness.statistics import Sample, estimate
+from orchestrator.harness.statistics import Sample, estimate, heating_trend
 
 IDLE_SECONDS = 60.0
 """Devices that stood idle for longer have cooled, and are heated again."""
+MIN_HEAT_SECONDS = 50.0
+LEVEL_SHARE = 0.25
+"""The rate is level when it moves by less than this share of the target error."""
+LEVEL_LOOKS = 2
 MIN_SAMPLES = 3
 """Measured even past the limit, so that a slow first step can't be the whole result."""
 SAMPLES_AT_LIMIT = 720
 GROUP_SECONDS = (0.15, 5.0)
 GROUP_GROWTH = 8
 LOOK_SPACING = 1.08
-"""The rules are applied each time the phase has grown by this factor: few looks cost little, and bias little."""
+"""The rules are applied each time a phase has grown by this factor: few looks cost and bias little."""
 
 
 class Pilot:
@@ -36,6 +42,8 @@ class Pilot:
         self._idle_seconds = idle_seconds
         self._handshake = handshake
         self._heated: list[Sample] = []
+        self._level_looks = 0
+        self._recent_step_seconds: deque[float] = deque(maxlen=5)
         self._phase = ""
         self._phase_seconds = self._next_look = 0.0
 
@@ -52,7 +60,8 @@ class Pilot:
         if not first:  # The first step compiles, which uses up no limit.
             self._phase_seconds += sample.seconds
         if self._measure.steps is None:
-            wanted = math.ceil(self.group_seconds * sample.steps / sample.seconds)
+            self._recent_step_seconds.append(sample.seconds / sample.steps)
+            wanted = math.ceil(self.group_seconds / median_low(self._recent_step_seconds))
             self.group_steps = max(1, min(wanted, GROUP_GROWTH * sample.steps))
         self._advance(sample, heard)
         return sample
@@ -84,7 +93,11 @@ class Pilot:
     def _is_hot(self) -> bool:
         if self._phase_seconds >= self._measure.max_heat_seconds:
             return True
-        return self._phase_seconds >= 30
+        if self._time_to_look(MIN_HEAT_SECONDS):
+            trend = heating_trend(self._heated)
+            level = trend is not None and abs(trend) < LEVEL_SHARE * self._measure.target_error
+            self._level_looks = self._level_looks + 1 if level else 0
+        return self._level_looks >= LEVEL_LOOKS
 
     def _is_enough(self) -> bool:
         measure = self._measure

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from statistics import median
 
 from orchestrator.harness.job import Measure
-from orchestrator.harness.statistics import Estimate, Sample, split
+from orchestrator.harness.sample import Sample, split
+from orchestrator.harness.statistics import Estimate
 
 CLIMB_SAMPLES = 20
 CLIMB_FACTOR = 1.2
@@ -35,7 +36,7 @@ def faults(samples: Sequence[Sample], wall_seconds: float) -> list[Fault]:
 
 
 def flags(estimate: Estimate, measure: Measure) -> dict[str, str]:
-    """Where the window falls short of the stopping rule, and by how much. The meter stops when there is none."""
+    """Where the window falls short of the stopping rule. The meter stops when there is no flag."""
     found = {}
     min_seconds = min(measure.min_seconds, (measure.duration_seconds or math.inf) / 2)
     if estimate.seconds < min_seconds or estimate.steps < measure.min_steps:

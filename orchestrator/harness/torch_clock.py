@@ -59,7 +59,7 @@ class EventClock(CpuClock):
         def read() -> tuple[float, list[float]]:
             if not event.query():
                 event.synchronize()
-            # Elapsed time is a float32 of milliseconds, too coarse to be taken from the first event of a long run.
+            # Elapsed time is a float32, too coarse to be counted from the first event of a long run.
             if self._previous is not None:
                 self._seconds += self._previous.elapsed_time(event) / 1000
             self._previous = event
@@ -88,9 +88,13 @@ class EventClock(CpuClock):
         return {index: peak for index in indices if (peak := self._backend.max_memory_allocated(index))}
 
     def _describe(self, index: int) -> DeviceSeen:
-        uuid = getattr(self._backend.get_device_properties(index), "uuid", None)
-        name = self._backend.get_device_name(index)
-        return {"arch": self._arch, "name": name, "id": None if uuid is None else str(uuid)}
+        seen: DeviceSeen = {"arch": self._arch, "name": self._backend.get_device_name(index), "id": None}
+        card = self._backend.get_device_properties(index)
+        if hasattr(card, "uuid"):
+            seen["id"] = str(card.uuid)
+        if hasattr(card, "pci_bus_id"):
+            seen["pci_address"] = f"{card.pci_domain_id:04x}:{card.pci_bus_id:02x}:{card.pci_device_id:02x}.0"
+        return seen
 
 
 def _total(column: Sequence[Any]) -> Any:

@@ -1,0 +1,101 @@
+"""What rank 0's meter leaves in the launch's folder: samples, facts and its side of the handshake."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from orchestrator.harness.facts import Facts, read_facts
+from orchestrator.harness.job import Job
+from orchestrator.harness.pilot import Pilot
+from orchestrator.harness.statistics import Sample, estimate
+
+SAMPLES = "samples.jsonl"
+
+
+class Logbook:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._folder = job.results_dir
+        self._unix_seconds = time.time()
+        busy = job.last_busy_unix_seconds
+        idle_seconds = math.inf if busy is None else self._unix_seconds - busy
+        self.pilot = Pilot(job.measure, idle_seconds=idle_seconds, handshake=job.handshake)
+        self._first: Sample | None = None
+        self._said: set[str] = set()
+        self._file = (self._folder / SAMPLES).open("a", encoding="utf-8", buffering=1)
+        job.record(startup_seconds=_process_age_seconds())
+
+    def add(self, sample: Sample, metrics: dict[str, float]) -> None:
+        loss = sample.loss
+        sample = self.pilot.observe(sample, self._heard())
+        self._unix_seconds += sample.seconds
+        self._file.write(_line(sample, self._unix_seconds, metrics))
+        if self._first is None:
+            self._first = sample
+            if loss is not None:
+                self._job.record(first_loss=loss)
+        if loss is not None and not math.isfinite(loss):
+            self._job.check("finite-loss", False, f"the loss became {loss}")
+        self._say(self.pilot.said)
+
+    def finish(self, seen: list[Facts]) -> None:
+        """Sum up, given what each rank's clock saw."""
+        self._say({"ready", "enough"})
+        facts: dict[str, Any] = {"versions": seen[0]["versions"]}
+        if devices := [device for rank in seen for device in rank.get("devices", [])]:
+            facts["devices"] = devices
+        if peaks := [rank["peak_memory_mib"] for rank in seen if "peak_memory_mib" in rank]:
+            facts["peak_memory_mib"] = max(peaks)
+        steady = estimate(self.pilot.measured)
+        if self._first and steady and "compile_seconds" not in read_facts(self._folder):
+            facts["compile_seconds"] = max(0.0, self._first.seconds - self._first.units / steady.rate)
+        self._job.record(**facts)
+        if self._first and self._first.loss is not None:
+            self._job.check("finite-loss", True)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _heard(self) -> list[str]:
+        listening = self._job.handshake and ("enough" in self._said or not self.pilot.measured)
+        # Listing the folder, unlike looking a name up, is not answered from NFS's cache of missing files.
+        return [path.name for path in self._folder.iterdir()] if listening else []
+
+    def _say(self, signals: set[str]) -> None:
+        for signal in ("ready", "enough"):
+            if self._job.handshake and signal in signals - self._said:
+                (self._folder / signal).touch()
+        self._said |= signals
+
+
+def _line(sample: Sample, end_unix_seconds: float, metrics: dict[str, float]) -> str:
+    line: dict[str, Any] = {
+        "units": _number(sample.units),
+        "seconds": _number(sample.seconds),
+        "steps": sample.steps,
+        "phase": sample.phase,
+        "end_unix_seconds": _number(round(end_unix_seconds, 4)),
+    }
+    if sample.loss is not None:
+        line["loss"] = _number(sample.loss)
+    if metrics:
+        line["metrics"] = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
+    return json.dumps(line) + "\n"
+
+
+def _number(value: float) -> float | str:
+    """Strict JSON has no NaN, and null would hide it, so it is spelt out."""
+    return value if math.isfinite(value) else str(value)
+
+
+def _process_age_seconds() -> float | None:
+    if sys.platform != "linux":
+        return None
+    start_ticks = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
+    return max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - start_ticks / os.sysconf("SC_CLK_TCK"))

@@ -1,0 +1,43 @@
+"""The raw record of a launch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """A line of samples.jsonl: one step, or a group of short ones."""
+
+    units: float
+    seconds: float
+    steps: int = 1
+    phase: str = "measure"
+    """Only `measure` counts. The others are `heat` and `hold`."""
+    loss: float | None = None
+
+    @property
+    def pace(self) -> float:
+        """Seconds for each unit."""
+        return self.seconds / self.units
+
+
+def total(samples: Sequence[Sample]) -> Sample:
+    return Sample(
+        math.fsum([sample.units for sample in samples]),
+        math.fsum([sample.seconds for sample in samples]),
+        sum([sample.steps for sample in samples]),
+    )
+
+
+def rate(samples: Sequence[Sample]) -> float:
+    whole = total(samples)
+    return whole.units / whole.seconds
+
+
+def split(samples: Sequence[Sample], parts: int) -> list[Sequence[Sample]]:
+    """Into consecutive parts whose lengths differ by one at most, and fewer of them if samples are few."""
+    count, parts = len(samples), min(parts, len(samples))
+    return [samples[count * part // parts : count * (part + 1) // parts] for part in range(parts)]

@@ -1,0 +1,96 @@
+"""Where warm-up ends, and which stalls belong to the rate."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from statistics import median_low
+
+from orchestrator.harness.sample import Sample, split, total
+
+STALL_FACTOR = 1.5
+"""A sample is a stall if it is this many times slower than the typical one."""
+ALIKE = 0.2
+"""Stalls, or gaps between them, are alike if they differ by less than this fraction."""
+MAX_SECONDS = 300.0
+"""After the first sample. Whatever happens later in a burn-in is what the burn-in is for."""
+COARSE_BATCHES = 20
+SLACK = 1.25
+"""The earliest cut wins among those whose variance is within this factor of the least."""
+
+
+def warmup_length(samples: Sequence[Sample]) -> int:
+    """How many of the first samples to leave out."""
+    if len(samples) < 3:
+        return 0
+    latest = _latest_cut(samples)
+    stalls = recurring_stalls(samples)
+    smooth = sorted(set(range(len(samples))).difference(stalls))
+    cut = 0
+    # Single samples show a sharp start. Batches show a slow one that the noise of single samples hides.
+    for parts in (len(samples), COARSE_BATCHES):
+        rest = smooth[bisect_left(smooth, cut) :]
+        batches = split([samples[index] for index in rest], parts)
+        cuts = [cut, *(rest[end - 1] + 1 for end in accumulate(map(len, batches[:-2])))]
+        merged = [batch[0] if len(batch) == 1 else total(batch) for batch in batches]
+        cut = cuts[_least_variance(merged, bisect_right(cuts, latest))]
+    return _whole_cycles(samples, cut, [index for index in stalls if index >= cut])
+
+
+def recurring_stalls(samples: Sequence[Sample]) -> list[int]:
+    """The positions of the stalls that have their like, or worse, in the second half."""
+    paces = [sample.pace for sample in samples]
+    late = paces[len(paces) // 2 :]
+    threshold, worst = STALL_FACTOR * median_low(late), max(late)
+    if worst <= threshold:
+        return []
+    # A slow start is warm-up, unless it is one stall just like the later ones.
+    start = next(index for index, pace in enumerate(paces) if pace <= threshold)
+    if start == 1 and any(abs(pace / paces[0] - 1) < ALIKE for pace in late):
+        start = 0
+    return [index for index in range(start, len(paces)) if threshold < paces[index] <= 2 * worst]
+
+
+def _latest_cut(samples: Sequence[Sample]) -> int:
+    """The window keeps at least half of the samples or half of the steps."""
+    steps = list(accumulate(sample.steps for sample in samples))
+    half = max(len(samples) // 2, bisect_right(steps, steps[-1] / 2))
+    seconds = list(accumulate(sample.seconds for sample in samples[1:]))
+    return min(half, 1 + bisect_right(seconds, MAX_SECONDS))
+
+
+def _least_variance(samples: Sequence[Sample], choices: int) -> int:
+    """White's marginal standard error rule: the cut, below `choices`, that leaves the surest mean."""
+    typical = median_low(sample.pace for sample in samples)
+    # Sums of deviations from the typical pace, not of seconds, so that nothing large cancels.
+    work = excess = work_work = work_excess = excess_excess = 0.0
+    variances = []
+    for sample in reversed(samples):
+        due = sample.units * typical
+        over = sample.seconds - due
+        work, excess = work + due, excess + over
+        work_work += due * due
+        work_excess += due * over
+        excess_excess += over * over
+        shift = excess / work
+        variances.append(max(0.0, excess_excess - shift * (2 * work_excess - shift * work_work)) / work**2)
+    variances = variances[::-1][:choices]
+    # Among few samples, a lower variance comes easily by chance.
+    good_enough = min(variances) * (SLACK + 6 / len(samples)) + 1e-16
+    return next(cut for cut, variance in enumerate(variances) if variance <= good_enough)
+
+
+def _whole_cycles(samples: Sequence[Sample], cut: int, stalls: Sequence[int]) -> int:
+    """If stalls come at regular steps, move the cut so that the window holds their fair share."""
+    if len(stalls) < 3:
+        return cut
+    before = [0, *accumulate(sample.steps for sample in samples)]
+    period = (before[stalls[-1]] - before[stalls[0]]) / (len(stalls) - 1)
+    if any(abs(before[b] - before[a] - period) > ALIKE * period for a, b in pairwise(stalls)):
+        return cut
+
+    def surplus_steps(start: int) -> float:
+        return abs(before[-1] - before[start] - period * (len(stalls) - bisect_left(stalls, start)))
+
+    return min(range(cut, bisect_right(before, before[cut] + period)), key=surplus_steps)
