@@ -29,6 +29,7 @@ class BuildOptions(Record):
     base_image: str | None = None
     stack_image: str | None = None
     registry: str | None = None
+    image_archive: str | None = None
 
 
 class Environment(Record):

@@ -1,0 +1,143 @@
+"""Builds the links of one recipe that the engine lacks. Each is checked before it gets its tag."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from orchestrator.builder import bases
+from orchestrator.builder.context import apt_arguments
+from orchestrator.builder.engine import BASE_LABEL, Engine
+from orchestrator.builder.environment import Environment
+from orchestrator.builder.installer import Installer
+from orchestrator.builder.inventory import PROBE, Inventory, check_dependencies, check_framework, check_python
+from orchestrator.builder.log import BuildLog
+from orchestrator.builder.prefix import CODE, PYTHON, write_prefix
+from orchestrator.builder.recipe import LIBRARIES_PREFIX, STACK_PREFIX, WORKLOAD_PREFIX, Image, Recipe
+from orchestrator.builder.stacks import this_platform
+from orchestrator.builder.workshop import Workshop
+from orchestrator.errors import BuildError
+from orchestrator.files import value_sha256
+
+
+@dataclass(frozen=True)
+class Assembly:
+    recipe: Recipe
+    engine: Engine
+    workshop: Workshop
+    log: BuildLog
+
+    def complete(self) -> None:
+        recipe = self.recipe
+        makers: list[tuple[Image, Callable[[Path], None]]] = [
+            (recipe.system, self._system),
+            (recipe.framework, self._framework),
+            (recipe.foundation, self._packages),
+            (recipe.libraries, self._libraries),
+            (recipe.final, self._final),
+        ]
+        # A stack that was pulled or loaded comes without the tags of the links under it.
+        present = [index for index, (image, _) in enumerate(makers) if self.engine.find(image.reference)]
+        for image, make in makers[max(present, default=0) :]:
+            self.workshop.ensure(image.reference, partial(self.engine.find, image.reference), make)
+
+    def _system(self, _scratch: Path) -> None:
+        recipe, origin = self.recipe, self.recipe.origin.reference
+        parent, _ = bases.pull_base(self.engine, origin, recipe.stack.target.platform, self.log)
+        with self.log.step("preparing the system"), self._building(recipe.system, parent=parent) as image:
+            inventory = self._inventory(image, [])
+            check_python(inventory, origin)
+            if recipe.stack.preinstalled:
+                check_framework(inventory, recipe.stack, origin)
+
+    def _framework(self, scratch: Path) -> None:
+        recipe, stack, files = self.recipe, self.recipe.stack, scratch / "files"
+        assert recipe.wheels
+        system = self._inventory(recipe.system.reference, [])
+        with self.log.step(f"fetching the {stack.name} stack"):
+            # Whatever the base has installed is no part of the stack.
+            bare = system.model_copy(update={"distributions": ()})
+            Installer(bare, self.workshop.base, self.log).framework(recipe.wheels, files)
+        with (
+            self.log.step(f"building the {stack.name} stack"),
+            self._building(recipe.framework, files) as image,
+        ):
+            inventory = self._inventory(image, [STACK_PREFIX])
+            check_framework(inventory, stack, f"the {stack.name} stack")
+            check_dependencies(system, inventory, stack, ())
+
+    def _packages(self, _scratch: Path) -> None:
+        with self.log.step("installing system packages"), self._building(self.recipe.foundation):
+            pass
+
+    def _libraries(self, scratch: Path) -> None:
+        recipe, files = self.recipe, scratch / "files"
+        before = self._inventory(recipe.foundation.reference, self._stack_prefixes)
+        with self.log.step("installing libraries"):
+            Installer(before, self.workshop.base, self.log).libraries(
+                recipe.lock, files, recipe.workload.folder
+            )
+            with self._building(recipe.libraries, files) as image:
+                after = self._inventory(image, [LIBRARIES_PREFIX, *self._stack_prefixes])
+                check_dependencies(before, after, recipe.stack, (pin.name for pin in recipe.lock.pins))
+
+    def _final(self, scratch: Path) -> None:
+        recipe, files = self.recipe, scratch / "files"
+        prefixes = [LIBRARIES_PREFIX, *self._stack_prefixes] if recipe.lock else self._stack_prefixes
+        inventory = self._inventory(recipe.libraries.reference, prefixes)
+        check_framework(inventory, recipe.stack, recipe.origin.reference)
+        manifest = Environment(
+            workload=recipe.workload.name,
+            arch=recipe.stack.target.arch,
+            stack=recipe.stack.name,
+            content_hash=recipe.final.identity,
+            reference=recipe.final.reference,
+            python=f"{WORKLOAD_PREFIX}/{PYTHON}",
+            workdir=f"{WORKLOAD_PREFIX}/{CODE}",
+            base_image=self.engine.get(recipe.libraries.reference).labels.get(BASE_LABEL),
+            packages=inventory.packages,
+            tuned=recipe.tuned,
+            notes=recipe.notes,
+        )
+        write_prefix(files, recipe.workload, inventory, manifest)
+        with self.log.step("adding the code"), self._building(recipe.final, files) as image:
+            self.workshop.remembered(f"manifest-{image[-64:]}", manifest.model_dump_json)
+
+    @property
+    def _stack_prefixes(self) -> list[str]:
+        return [STACK_PREFIX] if self.recipe.wheels else []
+
+    def _building(
+        self, image: Image, files: Path | None = None, parent: str | None = None
+    ) -> AbstractContextManager[str]:
+        """Only apt has a network, and it is the host's, where the site's proxies and resolvers work."""
+        options: dict[str, Any] = {"network_mode": "none", "use_config_proxy": False}
+        if image.variables.get("packages"):
+            options = {"network_mode": "host", "buildargs": apt_arguments()}
+        if (platform := self.recipe.stack.target.platform) != this_platform():
+            options["platform"] = platform
+        return self.engine.building(image.reference, image.dockerfile(parent), files, self.log, **options)
+
+    def _inventory(self, reference: str, prefixes: list[str]) -> Inventory:
+        """The system's own packages count only in a vendor's image, where they are the stack."""
+        image = self.engine.get(reference)
+        flags = ["-B"] if self.recipe.stack.preinstalled else ["-B", "-S", "-E"]
+        command = ["python3", *flags, "-c", PROBE.read_text(), *prefixes]
+
+        def probe() -> str:
+            code, output = self.engine.output_of(image.id, command)
+            if code:
+                self.log.write(output)
+                raise BuildError(
+                    f"python3 doesn't run in {self.recipe.origin.reference}: {output.strip()[-300:]}",
+                    "An image for another CPU needs QEMU's binfmt handlers (qemu-user-static).",
+                )
+            return output
+
+        return Inventory.parse(
+            self.workshop.remembered(f"inventory-{value_sha256([image.id, command])}", probe)
+        )

@@ -1,0 +1,108 @@
+"""Getting the image that everything is built on: from the engine, from a registry, or from mmdebstrap."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+from docker.utils import parse_repository_tag
+
+from orchestrator.builder import network
+from orchestrator.builder.engine import BASE_LABEL, ENGINE_ERRORS, Engine, StoredImage, explained
+from orchestrator.builder.log import BuildLog
+from orchestrator.builder.recipe import debian_suite
+from orchestrator.builder.stacks import default_base
+from orchestrator.errors import BuildError
+
+NO_BASE_REMEDY = (
+    "Install mmdebstrap to make the base locally, name a local Debian image with --base-image, "
+    "or a mirror of Docker Hub in ORCH_HUB_MIRROR."
+)
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# mmdebstrap copies the host's name and resolver into the image, and the mirror's URL with its password.
+_FORGET_HOST = 'cd "$1" && rm -f etc/hostname etc/resolv.conf etc/apt/apt.conf.d/99mmdebstrap'
+_FORGET_MIRROR = ': > "$1/etc/apt/sources.list"'
+
+
+def local_base(engine: Engine, reference: str, platform: str) -> tuple[str, StoredImage] | None:
+    """The image and the name under which the engine has it: its digest, once a registry has told us that."""
+    for name in (reference, network.through_hub_mirror(reference)):
+        if (found := engine.find(name)) and found.platform == platform:
+            repository = parse_repository_tag(name)[0].removeprefix("docker.io/").removeprefix("library/")
+            told = [d for d in found.digests if d.partition("@")[0].endswith(repository) and not _is_local(d)]
+            return (told[0] if told else name), found
+    return None
+
+
+def pull_base(engine: Engine, reference: str, platform: str, log: BuildLog) -> tuple[str, StoredImage]:
+    if local := local_base(engine, reference, platform):
+        return local
+    source = network.through_hub_mirror(reference)
+    other = engine.find(reference)
+    with log.step(f"pulling {source}"):
+        failure = engine.pull(source, platform, log)
+    if local := local_base(engine, reference, platform):
+        return local
+    if other := other or engine.find(source):
+        raise BuildError(
+            f"{reference} is an image for {other.platform}, not for {platform}.", "Check --platform."
+        )
+    raise BuildError(f"{reference} is not on this machine, and could not be pulled: {failure}.")
+
+
+def can_bootstrap() -> bool:
+    return shutil.which("mmdebstrap") is not None
+
+
+def bootstrap(engine: Engine, reference: str, platform: str, scratch: Path, log: BuildLog) -> None:
+    """Make the default base's release of Debian, with Python, and import it."""
+    suite, mirror, bundle = debian_suite(), network.apt_mirror(), network.ca_bundle()
+    tarball = scratch / "base.tar"
+    command = [
+        *("mmdebstrap", "--variant=apt", "--include=ca-certificates,python3"),
+        f"--architectures={platform.removeprefix('linux/')}",
+        *("--dpkgopt=path-exclude=/usr/share/man/*", "--dpkgopt=path-exclude=/usr/share/locale/*"),
+        *([f'--aptopt=Acquire::https::CaInfo "{bundle}"'] if bundle else []),
+        f"--customize-hook={_FORGET_HOST}",
+        *([f"--customize-hook={_FORGET_MIRROR}"] if mirror else []),
+        *(suite, str(tarball), *([mirror] if mirror else [])),
+    ]
+    with log.step(f"making Debian {suite} with mmdebstrap"):
+        if not log.run(command, {**os.environ, **network.proxies()}):
+            raise log.failure("mmdebstrap could not make the base image.", "ORCH_APT_MIRROR names a mirror.")
+        _import(engine, tarball, reference, platform, log)
+
+
+def base_obstacle(engine: Engine) -> str | None:
+    if can_bootstrap() or engine.api.images(quiet=True, filters={"label": BASE_LABEL}):
+        return None
+    source = network.through_hub_mirror(default_base())
+    if engine.find(default_base()) or engine.find(source):
+        return None
+    if engine.name == "docker":
+        try:
+            engine.api.inspect_distribution(source)
+            return None
+        except ENGINE_ERRORS as error:
+            reason: str | None = explained(error)
+    else:  # Podman has no such call, and reaches registries as this process does
+        from orchestrator.builder.registry import Registry
+
+        reason = Registry("linux/amd64").why_not(source)
+    return reason and f"There is no base image, and {source} can't be pulled ({reason}). {NO_BASE_REMEDY}"
+
+
+def _import(engine: Engine, tarball: Path, reference: str, platform: str, log: BuildLog) -> None:
+    """Loaded as an archive, because the SDK's import can't name a platform."""
+    from orchestrator.builder.archive import wrap_root
+
+    config = {"Env": [f"PATH={_PATH}"], "Cmd": ["bash"], "Labels": {BASE_LABEL: reference}}
+    archive = wrap_root(tarball, reference, platform, config)
+    if engine.find(reference) is None and (failure := engine.load(archive, log)):
+        raise log.failure(f"The engine refused the base image: {failure}.")
+
+
+def _is_local(digest: str) -> bool:
+    """Podman gives digests to images that no registry has seen."""
+    return digest.startswith("localhost/")

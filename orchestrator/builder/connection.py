@@ -1,0 +1,79 @@
+"""The Docker SDK's connection to Docker, or to a Podman service that lives as long as this process."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import docker
+from docker.errors import DockerException
+
+from orchestrator.errors import NotReadyError
+
+EngineName = Literal["docker", "podman"]
+ENGINES: tuple[EngineName, ...] = ("docker", "podman")
+REMEDY = "`orch doctor` says what is missing."
+# Committing or removing a stack is silent for minutes.
+REQUEST_SECONDS = 1800
+START_SECONDS = 60
+_PR_SET_PDEATHSIG = 1
+
+
+@cache
+def connect(engine: EngineName) -> docker.APIClient:
+    """Docker is found as its own command finds it: by DOCKER_HOST, or else by the current context."""
+    try:
+        if engine == "docker":
+            api = docker.from_env(use_ssh_client=True, timeout=START_SECONDS).api
+        else:
+            api = docker.APIClient(f"unix://{_podman_socket()}", timeout=START_SECONDS)
+    except (DockerException, OSError) as error:
+        raise NotReadyError(f"{engine.capitalize()} doesn't answer: {error}.", REMEDY) from error
+    api.timeout = REQUEST_SECONDS
+    return api
+
+
+def _podman_socket() -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="orch-", dir="/tmp"))  # a socket's path holds only 108 bytes
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    socket, output = folder / "podman.sock", folder / "output"
+    with output.open("w") as file:
+        service = subprocess.Popen(
+            ["podman", "system", "service", "--time=0", f"unix://{socket}"],
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,  # it outlives Ctrl-C, to tidy up an interrupted build
+            preexec_fn=_end_with_parent if sys.platform == "linux" else None,
+            # Podman would let these override the build arguments of the same names.
+            env={name: value for name, value in os.environ.items() if name.lower() != "ftp_proxy"},
+        )
+    atexit.register(_stop, service)
+    deadline = time.monotonic() + START_SECONDS
+    while not socket.exists():
+        if service.poll() is not None or time.monotonic() > deadline:
+            raise NotReadyError(f"Podman's service didn't start: {output.read_text().strip()}.", REMEDY)
+        time.sleep(0.01)
+    return socket
+
+
+def _end_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+def _stop(service: subprocess.Popen[bytes]) -> None:
+    service.terminate()
+    try:
+        service.wait(5)
+    except subprocess.TimeoutExpired:
+        service.kill()

@@ -1,0 +1,38 @@
+"""Every recipe by which a workload's image may have been made, the preferred one first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from orchestrator.builder.environment import BuildOptions, Target
+from orchestrator.builder.locks import lock_for
+from orchestrator.builder.log import BuildLog
+from orchestrator.builder.recipe import Origin, Recipe, own_origins
+from orchestrator.builder.stacks import stack_for
+from orchestrator.catalog.workload import Workload
+from orchestrator.places import Base
+
+
+@dataclass(frozen=True)
+class Cookbook:
+    """Fallbacks change the hash. Listing them all lets an image be found again without asking the network."""
+
+    target: Target
+    options: BuildOptions
+    base: Base
+    identify: Callable[[str, BuildLog | None], str]
+    """The identity of an image that the user named."""
+    _identities: dict[str, str] = field(default_factory=dict)
+
+    def recipes(self, workload: Workload, log: BuildLog | None) -> list[Recipe]:
+        """Without a log, nothing is resolved or pulled."""
+        stack = stack_for(workload.stack, self.target, self.options.stack_image)
+        tuned = stack.preinstalled and stack.base == self.options.stack_image
+        given = stack.base if tuned else None if stack.preinstalled else self.options.base_image
+        lock = lock_for(workload, self.base, log)
+        if given and given not in self._identities:
+            self._identities[given] = self.identify(given, log)
+        origins = [Origin(given, self._identities[given])] if given else own_origins(stack)
+        ways = stack.wheels or (None,)
+        return [Recipe(workload, lock, stack, origin, wheels, tuned) for origin in origins for wheels in ways]

@@ -1,0 +1,67 @@
+"""The `host` runtime's environment: the current Python, as it is."""
+
+from __future__ import annotations
+
+import os
+import sys
+from functools import cached_property
+from pathlib import Path
+
+from orchestrator.builder.environment import Environment, Target
+from orchestrator.builder.locks import Lock, canonical, source_of
+from orchestrator.catalog.workload import Workload
+from orchestrator.errors import BuildError
+from orchestrator.files import value_sha256
+from orchestrator.places import PACKAGE
+
+
+class HostProvider:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+
+    def provide(self, workload: Workload) -> Environment:
+        if workload.stack != "python" and workload.stack not in self._packages:
+            raise BuildError(
+                f"{workload.name} needs {workload.stack}, which {sys.executable} lacks.",
+                "Install it there, or use --runtime venv.",
+            )
+        return Environment(
+            workload=workload.name,
+            arch=self._target.arch,
+            stack="host",
+            content_hash=value_sha256([workload.code_sha256, self._packages])[:16],
+            reference=sys.prefix,
+            python=sys.executable,
+            workdir=str(workload.folder),
+            env=_finding_the_harness(),
+            packages=self._packages,
+            notes=self._departures(workload),
+        )
+
+    @cached_property
+    def _packages(self) -> dict[str, str]:
+        """Read from the names of metadata folders, which takes a fiftieth of the time of importlib's way."""
+        found: dict[str, str] = {}
+        for folder in filter(None, sys.path):
+            for metadata in Path(folder).glob("*-*.*-info"):
+                name, version, *_ = metadata.stem.split("-")
+                found.setdefault(canonical(name), version)
+        return dict(sorted(found.items()))
+
+    def _departures(self, workload: Workload) -> tuple[str, ...]:
+        source = source_of(workload)
+        wanted = [pin for pin in Lock.read(source).pins if ";" not in pin.line] if source else []
+        differing = [
+            f"{pin.name} {self._packages.get(pin.name, 'is missing')}"
+            for pin in wanted
+            if pin.name not in self._packages or pin.version not in (None, self._packages[pin.name])
+        ]
+        return (f"This Python departs from the requirements: {', '.join(differing)}.",) if differing else ()
+
+
+def _finding_the_harness() -> dict[str, str]:
+    """An orch that was started from its checkout, uninstalled, is on no other process's path."""
+    given = os.environ.get("PYTHONPATH", "")
+    if str(PACKAGE.parent) in sys.path[1:] and not given:
+        return {}
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(PACKAGE.parent), given]))}

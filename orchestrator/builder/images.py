@@ -1,0 +1,162 @@
+"""Environments for Docker and Podman: find a workload's image, or pull it, or build it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from orchestrator.builder import bases
+from orchestrator.builder.assembly import Assembly
+from orchestrator.builder.cookbook import Cookbook
+from orchestrator.builder.engine import ENGINE_ERRORS, Engine, explained
+from orchestrator.builder.environment import BuildOptions, Environment, Target
+from orchestrator.builder.installer import reachable_wheels
+from orchestrator.builder.log import BuildLog
+from orchestrator.builder.prefix import MANIFEST, checked_manifest
+from orchestrator.builder.recipe import WORKLOAD_PREFIX, Origin, Recipe, in_registry
+from orchestrator.builder.stacks import stack_for
+from orchestrator.builder.workshop import Workshop
+from orchestrator.catalog.workload import Workload
+from orchestrator.errors import BuildError
+
+
+class ImageProvider:
+    def __init__(self, engine: Engine, target: Target, options: BuildOptions, workshop: Workshop) -> None:
+        self.engine = engine
+        self.cookbook = Cookbook(target, options, workshop.base, self._identify)
+        self._target = target
+        self._options = options
+        self._workshop = workshop
+
+    def provide(self, workload: Workload) -> Environment:
+        log = self.log(workload)
+        with self.engine_failures(log):
+            recipe = self.recipe(workload, log)
+            self._workshop.announce(recipe.notes)
+            return self._environment(recipe)
+
+    def log(self, workload: Workload) -> BuildLog:
+        return self._workshop.log(workload.name, stack_for(workload.stack, self._target).name)
+
+    @contextlib.contextmanager
+    def engine_failures(self, log: BuildLog) -> Iterator[None]:
+        try:
+            yield
+        except ENGINE_ERRORS as error:
+            raise log.failure(f"{self.engine.name.capitalize()} failed: {explained(error)}.") from error
+
+    def recipe(self, workload: Workload, log: BuildLog) -> Recipe:
+        """The recipe of the workload's image, which the engine has when this returns."""
+        recipes = self.cookbook.recipes(workload, log)
+        found = (
+            self._present(recipes) or self._from_archive(recipes, log) or self._from_registry(recipes, log)
+        )
+        if found:
+            return found
+        recipe = self._buildable(recipes, log)
+        self._workshop.announce(recipe.notes)
+        Assembly(recipe, self.engine, self._workshop, log).complete()
+        return recipe
+
+    def _present(self, recipes: list[Recipe]) -> Recipe | None:
+        return next((recipe for recipe in recipes if self.engine.find(recipe.final.reference)), None)
+
+    def _from_archive(self, recipes: list[Recipe], log: BuildLog) -> Recipe | None:
+        return self._present(recipes) if self._load_archive(log) else None
+
+    def _load_archive(self, log: BuildLog) -> bool:
+        if not self._unloaded:
+            return False
+        archive = self._unloaded.pop()
+        with log.step(f"loading {archive}"):
+            if failure := self.engine.load(archive, log):
+                raise BuildError(
+                    f"{archive} could not be loaded: {failure}.", "`orch build --save` writes one."
+                )
+        return True
+
+    @cached_property
+    def _unloaded(self) -> list[Path]:
+        return [Path(self._options.image_archive)] if self._options.image_archive else []
+
+    def _from_registry(self, recipes: list[Recipe], log: BuildLog) -> Recipe | None:
+        if not (registry := self._options.registry):
+            return None
+        with log.step(f"looking in {registry}"):
+            for recipe in recipes:
+                if not (failure := self._pull(recipe.final.reference, registry, log)):
+                    self._pull(recipe.framework.reference, registry, log)  # no more bytes, and saves a build
+                    return recipe
+            log.announce(f"{recipes[0].workload.name} can't be pulled, so it is built here: {failure}.")
+            if not any(self.engine.find(recipe.framework.reference) for recipe in recipes):
+                any(not self._pull(recipe.framework.reference, registry, log) for recipe in recipes)
+        return None
+
+    def _pull(self, reference: str, registry: str, log: BuildLog) -> str | None:
+        if self.engine.find(reference):
+            return None
+        remote = in_registry(reference, registry)
+        if failure := self.engine.pull(remote, self._target.platform, log):
+            return failure
+        self.engine.tag(remote, reference)
+        self.engine.remove(remote)
+        return None
+
+    def _buildable(self, recipes: list[Recipe], log: BuildLog) -> Recipe:
+        """The recipe whose stack is here already; otherwise the best that the network allows."""
+        if started := next((each for each in recipes if self.engine.find(each.framework.reference)), None):
+            return started
+        stack = recipes[0].stack
+        with self._workshop.once(stack.name):
+            wheels = reachable_wheels(stack, log) if stack.wheels else None
+        origin = self._origin(recipes, log)
+        return next(recipe for recipe in recipes if (recipe.origin, recipe.wheels) == (origin, wheels))
+
+    def _origin(self, recipes: list[Recipe], log: BuildLog) -> Origin:
+        platform, preferred, last = self._target.platform, recipes[0].origin, recipes[-1].origin
+        for recipe in recipes:
+            origin = recipe.origin
+            if self.engine.find(recipe.system.reference) or bases.local_base(
+                self.engine, origin.reference, platform
+            ):
+                return origin
+        with self._workshop.once(preferred.reference):
+            try:
+                bases.pull_base(self.engine, preferred.reference, platform, log)
+                return preferred
+            except BuildError as error:
+                if not last.bootstrapped:
+                    raise
+                if not bases.can_bootstrap():
+                    raise BuildError(error.cause, bases.NO_BASE_REMEDY) from error
+                log.announce(error.cause)
+            self._workshop.ensure(
+                last.reference,
+                lambda: self.engine.find(last.reference),
+                lambda scratch: bases.bootstrap(self.engine, last.reference, platform, scratch, log),
+            )
+        return last
+
+    def _identify(self, reference: str, log: BuildLog | None) -> str:
+        local = bases.local_base(self.engine, reference, self._target.platform)
+        if local or log is None:
+            return local[1].identity if local else reference
+        self._load_archive(log)
+        with self._workshop.once(reference):
+            return bases.pull_base(self.engine, reference, self._target.platform, log)[1].identity
+
+    def _environment(self, recipe: Recipe) -> Environment:
+        image = self.engine.get(recipe.final.reference)
+
+        def read() -> str:
+            return (self.engine.read(image.id, f"{WORKLOAD_PREFIX}/{MANIFEST}") or b"").decode(
+                errors="replace"
+            )
+
+        text = self._workshop.remembered(f"manifest-{image.id[-64:]}", read)
+        manifest = checked_manifest(
+            text, recipe.final.reference, recipe.final.identity, self._target, image.platform
+        )
+        return manifest.model_copy(update={"image_id": image.id, "layers": image.layers})

@@ -1,0 +1,105 @@
+"""Unpacks wheels into a prefix on the host, for a Python that may be another version on another CPU."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.builder import network
+from orchestrator.builder.inventory import Inventory
+from orchestrator.builder.locks import Lock
+from orchestrator.builder.log import BuildLog
+from orchestrator.builder.stacks import Stack, Wheels
+from orchestrator.builder.uv import NETWORK_REMEDY, uv_pip
+from orchestrator.errors import BuildError
+from orchestrator.places import Base
+
+SITE = "lib/python/site-packages"
+"""As deep as Python's own layout, because some wheels find their shared libraries by relative path."""
+_MANYLINUX_MINORS = (17, 28, *range(31, 41))
+_HOST_SHEBANG = re.compile(rb"\A#!(?:/bin/sh\n'''exec' .*\n' '''|.*python[\d.]*)\n")
+
+
+def reachable_wheels(stack: Stack, log: BuildLog) -> Wheels:
+    """The first way to get the stack's framework that works from here."""
+    for wheels in stack.wheels:
+        if wheels.index is None:
+            return wheels
+        index = network.torch_index(wheels.index)
+        reason = network.unreachable(f"{index}/torch/")
+        if reason is None:
+            return wheels
+        problem = f"PyTorch's index at {network.redacted(index)} is out of reach ({reason})."
+        log.write(problem)
+    raise BuildError(
+        f"{problem} No other index has the {stack.name} build.",
+        "Name a mirror of it in ORCH_TORCH_INDEX, or build on the vendor's image with --stack-image.",
+    )
+
+
+@dataclass(frozen=True)
+class Installer:
+    onto: Inventory
+    """The Python that will run the packages, and what it has already."""
+    base: Base
+    log: BuildLog
+    native: bool = False
+    """That Python is this one."""
+
+    def framework(self, wheels: Wheels, prefix: Path) -> None:
+        if wheels.lock_file:
+            self.libraries(Lock.read(wheels.lock_file), prefix)
+        else:
+            self._install(
+                [*wheels.requirements], prefix, prefix.parent, network.torch_index(wheels.index or "")
+            )
+
+    def libraries(self, lock: Lock, prefix: Path, folder: Path | None = None) -> None:
+        """What the stack has at the very same version is not installed twice."""
+        have = self.onto.packages
+        pins = [pin for pin in lock.pins if pin.version is None or have.get(pin.name) != pin.version]
+        with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:
+            file.write("".join(f"{line}\n" for line in (*lock.local, *(pin.line for pin in pins))))
+            file.flush()
+            hashes = ["--require-hashes"] if all(pin.hashed for pin in pins) and not lock.local else []
+            self._install(
+                ["--no-deps", *hashes, "--requirements", file.name], prefix, folder or prefix.parent
+            )
+
+    def _install(self, arguments: list[str], prefix: Path, cwd: Path, index: str = "") -> None:
+        python = ["--compile-bytecode"] if self.native else self._foreign_python()
+        command = ["install", *arguments, *python, "--prefix", str(prefix)]
+        if not uv_pip(command, self.base, self.log, cwd, index):
+            raise self.log.failure("The packages could not be installed.", NETWORK_REMEDY)
+        _make_portable(prefix)
+
+    def _foreign_python(self) -> list[str]:
+        if not self.onto.glibc:
+            raise BuildError(
+                "The base image has no glibc, which wheels need.", "Use a Debian or Ubuntu image."
+            )
+        has = int(self.onto.glibc.split(".")[1])
+        minor = max((minor for minor in _MANYLINUX_MINORS if minor <= has), default=_MANYLINUX_MINORS[0])
+        platform = f"{self.onto.markers['platform_machine']}-manylinux_2_{minor}"
+        return ["--python-version", self.onto.markers["python_full_version"], "--python-platform", platform]
+
+
+def _make_portable(prefix: Path) -> None:
+    """Remove every trace of the host's Python: its version from the layout, and its path from scripts."""
+    for folder in list(prefix.glob("lib*/python3*/site-packages")):
+        if (prefix / SITE).exists():  # some distributions keep compiled packages apart, in lib64
+            shutil.copytree(folder, prefix / SITE, copy_function=os.rename, dirs_exist_ok=True)
+            shutil.rmtree(folder)
+        else:
+            os.renames(folder, prefix / SITE)
+    (prefix / SITE).mkdir(parents=True, exist_ok=True)
+    (prefix / ".lock").unlink(missing_ok=True)
+    for script in prefix.glob("bin/*"):
+        if script.is_file() and _HOST_SHEBANG.match(content := script.read_bytes()):
+            script.unlink()  # it may be a hard link into uv's cache
+            script.write_bytes(_HOST_SHEBANG.sub(b"#!/usr/bin/env python3\n", content))
+            script.chmod(0o755)

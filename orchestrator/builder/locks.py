@@ -1,0 +1,173 @@
+"""A workload's one hashed lock: reading it, telling when it is stale, and writing it."""
+
+from __future__ import annotations
+
+import codecs
+import re
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from orchestrator.builder.environment import Target
+from orchestrator.builder.log import BuildLog
+from orchestrator.builder.stacks import stack_for, supplied
+from orchestrator.builder.uv import NETWORK_REMEDY, uv_pip
+from orchestrator.catalog.workload import LOCK, REQUIREMENTS, Framework, Workload
+from orchestrator.errors import BuildError
+from orchestrator.files import value_sha256, write_atomically
+from orchestrator.places import Base, shipped
+
+OLDEST_PYTHON = "3.11"
+UNLOCKED_NOTE = (
+    "{name} has no hashed lock, so its versions were chosen on this machine. `orch lock` fixes them."
+)
+_HEADER = "# Written by `orch lock`, for every vendor, CPU and Python. Edit the .in file instead.\n# inputs: "
+_INPUTS = re.compile(r"^# inputs: (\w+)", re.MULTILINE)
+_PIN = re.compile(r"([A-Za-z0-9][\w.-]*)(?:\[[^]]*\])?\s*(?:==\s*([^\s;]+))?")
+
+
+@dataclass(frozen=True)
+class Pin:
+    name: str
+    version: str | None
+    line: str
+
+    @property
+    def hashed(self) -> bool:
+        return "--hash=" in self.line
+
+
+@dataclass(frozen=True)
+class Lock:
+    pins: tuple[Pin, ...] = ()
+    local: tuple[str, ...] = ()
+    """Wheels and projects that are named by a path, from the workload's folder."""
+    note: str | None = None
+
+    @classmethod
+    def read(cls, path: Path, without: Iterable[str] = (), note: str | None = None) -> Lock:
+        lines = [line.removeprefix("-e ") for line in _lines(path)]
+        pins = (Pin(canonical(match[1]), match[2], line) for line in lines if (match := _PIN.match(line)))
+        local = tuple(line for line in lines if line.startswith((".", "/")))
+        return cls(tuple(pin for pin in pins if pin.name not in without), local, note)
+
+    def __bool__(self) -> bool:
+        return bool(self.pins or self.local)
+
+    @cached_property
+    def sha256(self) -> str:
+        return value_sha256([*self.local, *(pin.line for pin in self.pins)])
+
+
+def canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def lock_for(workload: Workload, base: Base, log: BuildLog | None) -> Lock:
+    """What to install. Requirements with no lock are resolved once, and only if there is a log to do it in."""
+    source, without = source_of(workload), supplied(workload.stack)
+    if workload.lock and source != workload.lock:
+        if problem := staleness(workload):
+            raise BuildError(problem, f"Run `orch lock {workload.folder}`.")
+        return Lock.read(workload.lock, without)
+    if source is None or not _lines(source):
+        return Lock()
+    if workload.folder.parent == shipped("workloads"):
+        raise BuildError(f"{workload.name} has no {LOCK}.", f"Run `orch lock {workload.name}`.")
+    resolved = base.cache / "locks" / f"{_inputs(source, without)}.txt"
+    if log and not resolved.exists():
+        write_lock(source, resolved, workload.stack, base, log)
+    note = UNLOCKED_NOTE.format(name=workload.name)
+    return Lock.read(resolved if resolved.exists() else source, without, note)
+
+
+def source_of(workload: Workload) -> Path | None:
+    """The file of loose requirements: requirements.in, or else a requirements.txt that has no hashes."""
+    if (workload.folder / REQUIREMENTS).is_file():
+        return workload.folder / REQUIREMENTS
+    if workload.lock and not any(pin.hashed for pin in Lock.read(workload.lock).pins):
+        return workload.lock
+    return None
+
+
+def staleness(workload: Workload) -> str | None:
+    """How the lock fails to follow from requirements.in, if it does."""
+    source, without = workload.folder / REQUIREMENTS, supplied(workload.stack)
+    if not source.is_file() or not (workload.lock or _lines(source)):
+        return None
+    if workload.lock is None:
+        return f"{workload.name} has no {LOCK}."
+    if recorded := _INPUTS.search(_text(workload.lock)):
+        current = recorded[1] == _inputs(source, without)
+    else:  # another tool's lock
+        locked = Lock.read(workload.lock).pins
+        current = all(_is_met(wanted, locked) for wanted in Lock.read(source, without).pins)
+    return None if current else f"{workload.lock} is stale: {REQUIREMENTS} has changed since it was written."
+
+
+def write_lock(
+    source: Path, lock: Path, framework: Framework, base: Base, log: BuildLog, upgrade: bool = False
+) -> None:
+    """Versions that are already locked stay, and then the stack's are preferred, so that images share them."""
+    without = supplied(framework)
+    kept = Lock.read(lock).pins if lock.is_file() and not upgrade else ()
+    names = {pin.name for pin in kept}
+    preferred = [*kept, *(pin for pin in _stack_pins(framework) if pin.name not in names)]
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch, log.step(f"resolving {source.name}"):
+        output, excludes = Path(scratch, "lock.txt"), Path(scratch, "excludes.txt")
+        output.write_text("".join(f"{pin.line.partition(' --hash')[0]}\n" for pin in preferred))
+        excludes.write_text("\n".join(without))
+        arguments = ["compile", source.name, "--universal", "--python-version", OLDEST_PYTHON, "--quiet"]
+        arguments += ["--generate-hashes", "--no-header", "--output-file", str(output)]
+        if not uv_pip([*arguments, "--excludes", excludes.as_uri()], base, log, cwd=source.parent):
+            raise log.failure(f"{source} could not be resolved.", NETWORK_REMEDY)
+        write_atomically(lock, f"{_HEADER}{_inputs(source, without)}\n{output.read_text()}")
+
+
+def _stack_pins(framework: Framework) -> list[Pin]:
+    files = [wheels.lock_file for wheels in stack_for(framework, Target(arch="cpu")).wheels]
+    return [pin for file in files if file for pin in Lock.read(file).pins]
+
+
+def _is_met(wanted: Pin, locked: Iterable[Pin]) -> bool:
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    try:
+        requirement = Requirement(wanted.line)
+    except InvalidRequirement:  # a path or a URL, of which only the installer can judge
+        return True
+    versions = [pin.version for pin in locked if pin.name == wanted.name]
+    if not versions:
+        return requirement.marker is not None
+    return any(not version or requirement.specifier.contains(version, True) for version in versions)
+
+
+def _inputs(source: Path, without: Iterable[str]) -> str:
+    return value_sha256([sorted(_with_includes(source, set())), sorted(without)])[:16]
+
+
+def _with_includes(source: Path, seen: set[Path]) -> list[str]:
+    seen.add(source.resolve())
+    lines = _lines(source)
+    for line in tuple(lines):
+        if match := re.fullmatch(r"(?:-[rc]|--requirement|--constraint)[ =]*(.+)", line):
+            included = source.parent / match[1]
+            if included.is_file() and included.resolve() not in seen:
+                lines += _with_includes(included, seen)
+    return lines
+
+
+def _lines(path: Path) -> list[str]:
+    """The logical lines of a requirements file, less comments and spacing."""
+    joined = _text(path).replace("\r\n", "\n").replace("\\\n", " ")
+    lines = (" ".join(line.split()) for line in joined.split("\n"))
+    return [line.partition(" #")[0] for line in lines if line and not line.startswith("#")]
+
+
+def _text(path: Path) -> str:
+    content = path.read_bytes()
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return content.decode("utf-16" if wide else "utf-8-sig", errors="replace")

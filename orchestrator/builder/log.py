@@ -1,0 +1,146 @@
+"""The log of one build, and the programs whose output goes into it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import TypeVar
+
+from orchestrator.builder.network import redacted
+from orchestrator.errors import BuildError
+from orchestrator.terminal import Progress, duration, printable
+
+T = TypeVar("T")
+TAIL_LINES = 12
+TICK_SECONDS = 0.5
+GRACE_SECONDS = 20
+
+
+class BuildLog:
+    """Created on the first line, so that a build with nothing to do keeps the log of the last real one."""
+
+    def __init__(self, path: Path, subject: str, progress: Progress) -> None:
+        self.path = path
+        self.progress = progress
+        self._subject = subject
+        self._tail: deque[str] = deque(maxlen=TAIL_LINES)
+        self._written = False
+        self._doing = ""
+        self._started = time.monotonic()
+
+    def write(self, text: str) -> None:
+        if not self._written:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        lines = [line.rstrip() for line in printable(redacted(text)).splitlines() if line.strip()]
+        with self.path.open("a" if self._written else "w", errors="backslashreplace") as file:
+            file.writelines(f"{line}\n" for line in lines)
+        self._written = True
+        self._tail.extend(lines)
+
+    def show(self, detail: str) -> None:
+        elapsed = duration(time.monotonic() - self._started)
+        self.progress.status(f"  {self._subject}: {self._doing}, {elapsed}  {detail.strip()[:60]}")
+
+    def announce(self, line: str) -> None:
+        self.write(line)
+        self.progress.say(redacted(line))
+
+    @contextlib.contextmanager
+    def step(self, doing: str) -> Iterator[None]:
+        self.write(f"== {doing}")
+        self._tail.clear()
+        self._doing, self._started = doing, time.monotonic()
+        self.progress.say(f"  {self._subject}: {doing}")
+        try:
+            yield
+        finally:
+            self.progress.clear()
+        self.write(f"== done in {duration(time.monotonic() - self._started)}")
+
+    def failure(self, cause: str, remedy: str = "") -> BuildError:
+        """An error that shows the end of the log, where the tool said what was wrong."""
+        tail = "".join(f"\n    {line[:300]}" for line in self._tail)
+        self.write(cause)
+        return BuildError(redacted(cause) + tail, f"{remedy} The log is {self.path}".strip())
+
+    def wait_for(self, work: Callable[[], T], cancel: Callable[[], None]) -> T:
+        """Show progress while `work` runs. On a signal, cancel it and let it end, so that it can tidy up."""
+        future = _in_thread(work)
+        try:
+            while not _ended(future, TICK_SECONDS):
+                self.show(self._tail[-1] if self._tail else "")
+        except BaseException:
+            cancel()
+            if not _ended(future, 2):
+                self.progress.say("Waiting for the build to stop and tidy up. A second signal stops at once.")
+            while not _ended(future, TICK_SECONDS):
+                cancel()
+            raise
+        return future.result()
+
+    def run(self, command: Sequence[str | Path], env: Mapping[str, str], cwd: Path | None = None) -> bool:
+        """Run a program to its end, and say whether it succeeded."""
+        self.write("$ " + " ".join(map(str, command)))
+        self._tail.clear()
+        process = subprocess.Popen(
+            command,
+            env=env,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            start_new_session=True,
+        )
+
+        def follow() -> bool:
+            with process:
+                for line in process.stdout or ():
+                    self.write(line)
+            return process.returncode == 0
+
+        return self.wait_for(follow, _stopper(process.pid))
+
+
+def _stopper(group: int) -> Callable[[], None]:
+    """Asks a process group to end, and insists when it is called again after the grace period."""
+    asked_at: list[float] = []
+
+    def stop() -> None:
+        with contextlib.suppress(ProcessLookupError):
+            if not asked_at:
+                asked_at.append(time.monotonic())
+                os.killpg(group, signal.SIGTERM)
+            elif time.monotonic() - asked_at[0] > GRACE_SECONDS:
+                os.killpg(group, signal.SIGKILL)
+
+    return stop
+
+
+def _in_thread(work: Callable[[], T]) -> Future[T]:
+    """Unlike an executor's, this thread doesn't hold up an exit that the user insists on."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:  # noqa: BLE001 (raised again by future.result)
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def _ended(future: Future[T], seconds: float) -> bool:
+    with contextlib.suppress(TimeoutError):
+        future.exception(seconds)
+    return future.done()

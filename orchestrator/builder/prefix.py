@@ -1,0 +1,85 @@
+"""A workload's own prefix: a virtual environment with the harness and the code, which sees the stack."""
+
+from __future__ import annotations
+
+import shutil
+from functools import cache
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from orchestrator.builder.environment import Environment, Target
+from orchestrator.builder.inventory import Inventory
+from orchestrator.catalog.workload import Workload
+from orchestrator.errors import BuildError
+from orchestrator.files import file_sha256, source_files, value_sha256
+from orchestrator.places import PACKAGE
+
+LAYOUT = 1
+"""Raise it when the installer or `write_prefix` would lay the same inputs out differently."""
+PYTHON = "bin/python"
+CODE = "code"
+MANIFEST = "environment.json"
+
+
+def code_sha256(workload: Workload) -> str:
+    """The hash of all that `write_prefix` copies."""
+    executable = [path.relative_to(workload.folder).as_posix() for path in workload.code_files if _runs(path)]
+    return value_sha256([LAYOUT, _harness_sha256(), workload.name, workload.code_sha256, executable])
+
+
+def write_prefix(prefix: Path, workload: Workload, inventory: Inventory, manifest: Environment) -> None:
+    """Nothing in it names its own place, so that it can be copied into an image or mounted on one."""
+    site = prefix / "lib" / f"python{inventory.python_version}" / "site-packages"
+    for folder in (site, prefix / CODE, prefix / "bin"):
+        folder.mkdir(parents=True)
+    _copy(_harness_files(), PACKAGE.parent, site)
+    _copy(workload.code_files, workload.folder, prefix / CODE)
+    (site / "orch.pth").write_text("".join(f"import site; site.addsitedir({s!a})\n" for s in inventory.sites))
+    home = Path(inventory.executable).parent
+    (prefix / "pyvenv.cfg").write_text(f"home = {home}\ninclude-system-site-packages = false\n")
+    (prefix / "lib64").symlink_to("lib")
+    links = {Path(script).name: script for script in reversed(inventory.scripts)}
+    for name, target in {**links, "python": inventory.executable, "python3": "python"}.items():
+        (prefix / "bin" / name).symlink_to(target)
+    (prefix / MANIFEST).write_text(manifest.model_dump_json(indent=1))
+
+
+def checked_manifest(
+    text: str, reference: str, content_hash: str, target: Target, platform: str
+) -> Environment:
+    """Anyone can put a tag on any image. So compare the tag with what the image says that it is."""
+    remedy = "Remove that tag, and orch will build the right image."
+    try:
+        manifest = Environment.model_validate_json(text)
+    except ValidationError:
+        raise BuildError(f"{reference} is not an image that orch built.", remedy) from None
+    if (manifest.arch, platform) != (target.arch, target.platform):
+        built_for, wanted = f"{manifest.arch} on {platform}", f"{target.arch} on {target.platform}"
+        raise BuildError(f"{reference} was built for {built_for}, not for {wanted}.", remedy)
+    if manifest.content_hash != content_hash:
+        raise BuildError(f"{reference} is really {manifest.reference}.", remedy)
+    return manifest
+
+
+def _copy(files: list[Path], source: Path, destination: Path) -> None:
+    for path in files:
+        copy = destination / path.relative_to(source)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+        copy.chmod(0o755 if _runs(path) else 0o644)
+
+
+def _runs(path: Path) -> bool:
+    return bool(path.stat().st_mode & 0o100)
+
+
+def _harness_files() -> list[Path]:
+    return [PACKAGE / "__init__.py", *source_files(PACKAGE / "harness")]
+
+
+@cache
+def _harness_sha256() -> str:
+    return value_sha256(
+        {path.relative_to(PACKAGE).as_posix(): file_sha256(path) for path in _harness_files()}
+    )

@@ -1,0 +1,70 @@
+"""Run by an image's own Python, with install prefixes as arguments: prints its Inventory as JSON.
+
+It imports no framework, and nothing of orch.
+"""
+
+# ruff: noqa: PTH
+
+import glob
+import importlib.metadata
+import importlib.util
+import json
+import os
+import platform
+import runpy
+import site
+import sys
+
+
+def distributions() -> "list[dict[str, object]]":
+    found = [(each.metadata, each) for each in importlib.metadata.distributions()]
+    return [
+        {"name": metadata["Name"], "version": metadata["Version"], "requires": each.requires or []}
+        for metadata, each in found
+        if metadata and metadata["Name"] and metadata["Version"]
+    ]
+
+
+def torch_archs() -> "list[str]":
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None:
+        return []
+    built = runpy.run_path(os.path.join(os.path.dirname(spec.origin), "version.py"))
+    found = {"cuda": built.get("cuda"), "rocm": built.get("hip"), "xpu": built.get("xpu")}
+    found["hpu"] = importlib.util.find_spec("habana_frameworks")
+    return ["cpu", *(arch for arch, sign in found.items() if sign)]
+
+
+def markers() -> "dict[str, str]":
+    return {
+        "implementation_name": sys.implementation.name,
+        "implementation_version": platform.python_version(),
+        "os_name": os.name,
+        "platform_machine": platform.machine(),
+        "platform_python_implementation": platform.python_implementation(),
+        "platform_system": platform.system(),
+        "python_full_version": platform.python_version(),
+        "python_version": ".".join(platform.python_version_tuple()[:2]),
+        "sys_platform": sys.platform,
+    }
+
+
+def main(prefixes: "list[str]") -> None:
+    sites = [os.path.join(prefix, "lib/python/site-packages") for prefix in prefixes]
+    sys.path[:1] = sites
+    if not sys.flags.no_site:
+        sites += [folder for folder in site.getsitepackages() if os.path.isdir(folder)]
+    inventory = {
+        "executable": os.path.realpath(sys.executable),
+        "glibc": platform.libc_ver()[1],
+        "markers": markers(),
+        "sites": sites,
+        "scripts": [path for prefix in prefixes for path in glob.glob(glob.escape(prefix) + "/bin/*")],
+        "distributions": distributions(),
+        "torch_archs": torch_archs(),
+    }
+    print(json.dumps(inventory))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,205 @@
+"""images/stacks.yaml, and the choice of a target and a stack from it."""
+
+from __future__ import annotations
+
+import platform as host_platform
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import cast, get_args
+
+import yaml
+from pydantic import Field
+
+from orchestrator.builder.environment import Target
+from orchestrator.catalog.workload import Framework
+from orchestrator.errors import BuildError, InputError, NotReadyError, UnknownNameError
+from orchestrator.hardware.machine import Arch, Machine
+from orchestrator.places import shipped
+from orchestrator.userfiles.fields import UserModel
+
+PLATFORMS = ("linux/amd64", "linux/arm64")
+_CPU_NAMES = {"x86_64": "amd64", "aarch64": "arm64", "arm64/v8": "arm64"}
+
+
+class Variant(UserModel):
+    """The machines that one build of an arch's libraries runs on. Generations count as 90 for sm_90."""
+
+    min_driver: str = "0"
+    min_generation: int = 0
+    max_generation: int | None = None
+
+    def unmet(self, machine: Machine) -> str | None:
+        if machine.driver and _numbers(machine.driver) < _numbers(self.min_driver):
+            return f"needs driver {self.min_driver} or later, not {machine.driver}"
+        for device in machine.devices:
+            if match := re.match(r"sm_(\d+)", device.generation or ""):
+                generation = int(match[1])
+                if not self.min_generation <= generation <= (self.max_generation or generation):
+                    return f"has no kernels for {device.name} ({device.generation})"
+        return None
+
+
+class Wheels(UserModel):
+    """One way to get a framework."""
+
+    lock: str | None = None
+    index: str | None = None
+    requirements: tuple[str, ...] = ()
+    note: str | None = None
+    """Announced and recorded when this way is taken."""
+
+    @property
+    def lock_file(self) -> Path | None:
+        return shipped("images") / "locks" / f"{self.lock}.txt" if self.lock else None
+
+
+class _StackEntry(UserModel):
+    platforms: tuple[str, ...] = PLATFORMS
+    base: str | None = None
+    preinstalled: bool = False
+    apt_repository: str | None = None
+    system_packages: tuple[str, ...] = ()
+    wheels: tuple[Wheels, ...] = ()
+
+
+class _FrameworkEntry(UserModel):
+    supplies: tuple[str, ...] = ()
+    system_packages: tuple[str, ...] = ()
+    stacks: dict[str, _StackEntry]
+
+
+class _StacksFile(UserModel):
+    base: str
+    variants: dict[Arch, dict[str, Variant]] = Field(default_factory=dict)
+    frameworks: dict[Framework, _FrameworkEntry]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stack:
+    """A framework's build for one target, and the system that it needs."""
+
+    framework: Framework
+    target: Target
+    base: str
+    preinstalled: bool
+    """The base is a vendor's image, which has its own Python and framework."""
+    apt_repository: str | None = None
+    system_packages: tuple[str, ...] = ()
+    wheels: tuple[Wheels, ...] = ()
+
+    @property
+    def name(self) -> str:
+        """Such as torch-cpu, torch-cuda-cu130 or torch-rocm7.2, and then -arm64 where that applies."""
+        arch, variant = self.target.arch, self.target.variant or ""
+        cpu = self.target.platform.removeprefix("linux/")
+        parts = [self.framework, "" if variant.startswith(arch) else arch, variant, cpu.removeprefix("amd64")]
+        return "-".join(filter(None, parts))
+
+
+def choose_target(arch_option: str | None, platform_option: str | None, machine: Machine | None) -> Target:
+    """The target that the options name. What they leave open is taken from the machine, if there is one."""
+    arch, variant = split_arch(arch_option)
+    arch = arch or (machine.arch if machine else "cpu")
+    platform = (
+        _platform(platform_option) if platform_option else machine.platform if machine else this_platform()
+    )
+    ours = machine if machine and (machine.arch, machine.platform) == (arch, platform) else None
+    return Target(arch=arch, variant=variant or _best_variant(arch, ours), platform=platform)
+
+
+def split_arch(option: str | None) -> tuple[Arch | None, str | None]:
+    """The arch and the variant in `--arch cuda:cu126`."""
+    if not option:
+        return None, None
+    name, _, variant = option.strip().lower().partition(":")
+    if name not in get_args(Arch):
+        raise UnknownNameError("arch", name, get_args(Arch))
+    arch = cast(Arch, name)
+    if not variant:
+        return arch, None
+    known = _file().variants.get(arch, {})
+    for spelling in (variant, arch + variant):
+        if spelling in known:
+            return arch, spelling
+    raise InputError(f"{arch} has no variant {variant!r}.", f"It has {', '.join(known) or 'none'}.")
+
+
+def misfit(target: Target, machine: Machine) -> str | None:
+    """Why the target's variant can't run on this machine's driver or GPUs, if it can't."""
+    variant = _file().variants.get(target.arch, {}).get(target.variant or "")
+    reason = variant.unmet(machine) if variant and machine.arch == target.arch else None
+    return f"The {target.variant} stack {reason}." if reason else None
+
+
+def supports(framework: Framework, target: Target) -> bool:
+    return _entry(framework, target) is not None
+
+
+def stack_for(framework: Framework, target: Target, stack_image: str | None = None) -> Stack:
+    if stack_image and framework == "torch":
+        return Stack(framework=framework, target=target, base=stack_image, preinstalled=True)
+    entry = _entry(framework, target)
+    if entry is None:
+        raise BuildError(f"There is no {framework} stack for {target.arch} on {target.platform}.")
+    common = () if entry.preinstalled else _file().frameworks[framework].system_packages
+    return Stack(
+        framework=framework,
+        target=target,
+        base=entry.base or default_base(),
+        preinstalled=entry.preinstalled,
+        apt_repository=entry.apt_repository,
+        system_packages=tuple(sorted({*common, *entry.system_packages})),
+        wheels=entry.wheels,
+    )
+
+
+def default_base() -> str:
+    return _file().base
+
+
+def supplied(framework: Framework) -> tuple[str, ...]:
+    """The packages that every stack of this framework has, and that no lock may replace."""
+    return _file().frameworks[framework].supplies
+
+
+def this_platform() -> str:
+    cpu = host_platform.machine().lower()
+    return f"linux/{_CPU_NAMES.get(cpu, cpu)}"
+
+
+def _platform(option: str) -> str:
+    cpu = option.strip().lower().removeprefix("linux/")
+    platform = f"linux/{_CPU_NAMES.get(cpu, cpu)}"
+    if platform not in PLATFORMS:
+        raise UnknownNameError("platform", option, PLATFORMS)
+    return platform
+
+
+def _best_variant(arch: Arch, machine: Machine | None) -> str | None:
+    variants = _file().variants.get(arch, {})
+    unmet = {name: variant.unmet(machine) if machine else None for name, variant in variants.items()}
+    best = next((name for name, reason in unmet.items() if reason is None), None)
+    if variants and best is None:
+        reasons = "; ".join(f"{name} {reason}" for name, reason in unmet.items())
+        raise NotReadyError(
+            f"No {arch} stack fits this machine: {reasons}.",
+            f"Update the driver, or bring an image that fits: --arch {arch}:{next(iter(variants))} --stack-image REF.",
+        )
+    return best
+
+
+def _entry(framework: Framework, target: Target) -> _StackEntry | None:
+    stacks = _file().frameworks[framework].stacks
+    entry = stacks.get(target.variant or _best_variant(target.arch, None) or "") or stacks.get(target.arch)
+    return entry if entry and target.platform in entry.platforms else None
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)]
+
+
+@cache
+def _file() -> _StacksFile:
+    return _StacksFile.model_validate(yaml.safe_load((shipped("images") / "stacks.yaml").read_text()))

@@ -1,0 +1,31 @@
+"""Runs uv on the host, so that no index, password or certificate ever enters an image."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestrator.builder.log import BuildLog
+from orchestrator.builder.network import uv_settings
+from orchestrator.places import Base
+
+NETWORK_REMEDY = "Behind a proxy or a mirror, set HTTPS_PROXY, SSL_CERT_FILE or PIP_INDEX_URL."
+# These would put another build of torch, or bytecode of the host's Python, into an image.
+_IGNORED = ("UV_TORCH_BACKEND", "UV_COMPILE_BYTECODE", "UV_LINK_MODE", "UV_SYSTEM_PYTHON", "VIRTUAL_ENV")
+
+
+def uv_pip(arguments: Sequence[str | Path], base: Base, log: BuildLog, cwd: Path, index: str = "") -> bool:
+    """Run `uv pip`, with `index` searched before the default one, and say whether it succeeded."""
+    from uv import find_uv_bin
+
+    env = {
+        "UV_CACHE_DIR": str(base.cache / "uv"),
+        "UV_HTTP_TIMEOUT": "180",
+        **uv_settings(),
+        **{name: value for name, value in os.environ.items() if name not in _IGNORED},
+        **({"UV_INDEX": index, "UV_INDEX_STRATEGY": "first-index"} if index else {}),
+    }
+    command = [find_uv_bin(), "pip", *arguments, "--python", sys.executable, "--color", "never"]
+    return log.run(command, env, cwd)
