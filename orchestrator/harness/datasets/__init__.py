@@ -1,1 +1,15 @@
-"""Generated data: recipes that `orch prepare` runs, and the loaders that read what they wrote."""
+"""Generated data: recipes that `orch prepare` runs (`jpegs`, `tokens`), and their readers (`images`, `text`)."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from orchestrator.harness.job import Job
+
+
+def data_folder(job: Job) -> Path:
+    if job.data_dir is None:
+        raise SystemExit(
+            f"{job.benchmark} reads a data set, but has none. Give it a `dataset` in workload.yaml."
+        )
+    return Path(job.data_dir)

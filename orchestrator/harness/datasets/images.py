@@ -7,12 +7,14 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch import nn
 from torch.utils.data import DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from orchestrator.harness import Job
-from orchestrator.harness.datasets.loaders import data_folder, endless_loader
+from orchestrator.harness.datasets import data_folder
+from orchestrator.harness.pytorch import Device, Task, data_loader
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -29,9 +31,20 @@ def random_crop(image_size: int, scale: tuple[float, float] = (0.08, 1.0)) -> Ca
     )
 
 
-def image_loader(job: Job, batch_size: int, transform: Callable[[Any], Any]) -> DataLoader:
-    """Endless `[images, labels]` batches. `transform` gets a decoded Pillow image, in a loader worker."""
-    return endless_loader(job, ImageFolder(data_folder(job), transform), batch_size)
+def image_folder(job: Job, transform: Callable[[Any], Any]) -> ImageFolder:
+    """Pairs of a picture and its class. `transform` gets the decoded Pillow image, in a loader worker."""
+    return ImageFolder(data_folder(job), transform)
+
+
+def image_loader(
+    device: Device, batch_size: int, transform: Callable[[Any], Any], **options: Any
+) -> DataLoader:
+    """This rank's `[images, labels]` batches, without end."""
+    return data_loader(image_folder(device.job, transform), device, batch_size, **options)
+
+
+def random_pixels(*shape: int) -> torch.Tensor:
+    return torch.randint(256, shape, dtype=torch.uint8)
 
 
 def normalize(pixels: torch.Tensor) -> torch.Tensor:
@@ -44,3 +57,18 @@ def normalize(pixels: torch.Tensor) -> torch.Tensor:
 def _statistics(device: torch.device) -> tuple[torch.Tensor, ...]:
     """Kept on the device, since copying even six numbers there would make the host wait at each step."""
     return tuple(torch.tensor([IMAGENET_MEAN, IMAGENET_STD], device=device).mul(255).view(2, 3, 1, 1))
+
+
+def classification_task(job: Job, model: Callable[[], nn.Module], optimizer: Callable[..., Any]) -> Task:
+    """Cross-entropy training, from the arguments `batch_size`, `image_size` and `classes`. It reads the job's
+    data set, if there is one."""
+    size, pixels, classes = job.args["batch_size"], job.args["image_size"], job.args["classes"]
+    return Task(
+        model=model,
+        batch=lambda: (random_pixels(size, 3, pixels, pixels), torch.randint(classes, (size,))),
+        loader=(lambda device: image_loader(device, size, random_crop(pixels))) if job.data_dir else None,
+        loss=lambda model, batch: nn.functional.cross_entropy(model(normalize(batch[0])), batch[1]),
+        units=size,
+        optimizer=optimizer,
+        channels_last=True,
+    )

@@ -1,0 +1,43 @@
+"""Timing a training loop that a library owns, such as Lightning's or the transformers Trainer's."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+import torch
+from torch import nn
+
+from orchestrator.harness.pytorch import Device, checked
+
+if TYPE_CHECKING:
+    from orchestrator.harness.meter import Meter
+
+
+class ForeignLoop(ExitStack):
+    """Enter it around the loop, and call it from the library's hooks. The first step is checked, the rest timed."""
+
+    def __init__(self, device: Device, units: int) -> None:
+        """`units` are this rank's in each step."""
+        super().__init__()
+        self._device = device
+        self._units = units
+        self._checks = self.enter_context(ExitStack())
+        self._meter: Meter | None = None
+
+    @property
+    def running(self) -> bool:
+        """Turns false at the same step on every rank."""
+        return self._meter is None or self._meter.running
+
+    def before_step(self, model: nn.Module) -> None:
+        if self._meter is None:
+            self._device.job.record(parameters=sum(parameter.numel() for parameter in model.parameters()))
+            self._checks.enter_context(checked(self._device, units=self._units))
+
+    def after_step(self, loss: torch.Tensor) -> None:
+        if self._meter is None:
+            self._checks.close()
+            self._meter = self.enter_context(self._device.job.meter())
+        else:
+            self._meter.step(units=self._units, loss=loss)

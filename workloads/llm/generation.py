@@ -1,0 +1,98 @@
+"""Greedy generation of a fixed number of tokens, one request after another."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, StaticCache
+
+from orchestrator.harness import Job
+from orchestrator.harness.datasets.text import token_loader
+from orchestrator.harness.huggingface import llama_config, load_model
+from orchestrator.harness.pytorch import Device, build_on, checked, to_device
+
+
+@dataclass(frozen=True)
+class Reply:
+    tokens: torch.Tensor
+    finite: bool
+    first_token_seconds: float
+    per_token_seconds: float
+
+
+def build(job: Job, dtype: torch.dtype) -> Any:
+    config = llama_config(job.args["architecture"], attention="sdpa")
+    return load_model(AutoModelForCausalLM, config, job, dtype).eval()
+
+
+class Generator:
+    """Unlike `model.generate`, which looks for an end token, this never waits for the device between tokens."""
+
+    def __init__(self, model: Any, device: Device, total_tokens: int) -> None:
+        self._model = model
+        self._device = device
+        self._cache = StaticCache(model.config, max_cache_len=total_tokens)
+        self._decode = self._next_logits
+
+    def compile(self) -> None:
+        """Decoding is bound by kernel launches, which a captured graph removes. Prompts stay eager."""
+        options = {"mode": "reduce-overhead"} if self._device.where.type == "cuda" else {}
+        self._decode = torch.compile(self._next_logits, backend=self._device.compile_backend, **options)
+
+    @torch.no_grad()
+    def reply(self, prompts: torch.Tensor, new_tokens: int) -> Reply:
+        start = time.perf_counter()
+        self._cache.reset()
+        logits = self._next_logits(to_device(prompts, self._device))
+        tokens = [logits.argmax(-1)]
+        self._device.synchronize()
+        first = time.perf_counter()
+        for _ in range(new_tokens - 1):
+            logits = self._decode(tokens[-1])
+            tokens.append(logits.argmax(-1))
+        text = torch.cat(tokens, dim=1).cpu()
+        per_token_seconds = (time.perf_counter() - first) / (new_tokens - 1)
+        # The last logits attend to the whole cache, so an overflow at any token shows in them.
+        return Reply(text, bool(logits.isfinite().all()), first - start, per_token_seconds)
+
+    def _next_logits(self, tokens: torch.Tensor) -> torch.Tensor:
+        return self._model(input_ids=tokens, cache=self._cache, use_cache=True, logits_to_keep=1).logits
+
+
+def serve(job: Job) -> None:
+    size, prompt_tokens, new_tokens = (
+        job.args["batch_size"],
+        job.args["prompt_tokens"],
+        job.args["new_tokens"],
+    )
+    if new_tokens < 2:
+        raise SystemExit("The argument `new_tokens` must be 2 or more, to give a time per token.")
+    with Device.open(job) as device:
+        dtype = device.precision.dtype
+        model = (
+            build(job, dtype).to(device.where)
+            if job.weights_dir
+            else build_on(device, lambda: build(job, dtype))
+        )
+        job.record(parameters=model.num_parameters())
+        generator = Generator(model, device, prompt_tokens + new_tokens)
+        prompts = iter(token_loader(device, size, prompt_tokens, model.config.vocab_size))
+        # The cache has a fixed size, so the second token's kernels are those of all later ones.
+        with checked(device):
+            generator.reply(next(prompts), 2)
+        if job.compile:
+            generator.compile()
+        finite = True
+        with job.meter() as meter:
+            while meter.running:
+                reply = generator.reply(next(prompts), new_tokens)
+                finite &= reply.finite
+                latency = {
+                    "first_token_seconds": reply.first_token_seconds,
+                    "per_token_seconds": reply.per_token_seconds,
+                }
+                meter.step(units=reply.tokens.numel(), metrics=latency)
+        job.check("finite-logits", finite, "" if finite else "some logits were infinite or not a number")

@@ -1,0 +1,36 @@
+"""Fine-tuning a Llama, whole or through LoRA adapters, and generating text with one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from torch import nn
+
+from orchestrator.harness import Job
+from orchestrator.harness.huggingface import fine_tuning_dtype, llama_task
+from orchestrator.harness.pytorch import Task, train
+
+
+def task(job: Job) -> Task:
+    if "new_tokens" in job.args:
+        raise SystemExit(f"{job.benchmark} generates text and has no training step. Time it with `orch run`.")
+    whole = llama_task(job, fine_tuning_dtype(job))
+    if "lora" not in job.args:
+        return whole
+
+    def with_adapters() -> nn.Module:
+        from peft import LoraConfig, inject_adapter_in_model
+
+        return inject_adapter_in_model(LoraConfig(**job.args["lora"]), whole.model())
+
+    return replace(whole, model=with_adapters, tensor_parallel={})
+
+
+if __name__ == "__main__":
+    job = Job.load()
+    if "new_tokens" in job.args:
+        from generation import serve
+
+        serve(job)
+    else:
+        train(job, task(job))
