@@ -6,6 +6,8 @@ import difflib
 import signal
 from collections.abc import Iterable
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
 
 class OrchError(Exception):
     """What went wrong, and what to do about it."""

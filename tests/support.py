@@ -20,7 +20,11 @@ def missing(what):
 
 
 def program(name):
-    return shutil.which(name) or shutil.which(name, path="/usr/sbin:/sbin") or missing(f"{name} is not installed")
+    return (
+        shutil.which(name)
+        or shutil.which(name, path="/usr/sbin:/sbin")
+        or missing(f"{name} is not installed")
+    )
 
 
 def recorded(relative):
@@ -47,7 +51,13 @@ class Orch:
         return subprocess.Popen(
             [sys.executable, "-m", "orchestrator", *map(str, args)],
             env={**os.environ, "ORCH_BASE": str(self.base), **(env or {})},
-            **{"cwd": self.cwd, "text": True, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
+            **{
+                "cwd": self.cwd,
+                "text": True,
+                "stdout": subprocess.PIPE,
+                "stderr": subprocess.PIPE,
+                **options,
+            },
         )
 
     def __call__(self, *args, code=0, env=None, **options):

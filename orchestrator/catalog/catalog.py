@@ -59,7 +59,9 @@ class Catalog:
     @classmethod
     def load(cls, workload_dirs: Iterable[str | Path] = ()) -> Catalog:
         folders = [path.parent for path in sorted(shipped("workloads").glob(f"*/{DEFINITION}"))]
-        folders += [folder for parent in workload_dirs for folder in _workload_folders(Path(parent).resolve())]
+        folders += [
+            folder for parent in workload_dirs for folder in _workload_folders(Path(parent).resolve())
+        ]
         workloads, problems = [], []
         for folder in dict.fromkeys(folders):
             try:

@@ -22,7 +22,9 @@ def apply_override(text: str, entries: dict[str, Entry]) -> dict[str, Entry]:
     if not equals or "." not in target:
         raise InputError(f"--set {text}: this is not BENCHMARK.KEY=VALUE.", "Try resnet50.batch_size=64.")
     # A benchmark's name may have dots of its own.
-    word = max((name for name in entries if target.startswith(f"{name}.")), key=len, default=target.split(".")[0])
+    word = max(
+        (name for name in entries if target.startswith(f"{name}.")), key=len, default=target.split(".")[0]
+    )
     key = target[len(word) + 1 :]
     try:
         names = matching(word if ":" in word else f"name:{word}", entries.values())

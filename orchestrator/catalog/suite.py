@@ -12,6 +12,7 @@ from orchestrator.catalog.catalog import Catalog, Entry, merged
 from orchestrator.catalog.words import matching
 from orchestrator.catalog.workload import Amount, Name, Seconds
 from orchestrator.errors import InputError, UnknownNameError
+from orchestrator.milabench import suite as milabench
 from orchestrator.places import shipped
 from orchestrator.userfiles.document import Location, Mistake
 from orchestrator.userfiles.fields import AnyCase, Arguments, OneOrMore, UserModel, Word
@@ -99,6 +100,8 @@ class _Loader:
 
     def load(self, path: Path, includers: tuple[Path, ...]) -> Suite:
         self._files_read += 1
+        if path.parent != shipped("configs") and milabench.is_suite(path):
+            return _from_milabench(milabench.read_suite(path), self._catalog)
         file = read_model(path, SuiteFile)
         mistakes: list[Mistake] = []
 
@@ -114,6 +117,7 @@ class _Loader:
 
         entries: dict[str, Entry] = {}
         defaults = {}
+        notes: list[str] = []
         for index, reference in enumerate(file.include):
             try:
                 included = self._follow(reference, (*includers, path))
@@ -122,7 +126,10 @@ class _Loader:
                 continue
             suite = self.load(included, (*includers, path))
             # A later include that merely picks a benchmark doesn't undo an earlier one's changes.
-            entries |= {n: e for n, e in suite.entries.items() if n not in entries or e != self._catalog.entries[n]}
+            entries |= {
+                n: e for n, e in suite.entries.items() if n not in entries or e != self._catalog.entries[n]
+            }
+            notes += suite.notes
             defaults |= suite.defaults.model_dump(exclude_none=True)
         for index, word in enumerate(file.select):
             for name in names(word, "select", index):
@@ -138,7 +145,7 @@ class _Loader:
         if mistakes:
             raise mistakes_in(path, mistakes)
         defaults |= file.model_dump(include=set(Defaults.model_fields), exclude_none=True)
-        return Suite(entries, Defaults(**defaults))
+        return Suite(entries, Defaults(**defaults), tuple(notes))
 
     def _follow(self, reference: str, chain: tuple[Path, ...]) -> Path:
         included = find_suite(reference, chain[-1].parent)
@@ -149,3 +156,14 @@ class _Loader:
             limits = f"{MAX_INCLUDE_DEPTH} deep and {MAX_INCLUDES} in all"
             raise InputError(f"includes are limited to {limits}.", "Merge some of the files.")
         return included
+
+
+def _from_milabench(suite: milabench.MilabenchSuite, catalog: Catalog) -> Suite:
+    entries = {
+        name: Change(weight=weight).applied_to(catalog.entries[name])
+        for name, weight in suite.weights.items()
+        if name in catalog.entries
+    }
+    unknown = [name for name in suite.weights if name not in entries]
+    left_out = [f"Left out, as orch has none of these names: {', '.join(unknown)}."] if unknown else []
+    return Suite(entries, notes=(suite.note, *left_out))

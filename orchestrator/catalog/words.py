@@ -23,7 +23,9 @@ def matching(word: str, entries: Iterable[Entry]) -> list[str]:
     kinds = [kind.lower()] if colon else list(_KINDS)
     labels = {entry.name: [label for kind in kinds for label in _KINDS[kind](entry)] for entry in entries}
     found = [
-        name for name, own in labels.items() if any(fnmatchcase(each.lower(), pattern.lower()) for each in own)
+        name
+        for name, own in labels.items()
+        if any(fnmatchcase(each.lower(), pattern.lower()) for each in own)
     ]
     if not found:
         what = kinds[0].replace("name", "benchmark") if colon else "benchmark, workload or tag"

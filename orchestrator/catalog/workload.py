@@ -10,7 +10,7 @@ from pydantic import Field, StringConstraints, model_validator
 
 from orchestrator.errors import suggestion
 from orchestrator.files import file_sha256, source_files, value_sha256
-from orchestrator.userfiles.fields import Arguments, AnyCase, OneOrMore, UserModel, Word
+from orchestrator.userfiles.fields import AnyCase, Arguments, OneOrMore, UserModel, Word
 
 Framework = Literal["torch", "jax", "python"]
 Layout = Literal["per-device", "all-devices", "multi-node"]
@@ -108,7 +108,9 @@ class WorkloadFile(UserModel):
         for name, benchmark in self.benchmarks.items():
             if benchmark.dataset and benchmark.dataset not in self.datasets:
                 hint = suggestion(benchmark.dataset, self.datasets, "Define it under `datasets`.")
-                raise ValueError(f"{name} reads the data set {benchmark.dataset!r}, which is not defined. {hint}")
+                raise ValueError(
+                    f"{name} reads the data set {benchmark.dataset!r}, which is not defined. {hint}"
+                )
         return self
 
 

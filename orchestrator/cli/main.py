@@ -12,7 +12,7 @@ from types import FrameType
 import click
 
 from orchestrator import __version__
-from orchestrator.errors import Interrupted, OrchError, UnknownNameError
+from orchestrator.errors import STOP_SIGNALS, Interrupted, OrchError, UnknownNameError
 
 # Each is the `command` of the module with its name. The summaries are here so that --help imports none.
 COMMANDS = {
@@ -33,7 +33,6 @@ COMMANDS = {
     "clean": "Remove orch's own leftovers.",
 }
 ALIASES = {"install": "build"}
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class LazyGroup(click.Group):
@@ -51,7 +50,9 @@ class LazyGroup(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
 
-@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(__version__, prog_name="orch")
 @click.option("--debug", is_flag=True, expose_value=False, help="Show a traceback with an error.")
 def orch() -> None:

@@ -22,7 +22,9 @@ def together(*options: Callable[[F], F]) -> Callable[[F], F]:
     return decorate
 
 
-def split_words(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+def split_words(
+    _context: click.Context, _option: click.Parameter, values: tuple[str, ...]
+) -> tuple[str, ...]:
     """The callback of an option that takes a list by commas, spaces or repeats."""
     words = tuple(word for value in values for word in value.replace(",", " ").split())
     if values and not words:
@@ -59,7 +61,11 @@ selection = together(
         help="Benchmarks, workloads or tags, as words or globs. name:, workload: or tag: narrows a word.",
     ),
     click.option(
-        "--exclude", multiple=True, metavar="WORDS", callback=split_words, help="Leave these out, whatever else."
+        "--exclude",
+        multiple=True,
+        metavar="WORDS",
+        callback=split_words,
+        help="Leave these out, whatever else.",
     ),
     workload_dirs,
 )
@@ -85,7 +91,14 @@ building = together(
     runtime,
     click.option("--base-image", metavar="REF", help="Build on this Debian or Ubuntu image."),
     click.option(
-        "--stack-image", metavar="REF", help="Build on a vendor's own PyTorch image. The run is labelled tuned."
+        "--stack-image",
+        metavar="REF",
+        help="Build on a vendor's own PyTorch image. The run is labelled tuned.",
+    ),
+    click.option(
+        "--image-archive",
+        type=click.Path(exists=True, dir_okay=False, resolve_path=True),
+        help="Take images from this file, which `orch build --save` wrote.",
     ),
     click.option("--registry", metavar="HOST/PATH", help="Pull images from here in place of building them."),
 )

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 
 class Telemetry(Protocol):
-    def read(self) -> list[dict[str, Any]]:
-        """A line for each device and one for the host."""
+    def read(self, *, brief: bool = False) -> list[dict[str, Any]]:
+        """A line for each device and one for the host. A `brief` reading leaves out the costly sensors."""
 
 
 class Node(Protocol):

@@ -34,6 +34,8 @@ class Launch(Document):
     """Counted from 1. A trial is retried whole, and its last attempt counts."""
     reports: bool = True
     """False for the nodes of a multi-node trial that don't hold rank 0, and so write no samples."""
+    other_runs: tuple[str, ...] = ()
+    """Other runs of orch that used this node's CPU meanwhile."""
     start_unix_seconds: float
     wall_seconds: float
     ending: Ending

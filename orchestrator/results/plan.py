@@ -108,6 +108,9 @@ class Plan(Document):
     trials: tuple[PlannedTrial, ...]
     """In the order in which they run."""
 
+    def benchmark(self, name: str) -> PlannedBenchmark:
+        return next(benchmark for benchmark in self.benchmarks if benchmark.name == name)
+
 
 class NodeRecord(Record):
     name: str

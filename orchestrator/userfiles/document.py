@@ -86,7 +86,10 @@ class _Builder:
 
     def build(self) -> Document:
         for event in self._events:
-            if isinstance(event, yaml.DocumentStartEvent) and (value := self._value(self._next(), ())) is not None:
+            if (
+                isinstance(event, yaml.DocumentStartEvent)
+                and (value := self._value(self._next(), ())) is not None
+            ):
                 if self.document.value is not None:
                     raise _Refusal("this is in a second document. Remove the `---` above it.")
                 self.document.value = value
@@ -112,7 +115,9 @@ class _Builder:
         self.document.lines.setdefault(at, self.line)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise _Refusal(f"*{event.anchor} names no finished anchor. If it is a glob, put it in quotes.")
+                raise _Refusal(
+                    f"*{event.anchor} names no finished anchor. If it is a glob, put it in quotes."
+                )
             value, values, height = self._anchors[event.anchor]
             self._count(values, len(at) + height)
             return value

@@ -1,0 +1,71 @@
+"""`orch list`."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import click
+
+from orchestrator.catalog.catalog import Catalog, Entry
+from orchestrator.catalog.selection import choose
+from orchestrator.catalog.suite import SuiteFile, shipped_suites
+from orchestrator.cli import options
+from orchestrator.cli.columns import columns
+from orchestrator.terminal import Progress
+from orchestrator.userfiles.reader import read_model
+
+
+@click.command()
+@options.selection
+@click.option("--suites", is_flag=True, help="Show the suites instead.")
+@options.as_json
+def command(
+    config: str | None,
+    select: tuple[str, ...],
+    exclude: tuple[str, ...],
+    workload_dirs: tuple[str, ...],
+    suites: bool,
+    as_json: bool,
+) -> None:
+    """Show the catalog, or the part of it that a suite or a selection picks."""
+    if suites:
+        items = [
+            {"name": n, "description": read_model(p, SuiteFile).description}
+            for n, p in shipped_suites().items()
+        ]
+        shown: tuple[str, ...] = ("name", "description")
+    else:
+        choice = choose(Catalog.load(workload_dirs), config, select, exclude)
+        for note in choice.notes:
+            Progress().say(note)
+        items = [_describe(entry) for entry in choice.entries]
+        shown = ("name", "workload", "layout", "unit", "weight", "tags")
+    table = [shown, *([_cell(item[key]) for key in shown] for item in items)]
+    click.echo(json.dumps(items, indent=2) if as_json else columns(table))
+
+
+def _describe(entry: Entry) -> dict[str, Any]:
+    fields = {
+        "description",
+        "tags",
+        "layout",
+        "unit",
+        "weight",
+        "min_devices",
+        "memory_gib",
+        "sharded_memory_gib",
+    }
+    return {
+        "name": entry.name,
+        "workload": entry.workload.name,
+        "stack": entry.workload.stack,
+        "sizes": list(entry.benchmark.sizes),
+        **entry.benchmark.model_dump(mode="json", include=fields),
+    }
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list):
+        return " ".join(value)
+    return f"{value:g}" if isinstance(value, float) else str(value)

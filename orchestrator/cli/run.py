@@ -1,0 +1,109 @@
+"""`orch run`."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from orchestrator.builder.environment import BuildOptions
+from orchestrator.cli import options, run_options
+from orchestrator.cli.run_output import print_outcome, print_plan, say_start
+from orchestrator.errors import InputError
+from orchestrator.execution import run
+from orchestrator.execution.signals import held_signals
+from orchestrator.harness.redaction import redact_variables
+from orchestrator.places import Base
+from orchestrator.report.publish import publish
+from orchestrator.results.plan import Request
+from orchestrator.terminal import Progress
+
+_ALWAYS = {"base", "dry_run", "env"}
+_WITH = {
+    "resume": {*_ALWAYS, "resume", "retry_failed"},
+    "like": {*_ALWAYS, "like", "outdir", "run_name", *run.SITE_OPTIONS, *BuildOptions.model_fields},
+}
+
+
+@click.command(cls=run_options.ExamplesCommand)
+@run_options.everything
+@options.base
+@click.option("--outdir", type=click.Path(path_type=Path), help="This run's folder.  [default: under --base]")
+@click.option("--run-name", metavar="NAME", help="Name this run's folder under --base.")
+@click.option("--resume", type=click.Path(path_type=Path), metavar="RUN", help="Run what RUN still lacks.")
+@click.option("--retry-failed", is_flag=True, help="With --resume, also run again what failed.")
+@click.option("--like", type=click.Path(path_type=Path), metavar="RUN", help="Repeat RUN's plan here.")
+@click.option("--dry-run", is_flag=True, help="Print the plan and its worst-case time, and stop.")
+def command(
+    base: Base,
+    outdir: Path | None,
+    run_name: str | None,
+    resume: Path | None,
+    retry_failed: bool,
+    like: Path | None,
+    dry_run: bool,
+    **given: Any,
+) -> None:
+    """Plan, build and prepare what the plan lacks, run each benchmark in a fresh container, and report."""
+    _refuse_conflicts()
+    progress = Progress()
+    env = _variables(given.pop("env"))
+    request = request_from(given, env)
+    if resume:
+        intent = run.resumed(resume, env, base, progress, retry_failed=retry_failed)
+    elif like:
+        intent = run.like(like, request, env, base, progress)
+    else:
+        intent = run.fresh(request, env, base, progress)
+    if dry_run:
+        print_plan(intent)
+        return
+    with run.run_folder(intent, base.runs / run_name if run_name else outdir) as folder:
+        try:
+            say_start(intent, folder.path)
+            run.execute(intent, folder)
+        finally:  # however the run ends, the part that finished has its report
+            with held_signals():
+                summary = publish(folder)
+                print_outcome(folder, summary, progress)
+    raise SystemExit(summary.exit_code)
+
+
+def request_from(given: dict[str, Any], env: dict[str, str]) -> Request:
+    fields = dict(given)
+    build = BuildOptions(**{name: fields.pop(name) for name in BuildOptions.model_fields})
+    fields["select"] += fields.pop("examples")
+    return Request(**fields, build=build, env=redact_variables(env))
+
+
+def _variables(assignments: tuple[str, ...]) -> dict[str, str]:
+    variables = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or not (equals or name in os.environ):
+            raise InputError(
+                f"--env {name}: this is neither NAME=VALUE nor the name of a variable that is set."
+            )
+        variables[name] = value if equals else os.environ[name]
+    return variables
+
+
+def _refuse_conflicts() -> None:
+    context = click.get_current_context()
+    flags = {
+        option.name: option.opts[0]
+        for option in context.command.params
+        if option.name and context.get_parameter_source(option.name) is click.core.ParameterSource.COMMANDLINE
+    }
+    for mode, allowed in _WITH.items():
+        if mode in flags and (others := [flag for name, flag in flags.items() if name not in allowed]):
+            raise InputError(
+                f"--{mode} takes its settings from the run's plan.", f"Leave out {', '.join(others)}."
+            )
+    if "retry_failed" in flags and "resume" not in flags:
+        raise InputError("--retry-failed is for a run that has ended.", "Add --resume RUN, or use --retries.")
+    if "outdir" in flags and "run_name" in flags:
+        raise InputError("--outdir and --run-name both name the run's folder.", "Give one.")

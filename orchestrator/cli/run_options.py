@@ -1,0 +1,120 @@
+"""The options that say what a run is. Each has the name of a field of `Request`."""
+
+from __future__ import annotations
+
+import math
+import re
+from itertools import takewhile
+
+import click
+
+from orchestrator.cli import options
+from orchestrator.errors import UnknownNameError
+
+EZPZ_EXAMPLES = ("test", "fsdp", "vit", "fsdp_tp", "diffusion", "hf", "hf_trainer")
+
+
+class ExamplesCommand(click.Command):
+    """Lets `--examples a b c` take several words, as ezpz does and click doesn't."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--examples" in args:
+            first = args.index("--examples") + 1
+            words = list(takewhile(lambda word: not word.startswith("-"), args[first:]))
+            args = [*args[:first], " ".join(words), *args[first + len(words) :]]
+        return super().parse_args(ctx, args)
+
+
+class Quantity(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    """A positive number, with or without a unit."""
+
+    def __init__(self, name: str, units: dict[str, float], examples: str) -> None:
+        self.name, self._units, self._examples = name, units, examples
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        found = re.fullmatch(r"([0-9]*\.?[0-9]+(?:e-?[0-9]+)?) ?([a-z%]*)", str(value).strip().lower())
+        amount = float(found[1]) * self._units.get(found[2], 0) if found else 0
+        if not 0 < amount < math.inf:
+            self.fail(f"{value!r} is not a positive amount such as {self._examples}.", param, ctx)
+        return amount
+
+
+SECONDS = Quantity("S", {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}, "90, 20m or 2h")
+_FRACTION = Quantity("FRACTION", {"": 1, "%": 0.01}, "1% or 0.01")
+_MIB = Quantity("SIZE", {"": 1, "m": 1, "mib": 1, "g": 1024, "gib": 1024}, "512m or 8g")
+
+
+def _examples(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    names = options.split_words(context, option, values)
+    for name in names:
+        if name not in (*EZPZ_EXAMPLES, "all"):
+            raise UnknownNameError("example", name, EZPZ_EXAMPLES)
+    return tuple("tag:ezpz-*" if name == "all" else f"tag:ezpz-{name}" for name in names)
+
+
+def _below_one(_context: click.Context, _option: click.Parameter, value: float | None) -> float | None:
+    if value is not None and value >= 1:
+        raise click.BadParameter(f"{value:g} means {value:.0%}. Write 1% or 0.01 for one percent.")
+    return value
+
+
+size = click.option(
+    "--size",
+    "--model",
+    metavar="SIZE",
+    help="debug, small or standard; some have more.  [default: debug on a CPU, else standard]",
+)
+seed = click.option(
+    "--seed", type=click.IntRange(0, 2**31 - 1), metavar="N", help="Of weights and data.  [default: 0]"
+)
+devices = options.together(
+    click.option(
+        "--devices",
+        multiple=True,
+        metavar="LIST",
+        callback=options.split_words,
+        help="Which accelerators to use.",
+    ),
+    click.option(
+        "--cpu-devices", type=click.IntRange(1), metavar="N", help="Split the CPU's cores into N devices."
+    ),
+)
+
+everything = options.together(
+    options.selection,
+    click.option(
+        "--examples", multiple=True, metavar="NAMES", callback=_examples, help="Select by ezpz's names."
+    ),
+    size,
+    click.option(
+        "--set", "overrides", multiple=True, metavar="BENCHMARK.KEY=VALUE", help="Change an argument."
+    ),
+    click.option("--env", multiple=True, metavar="NAME=VALUE", help="Set a variable in every launch."),
+    click.option(
+        "--repeat", "repeats", type=click.IntRange(1, 1000), metavar="N", help="Trials of each benchmark."
+    ),
+    seed,
+    options.building,
+    devices,
+    click.option(
+        "--memory-limit",
+        "memory_limit_mib",
+        type=_MIB,
+        callback=lambda _context, _option, mib: mib and math.ceil(mib),
+        help="The host memory of each container, as in 8g.",
+    ),
+    click.option(
+        "--target-error", type=_FRACTION, callback=_below_one, help="Measure to this error.  [default: 1%]"
+    ),
+    click.option("--duration", "duration_seconds", type=SECONDS, help="Measure for this long: a burn-in."),
+    click.option("--compile", is_flag=True, help="Use torch.compile. Results are a variant of their own."),
+    click.option("--pretrained", is_flag=True, help="Use the real weights that `orch prepare` fetched."),
+    click.option("--auto-batch", is_flag=True, help="Find the largest batch that fits, by trials."),
+    click.option("--checks/--no-checks", default=True, help="Check that the kernels' results are right."),
+    click.option(
+        "--retries", type=click.IntRange(0, 100), default=0, metavar="N", help="Of a trial that fails."
+    ),
+    click.option("--timeout", "timeout_seconds", type=SECONDS, help="For a whole launch."),
+    click.option("--startup-timeout", "startup_timeout_seconds", type=SECONDS, help="For its first sample."),
+    click.option("--stall-timeout", "stall_timeout_seconds", type=SECONDS, help="For each later sample."),
+)

@@ -1,0 +1,82 @@
+"""What `orch run` prints before and after the work."""
+
+from __future__ import annotations
+
+import contextlib
+import shlex
+from pathlib import Path
+
+import click
+
+from orchestrator.cli.columns import columns
+from orchestrator.execution.run import Intent
+from orchestrator.report import render
+from orchestrator.results.folder import RunFolder
+from orchestrator.results.summary import Summary
+from orchestrator.terminal import Progress, duration, printable
+
+
+def print_plan(intent: Intent) -> None:
+    plan, trials = intent.plan, intent.trials
+    rows = [("bench", "size", "layout", "ngpu", "launches", "limit", "")]
+    for benchmark in plan.benchmarks:
+        launches = sum(len(trial.launches) for trial in trials if trial.benchmark == benchmark.name)
+        changes = [f"{key}={benchmark.args[key]}" for key in benchmark.changed_args]
+        note = (
+            f"skipped: {benchmark.skipped}" if benchmark.skipped else " ".join([*benchmark.variant, *changes])
+        )
+        limit = duration(benchmark.limits.total_seconds) if launches else ""
+        rows.append(
+            (
+                benchmark.name,
+                benchmark.size,
+                benchmark.layout,
+                str(benchmark.ngpu),
+                str(launches),
+                limit,
+                note,
+            )
+        )
+    planned = [plan.benchmark(trial.benchmark) for trial in trials]
+    measuring = sum(benchmark.measure.limit_seconds for benchmark in planned)
+    worst = sum(benchmark.limits.total_seconds for benchmark in planned) * (1 + plan.request.retries)
+    click.echo(f"{printable(_headline(intent))}\n\n{columns(rows)}\n")
+    click.echo(f"Measuring takes at most {duration(measuring)}; building, starting and heating come on top.")
+    click.echo(f"Worst case, if every launch runs to its limit: {duration(worst)}.")
+
+
+def say_start(intent: Intent, folder: Path) -> None:
+    say, plan = intent.site.progress.say, intent.plan
+    say(f"{_headline(intent)}\nResults go to {folder}")
+    for benchmark in plan.benchmarks:
+        if benchmark.skipped:
+            say(f"{benchmark.name}: skipped. {benchmark.skipped}")
+        elif plan.request.pretrained and "pretrained" not in benchmark.variant:
+            say(f"{benchmark.name} has no real weights at size {benchmark.size}, and keeps seeded ones.")
+
+
+def print_outcome(folder: RunFolder, summary: Summary, progress: Progress) -> None:
+    ran = [benchmark for benchmark in summary.benchmarks if benchmark.status != "skipped"]
+    passed, skipped = sum(benchmark.status == "ok" for benchmark in ran), len(summary.benchmarks) - len(ran)
+    total = duration(sum(benchmark.wall_seconds for benchmark in ran))
+    lines = [f"{passed} of {len(ran)} passed in {total}{f', and {skipped} skipped' if skipped else ''}"]
+    lines += (
+        [columns([("", b.name, b.status, duration(b.wall_seconds) if b.n else "") for b in ran])]
+        if ran
+        else []
+    )
+    lines.append(f"Report: {folder.path / 'report.html'}")
+    if any(benchmark.status == "interrupted" for benchmark in ran):
+        lines.append(f"To go on: orch run --resume {shlex.quote(str(folder.path))}")
+    progress.say("")
+    with contextlib.suppress(OSError):  # a closed pipe or terminal: the report is on the disk
+        click.echo("\n".join([render(folder.read(), "text"), *lines]))
+
+
+def _headline(intent: Intent) -> str:
+    plan, machines = intent.plan, intent.site.machines
+    names = [device.name for machine in machines.values() for device in machine.devices]
+    devices = " and ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names))
+    nodes = f" in {len(machines)} nodes" if len(machines) > 1 else ""
+    count = len(intent.trials)
+    return f"{count} trial{'s' * (count != 1)} at size {plan.size} on {devices}{nodes}, with the {plan.runtime} runtime"

@@ -1,0 +1,144 @@
+"""`--auto-batch`: the largest batch that fits, with headroom, found by real trials and remembered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.execution.oneoff import scratch_folder
+from orchestrator.execution.planning import changed_args
+from orchestrator.execution.recipes import fingerprint
+from orchestrator.execution.site import Site
+from orchestrator.execution.skips import BATCH_SIZE
+from orchestrator.execution.supplies import Supply
+from orchestrator.execution.trial import run_trial
+from orchestrator.execution.trial_orders import trial_orders
+from orchestrator.files import value_sha256, write_atomically
+from orchestrator.harness.job import Measure
+from orchestrator.results.folder import RunFolder
+from orchestrator.results.plan import Plan, PlannedTrial
+
+HEADROOM = 0.9
+BACK_OFF = 0.75
+RESOLUTION = 1.1
+"""The search ends when the smallest batch that failed is within this ratio of the largest that fit."""
+LARGEST_BATCH = 1 << 16
+PROBE = Measure(steps=3)
+"""The optimizer's state appears in the first step, so memory peaks in the second."""
+
+
+class ProbeFailed(Exception):
+    """For a reason other than memory, so it says nothing of what fits."""
+
+
+def largest_batch(fits: Callable[[int], bool], start: int) -> int | None:
+    """Doubles or halves from `start` to bracket the limit, then bisects. None if not even 1 fits."""
+    fitted, failed, batch = 0, None, start
+    while batch > fitted:
+        if fits(batch):
+            fitted = batch
+        else:
+            failed = batch
+        if failed is None:
+            batch = min(2 * fitted, LARGEST_BATCH)
+        elif failed > RESOLUTION * fitted:
+            batch = (fitted + failed) // 2
+        else:
+            break
+    return fitted or None
+
+
+def reduced(batch: int, share: float) -> int:
+    """Tensor cores want multiples of 8, which cost little from 32 up."""
+    smaller = max(1, int(batch * share))
+    return smaller - smaller % 8 if smaller >= 32 else smaller
+
+
+class BatchSearch:
+    def __init__(self, site: Site, folder: RunFolder, env: Mapping[str, str]) -> None:
+        self._site = site
+        self._folder = folder
+        self._env = env
+        self._say = site.progress.say
+
+    def choose(self, trial: PlannedTrial, supply: Supply) -> None:
+        """Put the batch size in the plan. One that the user set is left alone."""
+        if (start := self._declared(trial, supply)) is None:
+            return
+        memo = self._memo(trial, supply)
+        if memo.is_file() and (remembered := memo.read_text().strip()).isdigit():
+            self._adopt(trial, supply, int(remembered), "as found before")
+            return
+        try:
+            largest = largest_batch(lambda batch: self._fits(trial, supply, batch), start)
+        except ProbeFailed as failure:
+            self._say(
+                f"{trial.benchmark}: the search for a batch size stopped, so it keeps {start}. {failure}"
+            )
+            return
+        if largest:
+            self._adopt(trial, supply, reduced(largest, HEADROOM), f"as {largest} is the largest that fit")
+        else:
+            self._say(f"{trial.benchmark}: not even a batch of 1 fits")
+
+    def back_off(self, trial: PlannedTrial, supply: Supply) -> bool:
+        """After a real launch ran out of memory. False if there is no smaller batch to try."""
+        if self._declared(trial, supply) is None or not self._memo(trial, supply).exists():
+            return False
+        batch = self._folder.plan.benchmark(trial.benchmark).args[BATCH_SIZE]
+        if batch > 1:
+            self._adopt(trial, supply, reduced(batch, BACK_OFF), f"as {batch} ran out of memory")
+        return batch > 1
+
+    def _declared(self, trial: PlannedTrial, supply: Supply) -> int | None:
+        batch = supply.entry.args_at(self._folder.plan.benchmark(trial.benchmark).size).get(BATCH_SIZE)
+        return batch if isinstance(batch, int) and BATCH_SIZE not in supply.entry.overrides else None
+
+    def _fits(self, trial: PlannedTrial, supply: Supply, batch: int) -> bool:
+        plan = self._with_batch(trial, supply, batch)
+        if plan.benchmark(trial.benchmark).layout != "multi-node":  # the tightest copy speaks for the rest
+            tightest = min(trial.launches, key=lambda launch: self._site.devices(launch)[0].memory_mib or 0)
+            trial = trial.model_copy(update={"launches": (tightest,)})
+        with ExitStack() as scratch:
+            folders = [scratch.enter_context(scratch_folder(self._site.base)) for _ in trial.launches]
+            orders = trial_orders(self._site, plan, trial, supply, folders, self._env)
+            launches = run_trial(
+                [replace(o, job=replace(o.job, measure=PROBE)) for o in orders], self._site.base
+            )
+        bad = [launch.ending for launch in launches if launch.ending and launch.ending.status != "ok"]
+        if bad and all(ending.status != "oom" for ending in bad):
+            raise ProbeFailed(f"With {batch}: {bad[0].reason}")
+        self._say(f"{trial.benchmark}: a batch of {batch} {'runs out of memory' if bad else 'fits'}")
+        return not bad
+
+    def _adopt(self, trial: PlannedTrial, supply: Supply, batch: int, why: str) -> None:
+        memo = self._memo(trial, supply)
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(memo, f"{batch}\n")
+        self._folder.write_plan(self._with_batch(trial, supply, batch))
+        self._say(f"{trial.benchmark}: batch size {batch}, {why}")
+
+    def _with_batch(self, trial: PlannedTrial, supply: Supply, batch: int) -> Plan:
+        plan = self._folder.plan
+        old = plan.benchmark(trial.benchmark)
+        entry = replace(supply.entry, overrides={**supply.entry.overrides, BATCH_SIZE: batch})
+        changes = {
+            "args": entry.args_at(old.size),
+            "changed_args": changed_args(entry, old.size),
+            "fingerprint": fingerprint(entry, old.size, old.variant),
+        }
+        benchmarks = tuple(
+            old.model_copy(update=changes) if each is old else each for each in plan.benchmarks
+        )
+        return plan.model_copy(update={"benchmarks": benchmarks})
+
+    def _memo(self, trial: PlannedTrial, supply: Supply) -> Path:
+        benchmark = self._folder.plan.benchmark(trial.benchmark)
+        devices = {
+            (d.name, d.memory_mib or 0) for launch in trial.launches for d in self._site.devices(launch)
+        }
+        declared = fingerprint(supply.entry, benchmark.size, benchmark.variant)
+        key = value_sha256([sorted(devices), benchmark.ngpu, self._site.request.memory_limit_mib, declared])
+        return self._site.base.cache / "batch-sizes" / key[:24]

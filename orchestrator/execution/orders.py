@@ -1,0 +1,148 @@
+"""From what is to be launched to the job file and the runtime's spec."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from orchestrator.builder.environment import Environment
+from orchestrator.execution.owners import OWNER_LABEL, this_owner
+from orchestrator.execution.site import Station
+from orchestrator.files import write_atomically
+from orchestrator.hardware.machine import Device
+from orchestrator.harness.job import Job
+from orchestrator.harness.supervisor import Settings
+from orchestrator.places import Base
+from orchestrator.record import FORMAT
+from orchestrator.results.plan import Limits
+from orchestrator.runtimes.launch import LaunchSpec, Mount
+
+JOB = "job.json"
+LOG = "output.log"
+GRACE_SECONDS = 10.0
+MAX_LOADER_WORKERS = 16
+_INSIDE = "/orch"
+_PYTHON = ("python", "python3")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """One launch, before it starts."""
+
+    station: Station
+    devices: tuple[Device, ...]
+    environment: Environment
+    command: tuple[str, ...]
+    """In it, the word `python` stands for the environment's interpreter."""
+    job: Job
+    """What depends on the station and its devices is filled in by `stage`."""
+    folder: Path
+    limits: Limits
+    inputs: dict[str, Path] = field(default_factory=dict)
+    """Read-only files and folders. The program finds each in `ORCH_INPUT_<NAME>`."""
+    env: dict[str, str] = field(default_factory=dict)
+    memory_limit_mib: int | None = None
+
+    @property
+    def cpus(self) -> tuple[int, ...]:
+        return (
+            tuple(sorted({cpu for device in self.devices for cpu in device.cpus}))
+            or self.station.machine.cpus
+        )
+
+
+def _write_job(order: Order, inputs: dict[str, str]) -> Job:
+    threads = max(1, len(order.cpus) // len(order.devices))
+    job = replace(
+        order.job,
+        arch=order.station.machine.arch,
+        device_ids=tuple(device.id for device in order.devices),
+        threads=threads,
+        loader_workers=max(1, min(threads - 1, MAX_LOADER_WORKERS)),
+        data_dir=inputs.get("data"),
+        weights_dir=inputs.get("weights"),
+    )
+    write_atomically(order.folder / JOB, json.dumps({"format": FORMAT, **asdict(job)}, indent=2) + "\n")
+    return job
+
+
+def stage(order: Order, base: Base) -> LaunchSpec:
+    """Put a launch's files on its node, and describe it to the runtime."""
+    node, runtime = order.station.node, order.station.runtime
+    name = f"orch-{order.job.benchmark}-{secrets.token_hex(5)}"
+    environment = node.install(order.environment)
+    mounts = [Mount(source, target) for source, target in environment.mounts.items()]
+
+    def seen(path: Path, target: str, *, writable: bool = False) -> str:
+        source = node.place(path)
+        if not runtime.mounts_folders:
+            return source
+        mounts.append(Mount(source, target, writable))
+        return target
+
+    inputs = {
+        key: seen(path, f"{_INSIDE}/{key}" if path.is_dir() else f"{_INSIDE}/{key}/{path.name}")
+        for key, path in order.inputs.items()
+    }
+    job = _write_job(order, inputs)
+    results = seen(order.folder, f"{_INSIDE}/results", writable=True)
+    scratch = "/tmp/orch" if runtime.mounts_folders else str(base.cache / "scratch" / name)
+    settings = Settings(
+        workdir=environment.workdir,
+        scratch=scratch,
+        log=f"{results}/{LOG}",
+        cpus=list(order.cpus),
+        startup_seconds=order.limits.startup_seconds,
+        stall_seconds=order.limits.stall_seconds,
+        total_seconds=order.limits.total_seconds,
+        grace_seconds=GRACE_SECONDS,
+    )
+    contract = {"ORCH_JOB": f"{results}/{JOB}", "ORCH_RESULTS": results, "ORCH_LAUNCH": name}
+    contract |= {f"ORCH_INPUT_{key.upper()}": path for key, path in inputs.items()}
+    supervisor = (environment.python, "-m", "orchestrator.harness.supervisor", json.dumps(settings))
+    return LaunchSpec(
+        name=name,
+        environment=environment,
+        command=(*supervisor, *(environment.python if word in _PYTHON else word for word in order.command)),
+        env=_usual_variables(job, scratch) | environment.env | order.env | contract,
+        mounts=tuple(mounts),
+        passthrough=node.passthrough(order.devices),
+        cpus=order.cpus,
+        shm_mib=_shm_mib(order),
+        memory_limit_mib=order.memory_limit_mib,
+        network=job.nodes > 1,
+        labels={
+            OWNER_LABEL: this_owner(),
+            "orch.run": job.run_id,
+            "orch.benchmark": job.benchmark,
+            "orch.launch": job.launch,
+            "orch.job": order.station.machine.job_id or "",
+        },
+    )
+
+
+def _usual_variables(job: Job, scratch: str) -> dict[str, str]:
+    """Every cache starts empty, so that start-up and compile times don't depend on what ran before."""
+    return {
+        "HOME": scratch,
+        "USER": "orch",  # without it, a uid that has no passwd entry breaks getpass.getuser()
+        "XDG_CACHE_HOME": f"{scratch}/.cache",
+        "TORCHINDUCTOR_CACHE_DIR": f"{scratch}/inductor",
+        "TRITON_CACHE_DIR": f"{scratch}/triton",
+        "OMP_NUM_THREADS": str(job.threads),
+        "MKL_NUM_THREADS": str(job.threads),
+        "OPENBLAS_NUM_THREADS": str(job.threads),
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONFAULTHANDLER": "1",
+        "HF_HUB_OFFLINE": "1",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+    }
+
+
+def _shm_mib(order: Order) -> int:
+    """Loader workers and NCCL pass data through /dev/shm. It is a ceiling, and costs nothing until used."""
+    machine = order.station.machine
+    return max(1024, (machine.memory_mib or 0) * len(order.devices) // (2 * len(machine.devices)))

@@ -1,0 +1,109 @@
+"""Works through a plan's trials, and records every launch as it ends."""
+
+from __future__ import annotations
+
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+
+from orchestrator.errors import BuildError, NotReadyError
+from orchestrator.execution.active import ActiveLaunch
+from orchestrator.execution.batch_search import BatchSearch
+from orchestrator.execution.claims import other_cpu_runs
+from orchestrator.execution.display import Display
+from orchestrator.execution.ledger import Ledger
+from orchestrator.execution.site import Site
+from orchestrator.execution.supplies import Supply
+from orchestrator.execution.trial import run_trial
+from orchestrator.execution.trial_orders import trial_orders
+from orchestrator.results.folder import RunFolder
+from orchestrator.results.launch import FAILURES, Ending
+from orchestrator.results.plan import PlannedTrial
+from orchestrator.results.result import LaunchResult
+
+RESERVE_BYTES = 16 << 20
+"""With less free space than this, a launch could not be recorded or the report written."""
+
+
+class Runner:
+    def __init__(
+        self,
+        site: Site,
+        folder: RunFolder,
+        supplies: Mapping[str, Supply | BuildError],
+        env: Mapping[str, str],
+    ) -> None:
+        """`env` is `--env` with its secrets, which the plan doesn't hold."""
+        self._site = site
+        self._folder = folder
+        self._ledger = Ledger(site, folder)
+        self._supplies = supplies
+        self._env = dict(env)
+        self._telemetry = {s.node.name: s.node.telemetry(s.machine.devices) for s in site.stations}
+        self._batches = BatchSearch(site, folder, self._env) if site.request.auto_batch else None
+        self._last_busy_unix_seconds: float | None = None
+
+    def run(self, trials: Sequence[PlannedTrial]) -> None:
+        display = Display(self._site.progress, len(trials), self._folder.plan.repeats)
+        for trial in trials:
+            self._require_room()
+            supply = self._supplies[trial.benchmark]
+            display.begin(self._folder.plan.benchmark(trial.benchmark), trial)
+            if isinstance(supply, BuildError):
+                display.ended(
+                    self._ledger.record_unstarted(trial, Ending(status="failed", reason=str(supply)))
+                )
+            else:
+                self._run_with_retries(trial, supply, display)
+        self._require_room()
+
+    def _run_with_retries(self, trial: PlannedTrial, supply: Supply, display: Display) -> None:
+        # Once a repeat is on record, the others must keep its batch size.
+        batches = self._batches if trial.repeat == 1 else None
+        if batches and not (self._folder.path / trial.benchmark).exists():
+            batches.choose(trial, supply)
+        retries = self._site.request.retries
+        while True:
+            statuses = {result.status for result in self._attempt(trial, supply, display)}
+            if "oom" in statuses and batches and batches.back_off(trial, supply):
+                continue
+            # A wrong result is evidence about the machine, and trying until it is right would hide that.
+            if not retries or not statuses & FAILURES or "invalid" in statuses:
+                return
+            retries -= 1
+            self._require_room()
+            display.note("trying again")
+
+    def _attempt(self, trial: PlannedTrial, supply: Supply, display: Display) -> list[LaunchResult]:
+        plan = self._folder.plan
+        attempt, folders = self._ledger.new_attempt(trial)
+        orders = trial_orders(
+            self._site, plan, trial, supply, folders, self._env, self._last_busy_unix_seconds
+        )
+        other_runs = other_cpu_runs(plan)
+        results: list[LaunchResult] = []
+
+        def record(launch: ActiveLaunch) -> None:
+            assert launch.ending
+            other_runs.update(other_cpu_runs(plan))
+            seen = self._ledger.launch(trial, folders.index(launch.order.folder), attempt, launch.ending)
+            details = {
+                "start_unix_seconds": launch.start_unix_seconds,
+                "wall_seconds": launch.wall_seconds,
+                "other_runs": tuple(sorted(other_runs)),
+            }
+            results.append(self._folder.record(seen.model_copy(update=details)))
+
+        display.starting(folders)
+        run_trial(orders, self._site.base, telemetry=self._telemetry, on_tick=display.tick, on_end=record)
+        if all(result.status == "ok" for result in results):
+            self._last_busy_unix_seconds = time.time()
+        display.ended(results)
+        return results
+
+    def _require_room(self) -> None:
+        if shutil.disk_usage(self._folder.path).free < RESERVE_BYTES:
+            raise NotReadyError(
+                f"The disk that holds {self._folder.path} is full. What has finished is saved.",
+                "Free some space, then go on with `orch run --resume` and that folder.",
+            )

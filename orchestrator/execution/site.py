@@ -1,0 +1,86 @@
+"""Where a command's launches run: the nodes, their devices, the runtime, and the builder for them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from orchestrator.builder import providers
+from orchestrator.builder.environment import Provider, RuntimeName, Target
+from orchestrator.builder.stacks import choose_target, split_arch
+from orchestrator.errors import InputError
+from orchestrator.hardware.machine import Device, Machine
+from orchestrator.nodes.local import LocalNode
+from orchestrator.nodes.node import Node
+from orchestrator.places import Base
+from orchestrator.results.plan import PlannedLaunch, Request
+from orchestrator.runtimes.choice import choose_runtime, open_runtime
+from orchestrator.runtimes.container import ContainerRuntime
+from orchestrator.runtimes.launch import Runtime
+from orchestrator.terminal import Progress
+
+
+@dataclass(frozen=True)
+class Station:
+    """A node that is ready for launches."""
+
+    name: str
+    """What the plan calls it: its node's name, unless the run was resumed on another."""
+    node: Node
+    machine: Machine
+    runtime: Runtime
+
+
+@dataclass(frozen=True)
+class Site:
+    request: Request
+    stations: tuple[Station, ...]
+    target: Target
+    runtime: RuntimeName
+    base: Base
+    progress: Progress
+
+    @classmethod
+    def open(cls, request: Request, base: Base, progress: Progress) -> Site:
+        node = LocalNode()
+        machine = node.survey(split_arch(request.arch)[0], request.devices, request.cpu_devices)
+        target = choose_target(request.arch, request.platform, machine)
+        runtime = choose_runtime(request.runtime, machine, request.build, progress)
+        station = Station(node.name, node, machine, open_runtime(runtime, node, base))
+        return cls(_with_memory_limit(request, station), (station,), target, runtime, base, progress)
+
+    @cached_property
+    def provider(self) -> Provider:
+        return providers.provider(self.runtime, self.target, self.request.build, self.base, self.progress)
+
+    @property
+    def machines(self) -> dict[str, Machine]:
+        return {station.name: station.machine for station in self.stations}
+
+    def station(self, name: str) -> Station:
+        return next(station for station in self.stations if station.name == name)
+
+    def devices(self, launch: PlannedLaunch) -> tuple[Device, ...]:
+        return tuple(self.station(launch.node).machine.devices[position] for position in launch.positions)
+
+    def standing_for(self, names: Sequence[str]) -> Site:
+        """These nodes, in the places of a stored plan's."""
+        renamed = (replace(station, name=name) for station, name in zip(self.stations, names, strict=True))
+        return replace(self, stations=tuple(renamed))
+
+
+def _with_memory_limit(request: Request, station: Station) -> Request:
+    """A batch search runs out of memory on purpose. On a CPU only a container's limit keeps that from the host."""
+    machine = station.machine
+    searches_host_memory = request.auto_batch and machine.arch == "cpu"
+    if not isinstance(station.runtime, ContainerRuntime) and (
+        searches_host_memory or request.memory_limit_mib
+    ):
+        option = "--memory-limit" if request.memory_limit_mib else "--auto-batch on a CPU"
+        raise InputError(f"{option} needs a container to hold the limit.", "Use --runtime docker or podman.")
+    if searches_host_memory and not request.memory_limit_mib and machine.memory_mib:
+        return request.model_copy(
+            update={"memory_limit_mib": machine.memory_mib // (2 * len(machine.devices))}
+        )
+    return request

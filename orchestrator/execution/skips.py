@@ -1,0 +1,71 @@
+"""Why a benchmark can't run on these machines, known before anything is built, and what would work."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from orchestrator.builder.environment import Target
+from orchestrator.builder.stacks import supports
+from orchestrator.catalog.catalog import Entry
+from orchestrator.catalog.workload import Benchmark
+from orchestrator.hardware.machine import Machine
+from orchestrator.results.plan import Request
+
+BATCH_SIZE = "batch_size"
+
+
+def devices_per_copy(benchmark: Benchmark, machines: Sequence[Machine]) -> int:
+    counts = [len(machine.devices) for machine in machines]
+    return {"per-device": 1, "all-devices": min(counts), "multi-node": sum(counts)}[benchmark.layout]
+
+
+def why_skipped(
+    entry: Entry, size: str, machines: Sequence[Machine], target: Target, request: Request
+) -> str | None:
+    benchmark = entry.benchmark
+    if not benchmark.has_size(size):
+        return f"It has no size {size}. Its sizes are {', '.join(benchmark.sizes)}."
+    if not supports(entry.workload.stack, target):
+        return f"There is no {entry.workload.stack} stack for {target.arch} on {target.platform}."
+    for device in (device for machine in machines for device in machine.devices):
+        if lacking := [need for need in benchmark.requires if need in device.lacks]:
+            if "accelerator" in lacking:
+                return "It needs an accelerator, and means nothing on a CPU."
+            return f"It needs {' and '.join(lacking)} arithmetic, which {device.name} lacks."
+    if benchmark.layout == "multi-node" and len(machines) < 2:
+        return "It needs two or more nodes. Use --hosts, or a Slurm allocation."
+    count = devices_per_copy(benchmark, machines)
+    if benchmark.layout != "per-device" and count < benchmark.min_devices:
+        remedy = f" Use --cpu-devices {benchmark.min_devices}." if target.arch == "cpu" else ""
+        return f"It needs {benchmark.min_devices} devices, and has {count}.{remedy}"
+    sliced = any(
+        device.arch == "cuda" and device.part_of for machine in machines for device in machine.devices
+    )
+    if sliced and count > 1:
+        return "MIG slices can't work together on one job. Use whole GPUs, or one slice with --devices."
+    declared = benchmark.args_at(size).get(BATCH_SIZE)
+    if declared is not None and (request.auto_batch or entry.args_at(size)[BATCH_SIZE] != declared):
+        return None  # the declared need is that of the declared batch
+    return _too_little_memory(entry, size, machines, count)
+
+
+def _too_little_memory(entry: Entry, size: str, machines: Sequence[Machine], count: int) -> str | None:
+    benchmark = entry.benchmark
+
+    def need_gib(size: str) -> float:
+        return benchmark.memory_gib.get(size, 0) + benchmark.sharded_memory_gib.get(size, 0) / count
+
+    known_mib = (device.memory_mib for machine in machines for device in machine.devices if device.memory_mib)
+    has_gib = min(known_mib, default=math.inf) / 1024
+    if need_gib(size) <= has_gib:
+        return None
+    remedies = []
+    if fitting := [other for other in benchmark.sizes if need_gib(other) <= has_gib]:
+        remedies.append(f"--size {max(fitting, key=need_gib)}, which fits")
+    if BATCH_SIZE in benchmark.args_at(size):
+        remedies += [f"--set {entry.name}.{BATCH_SIZE}=N", "--auto-batch"]
+    remedy = f" Try {', or '.join(remedies)}." if remedies else ""
+    return (
+        f"At size {size} it needs {need_gib(size):.0f} GiB on each device, and has {has_gib:.1f} GiB.{remedy}"
+    )

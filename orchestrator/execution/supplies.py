@@ -1,0 +1,73 @@
+"""What a plan needs before its first launch: environments, data and weights."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.builder.environment import Environment
+from orchestrator.catalog.catalog import Entry
+from orchestrator.errors import BuildError
+from orchestrator.execution.datasets import Datasets
+from orchestrator.execution.site import Site
+from orchestrator.results.plan import PlannedBenchmark
+
+
+@dataclass(frozen=True)
+class Supply:
+    """All that one benchmark's launches need."""
+
+    entry: Entry
+    environment: Environment
+    inputs: dict[str, Path]
+
+
+def _locate_weights(
+    benchmarks: Sequence[PlannedBenchmark], entries: Mapping[str, Entry], site: Site
+) -> dict[str, Path]:
+    """By benchmark. A run never downloads: this raises NotReadyError unless `orch prepare` has fetched them."""
+    wanting = [b for b in benchmarks if "pretrained" in b.variant]
+    if not wanting:
+        return {}
+    from orchestrator.weights.store import locate
+
+    return {b.name: locate(entries[b.name].benchmark.pretrained[b.size], site.base).folder for b in wanting}
+
+
+def gather(
+    benchmarks: Sequence[PlannedBenchmark], seed: int, entries: Mapping[str, Entry], site: Site
+) -> dict[str, Supply | BuildError]:
+    """By benchmark. One that can't be supplied doesn't stop the rest."""
+    weights = _locate_weights(benchmarks, entries, site)
+    datasets = Datasets(site, seed)
+    supplies: dict[str, Supply | BuildError] = {}
+    environments: dict[str, Environment | BuildError] = {}
+    for benchmark in benchmarks:
+        entry = entries[benchmark.name]
+        if benchmark.workload not in environments:
+            environments[benchmark.workload] = _provide(entry, site)
+        environment = environments[benchmark.workload]
+        if isinstance(environment, BuildError):
+            supplies[benchmark.name] = environment
+            continue
+        try:
+            found = {
+                "data": datasets.provide(entry, benchmark.size, environment),
+                "weights": weights.get(entry.name),
+            }
+            supplies[benchmark.name] = Supply(
+                entry, environment, {k: path for k, path in found.items() if path}
+            )
+        except BuildError as error:
+            site.progress.say(str(error))
+            supplies[benchmark.name] = error
+    return supplies
+
+
+def _provide(entry: Entry, site: Site) -> Environment | BuildError:
+    try:
+        return site.provider.provide(entry.workload)
+    except BuildError as error:
+        site.progress.say(str(error))
+        return error

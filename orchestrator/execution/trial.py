@@ -1,0 +1,112 @@
+"""Runs launches that start and end together."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from orchestrator.execution.active import ActiveLaunch
+from orchestrator.execution.orders import Order
+from orchestrator.execution.signals import held_signals
+from orchestrator.nodes.node import Telemetry
+from orchestrator.places import Base
+from orchestrator.runtimes.running import wait_for_any
+
+TICK_SECONDS = 0.2
+TELEMETRY_SECONDS = 1.0
+STRAGGLER_SECONDS = 30.0
+"""How long the other nodes of a job may go on after one has finished."""
+
+
+def run_trial(
+    orders: Sequence[Order],
+    base: Base,
+    *,
+    telemetry: Mapping[str, Telemetry] | None = None,
+    on_tick: Callable[[Sequence[ActiveLaunch]], None] = lambda launches: None,
+    on_end: Callable[[ActiveLaunch], None] = lambda launch: None,
+) -> list[ActiveLaunch]:
+    """Returns, or raises, only when every launch has ended and nothing of it is left running.
+
+    `telemetry` is by node. A first signal stops the launches with grace, and a second at once.
+    """
+    trial = _Trial(telemetry or {})
+    with held_signals() as signals:
+        try:
+            trial.start(orders, base)
+            trial.watch(signals, on_tick, on_end)
+        finally:
+            trial.abandon()
+    return trial.launches
+
+
+class _Trial:
+    def __init__(self, telemetry: Mapping[str, Telemetry]) -> None:
+        self.launches: list[ActiveLaunch] = []
+        self._telemetry = telemetry
+        self._stragglers_due = float("inf")
+
+    def start(self, orders: Sequence[Order], base: Base) -> None:
+        before = {node: source.read() for node, source in self._telemetry.items()}
+        for order in orders:
+            self.launches.append(launch := ActiveLaunch(order, base))
+            launch.note_telemetry(before.get(order.station.node.name, ()))
+
+    def watch(
+        self,
+        signals: Sequence[int],
+        on_tick: Callable[[Sequence[ActiveLaunch]], None],
+        on_end: Callable[[ActiveLaunch], None],
+    ) -> None:
+        live = list(self.launches)
+        telemetry_due = time.monotonic() + TELEMETRY_SECONDS
+        while live:
+            for launch in live if signals else ():
+                launch.stop("interrupt", at_once=len(signals) > 1)
+            ended = [launch for launch in live if launch.poll()]
+            self._read_telemetry(ended, brief=len(ended) < len(live))
+            if time.monotonic() >= telemetry_due:
+                telemetry_due = time.monotonic() + TELEMETRY_SECONDS
+                self._read_telemetry([launch for launch in live if launch not in ended], brief=True)
+                on_tick(self.launches)
+            for launch in ended:
+                live.remove(launch)
+                self._end_job_with(launch)
+                on_end(launch)
+            for launch in live:
+                launch.follow()
+                if time.monotonic() >= self._stragglers_due:
+                    launch.stop("sibling")
+            self._answer_handshake()
+            wait_for_any((launch.running for launch in live if launch.running), TICK_SECONDS)
+
+    def abandon(self) -> None:
+        """After an error in orch itself, such as a full disk, nothing may be left running."""
+        running = [launch.running for launch in self.launches if launch.running]
+        for each in running:
+            each.stop()
+        deadline = time.monotonic() + STRAGGLER_SECONDS
+        while running := [each for each in running if not each.poll()]:
+            for each in running if time.monotonic() > deadline else ():
+                each.kill()
+            wait_for_any(running, TICK_SECONDS)
+
+    def _read_telemetry(self, launches: Sequence[ActiveLaunch], *, brief: bool) -> None:
+        for node, source in self._telemetry.items():
+            if there := [launch for launch in launches if launch.order.station.node.name == node]:
+                lines = source.read(brief=brief)
+                for launch in there:
+                    launch.note_telemetry(lines)
+
+    def _answer_handshake(self) -> None:
+        meeting = [launch for launch in self.launches if launch.order.job.handshake]
+        for question, answer in (("ready", "go"), ("enough", "stop")):
+            if all(launch.has_said(question) for launch in meeting):
+                for launch in meeting:
+                    launch.tell(answer)
+
+    def _end_job_with(self, launch: ActiveLaunch) -> None:
+        """The other nodes of a job would wait for a dead rank until their own deadlines."""
+        if launch.order.job.nodes > 1 and launch.ending:
+            patience = STRAGGLER_SECONDS if launch.ending.status == "ok" else 0
+            self._stragglers_due = min(self._stragglers_due, time.monotonic() + patience)

@@ -1,0 +1,65 @@
+"""From a planned trial to an order for each of its launches."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from orchestrator.catalog.catalog import Entry
+from orchestrator.execution.orders import Order
+from orchestrator.execution.site import Site
+from orchestrator.execution.supplies import Supply
+from orchestrator.harness.job import Job
+from orchestrator.results.plan import Plan, PlannedTrial
+
+
+def trial_orders(
+    site: Site,
+    plan: Plan,
+    trial: PlannedTrial,
+    supply: Supply,
+    folders: Sequence[Path],
+    env: Mapping[str, str],
+    last_busy_unix_seconds: float | None = None,
+) -> list[Order]:
+    benchmark = plan.benchmark(trial.benchmark)
+    is_one_job = benchmark.layout == "multi-node"
+    return [
+        Order(
+            station=site.station(launch.node),
+            devices=site.devices(launch),
+            environment=supply.environment,
+            command=_command(supply.entry, len(launch.positions)),
+            job=Job(
+                benchmark=benchmark.name,
+                args=benchmark.args,
+                seed=plan.seed,
+                run_id=plan.run_id,
+                launch=folder.name,
+                size=benchmark.size,
+                layout=benchmark.layout,
+                nodes=len(trial.launches) if is_one_job else 1,
+                node_rank=slot if is_one_job else 0,
+                compile="compile" in benchmark.variant,
+                checks=plan.request.checks,
+                measure=benchmark.measure,
+                handshake=len(trial.launches) > 1 and not is_one_job,
+                last_busy_unix_seconds=last_busy_unix_seconds,
+            ),
+            folder=folder,
+            limits=benchmark.limits,
+            inputs=supply.inputs,
+            env=dict(env),
+            memory_limit_mib=plan.request.memory_limit_mib,
+        )
+        for slot, (launch, folder) in enumerate(zip(trial.launches, folders, strict=True))
+    ]
+
+
+def _command(entry: Entry, devices: int) -> tuple[str, ...]:
+    benchmark, command = entry.benchmark, entry.workload.command
+    usual = "torchrun" if entry.workload.stack == "torch" and benchmark.layout != "per-device" else "none"
+    if (benchmark.launcher or usual) == "none":
+        return command
+    torchrun = ("python", "-m", "torch.distributed.run", f"--nproc-per-node={devices}", "--no-python")
+    return (*torchrun, "--standalone", "--local-addr=localhost", *command)

@@ -1,0 +1,217 @@
+"""Runs a launch's command, and owns its deadlines, its log and every process that it starts.
+
+    python -m orchestrator.harness.supervisor SETTINGS_JSON COMMAND...
+
+It stops the command when its own standard input closes. That is how the host asks, in every runtime and over
+ssh and srun, and it also happens by itself when the host dies.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from io import FileIO
+from pathlib import Path
+from typing import Literal, TypedDict
+
+from orchestrator.harness.capped_log import CappedLog
+from orchestrator.harness.redaction import secrets_in
+
+REPORT_PREFIX = "orch-supervisor: "
+MAX_SAMPLES_BYTES = 256 << 20
+_TICK_SECONDS = 0.25
+_PR_SET_CHILD_SUBREAPER = 36
+
+Stop = Literal["startup", "stall", "total", "flood", "disk", "host", "signal", "unstarted"]
+
+
+class Settings(TypedDict):
+    workdir: str
+    scratch: str
+    """Made before the command starts, and removed after it ends."""
+    log: str
+    cpus: list[int]
+    startup_seconds: float
+    stall_seconds: float
+    total_seconds: float
+    grace_seconds: float
+
+
+class Report(TypedDict):
+    """The supervisor's last line. The command's output goes to the log, so it can't forge this."""
+
+    exit_code: int | None
+    """Negative for a signal."""
+    stop: Stop | None
+    """Why the supervisor stopped the command, if it did."""
+    oom_kills: int
+    """By the kernel, in the launch's control group, while it ran."""
+
+
+class _Deadlines:
+    def __init__(self, settings: Settings, results: Path) -> None:
+        self._settings = settings
+        self._results = results
+        self._started = self._progressed = time.monotonic()
+        self._samples_bytes = 0
+
+    def passed(self) -> Stop | None:
+        now = time.monotonic()
+        size = 0
+        with contextlib.suppress(OSError):
+            size = (self._results / "samples.jsonl").lstat().st_size
+        waits_for_siblings = os.path.lexists(self._results / "ready") and not os.path.lexists(
+            self._results / "go"
+        )
+        if size > self._samples_bytes or waits_for_siblings:
+            self._samples_bytes, self._progressed = max(size, self._samples_bytes), now
+        if size > MAX_SAMPLES_BYTES:
+            return "flood"
+        if now - self._started > self._settings["total_seconds"]:
+            return "total"
+        if self._samples_bytes:
+            return "stall" if now - self._progressed > self._settings["stall_seconds"] else None
+        return "startup" if now - self._progressed > self._settings["startup_seconds"] else None
+
+
+class _Supervisor:
+    def __init__(self, command: list[str], settings: Settings, log: CappedLog) -> None:
+        self._settings = settings
+        self._log = log
+        self._stop: Stop | None = None
+        self._exit_code: int | None = None
+        self._signals, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)
+        self._output, child_output = os.pipe()
+        self._watched = [self._output, self._signals, sys.stdin.fileno()]
+        self._child = subprocess.Popen(
+            command,
+            cwd=settings["workdir"],
+            stdin=subprocess.DEVNULL,
+            stdout=child_output,
+            stderr=child_output,
+            process_group=0,
+        )
+        os.close(child_output)
+
+    def run(self, deadlines: _Deadlines) -> tuple[int | None, Stop | None]:
+        while self._reap() and self._exit_code is None and not self._stop:
+            self._listen(_TICK_SECONDS)
+            self._stop = self._stop or ("disk" if self._log.error else deadlines.passed())
+        stop = self._stop if self._exit_code is None else None
+        # Whatever outlives the command would disturb the next launch, so it gets little time.
+        self._end_all(signal.SIGTERM, self._settings["grace_seconds"] if stop else 1.0)
+        for _ in range(50):  # in rounds, since a process may fork between the listing and the kill
+            self._end_all(signal.SIGKILL, 0.1)
+        while self._output in self._watched and self._listen(0):
+            pass
+        return self._exit_code, stop
+
+    def _end_all(self, number: int, patience_seconds: float) -> None:
+        if not self._reap():
+            return
+        for pid in _descendants():
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
+        deadline = time.monotonic() + patience_seconds
+        while self._reap() and time.monotonic() < deadline:
+            self._listen(0.05)
+
+    def _reap(self) -> bool:
+        """Whether any process is left. As their subreaper, this one inherits those whose parents died."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            if pid == self._child.pid:
+                self._exit_code = self._child.returncode = os.waitstatus_to_exitcode(status)
+
+    def _listen(self, seconds: float) -> bool:
+        ready = select.select(self._watched, [], [], seconds)[0]
+        for descriptor in ready:
+            data = os.read(descriptor, 1 << 16)
+            if not data:
+                self._watched.remove(descriptor)
+            if descriptor == self._output:
+                self._log.write(data)
+            elif descriptor == self._signals and set(data) != {signal.SIGCHLD}:
+                self._stop = self._stop or "signal"
+            elif not data:
+                self._stop = self._stop or "host"
+        return self._output in ready
+
+
+def _descendants() -> list[int]:
+    children: dict[int, list[int]] = {}
+    for stat in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, IndexError):
+            parent = int((stat / "stat").read_bytes().rpartition(b")")[2].split()[1])
+            children.setdefault(parent, []).append(int(stat.name))
+    found = [os.getpid()]
+    for pid in found:
+        found += children.pop(pid, [])
+    return found[1:]
+
+
+def _oom_kills() -> int:
+    """Read here because Podman never reports a kill, and a plain process has no engine to ask."""
+    candidates = [Path("/sys/fs/cgroup/memory.events"), Path("/sys/fs/cgroup/memory/memory.oom_control")]
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers in ("", "memory"):
+                name = "memory.oom_control" if controllers else "memory.events"
+                candidates.insert(0, Path("/sys/fs/cgroup", controllers, group.lstrip("/"), name))
+    for path in candidates:
+        with contextlib.suppress(OSError, ValueError):
+            words = path.read_text().split()
+            return int(words[words.index("oom_kill") + 1])
+    return 0
+
+
+def supervise(command: list[str], settings: Settings) -> Report:
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if allowed := os.sched_getaffinity(0) & set(settings["cpus"]):
+        os.sched_setaffinity(0, allowed)
+    os.environ["PATH"] = os.pathsep.join(
+        [str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]
+    )
+    log = CappedLog(FileIO(settings["log"], "a"), secrets_in(os.environ))
+    kills_before = _oom_kills()
+    stop: Stop | None
+    try:
+        Path(settings["scratch"]).mkdir(parents=True, exist_ok=True)
+        supervisor = _Supervisor(command, settings, log)
+    except OSError as error:
+        log.write(f"Can't start {error.filename or command[0]}: {error.strerror}\n".encode())
+        exit_code, stop = None, "unstarted"
+    else:
+        exit_code, stop = supervisor.run(_Deadlines(settings, Path(os.environ["ORCH_RESULTS"])))
+    log.close()
+    shutil.rmtree(settings["scratch"], ignore_errors=True)
+    return {"exit_code": exit_code, "stop": stop, "oom_kills": _oom_kills() - kills_before}
+
+
+def main() -> None:
+    report = supervise(sys.argv[2:], json.loads(sys.argv[1]))
+    with contextlib.suppress(OSError):  # the host may be dead
+        os.write(1, f"\n{REPORT_PREFIX}{json.dumps(report)}\n".encode())
+    sys.exit(0 if report["exit_code"] == 0 and not report["stop"] else 1)
+
+
+if __name__ == "__main__":
+    main()
