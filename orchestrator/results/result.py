@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from pydantic import Field
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from orchestrator.record import Record
+from orchestrator.results.facts import Facts
 from orchestrator.results.flags import Flag
 from orchestrator.results.launch import Launch, Status
 from orchestrator.results.telemetry import Telemetry
@@ -12,32 +15,10 @@ from orchestrator.results.telemetry import Telemetry
 Interval = tuple[float, float]
 
 
-class Check(Record):
-    name: str
-    passed: bool
-    detail: str = ""
-
-
-class Facts(Record):
-    """What the workload said of itself in facts.json, less whatever had the wrong type."""
-
-    checks: tuple[Check, ...] = ()
-    parameters: int | None = None
-    flops_per_unit: float | None = None
-    precision: str | None = None
-    peak_memory_mib: float | None = None
-    first_loss: float | None = None
-    startup_seconds: float | None = None
-    compile_seconds: float | None = None
-    transport: str | None = None
-    """What carried a multi-node job's traffic, such as `infiniband` or `sockets`."""
-    versions: dict[str, str] = Field(default_factory=dict)
-
-
 class Measurement(Record):
     """The samples after warm-up, summed up."""
 
-    rate: float
+    rate: float = Field(gt=0)
     """Total units over total seconds."""
     ci95: Interval | None
     """By batch means. Null with too few samples."""
@@ -46,9 +27,9 @@ class Measurement(Record):
     """The spread of the samples' own rates."""
     units: float
     seconds: float
-    steps: int
+    steps: int = Field(gt=0)
     samples: int
-    warmup_samples: int
+    warmup_samples: int = Field(ge=0)
     """Those that were left out at the start."""
     window_unix_seconds: Interval | None = None
     """When measuring began and ended, where the samples say."""
@@ -71,6 +52,12 @@ class LaunchResult(Launch):
     """Null unless the launch is `ok` and reports."""
     facts: Facts = Field(default_factory=Facts)
     telemetry: Telemetry = Field(default_factory=Telemetry)
+
+    @model_validator(mode="after")
+    def _measured_only_if_ok(self) -> Self:
+        if (self.measurement is not None) != (self.status == "ok" and self.reports):
+            raise ValueError(f"its measurement does not fit its status, {self.status}")
+        return self
 
     @property
     def rate(self) -> float | None:

@@ -20,6 +20,15 @@ TUNED_NOTICE = "Tuned: built on a vendor's own image, with its framework."
 _EXIT_CODES: dict[Verdict, int] = {"PASS": 0, "FAIL": 1, "INCOMPLETE": 1, "SKIPPED": 3}
 
 
+class TrialSummary(Record):
+    repeat: int
+    attempt: int | None
+    """The one that counts. Null if none ended."""
+    status: Status
+    perf: float | None = None
+    score: float | None = None
+
+
 class Figures(Record):
     """What a set of one benchmark's launches gave. Every figure is null unless the status is `ok`."""
 
@@ -41,21 +50,18 @@ class Figures(Record):
     score: float | None = None
     """For `per-device`, the sum over one node's devices. Otherwise `perf`."""
     score_ci95: Interval | None = None
-
-
-class TrialSummary(Record):
-    repeat: int
-    attempt: int | None
-    """The one that counts. Null if none ended."""
-    status: Status
-    perf: float | None = None
-    score: float | None = None
+    trials: tuple[TrialSummary, ...] = ()
+    """A trial that is `ok` keeps its figures, whatever became of the others."""
 
 
 class NodeFigures(Figures):
     """One node's part of a benchmark, as a run on that node alone would give it."""
 
     node: str
+    relative: float | None = None
+    """Its rate over the median of the nodes that have its devices."""
+    outlier: bool = False
+    cause: str | None = None
 
 
 class DeviceFigures(Record):
@@ -67,8 +73,10 @@ class DeviceFigures(Record):
     name: str
     status: Status
     perf: float | None = None
+    ci95: Interval | None = None
     relative: float | None = None
     """Its rate over the median of the devices of its model."""
+    outlier: bool = False
     cause: str | None = None
     """What its telemetry suggests, if it is an outlier."""
 
@@ -123,7 +131,6 @@ class BenchmarkSummary(Figures):
     """The mean draw of one launch's devices."""
     joules_per_unit: float | None = None
     scaling: Scaling | None = None
-    trials: tuple[TrialSummary, ...] = ()
     nodes: tuple[NodeFigures, ...] = ()
     """Empty for `multi-node`, whose nodes have no figures of their own."""
     devices: tuple[DeviceFigures, ...] = ()

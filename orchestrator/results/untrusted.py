@@ -55,11 +55,23 @@ def read_object(path: Path) -> dict[str, Any] | None:
     return None if content is None else parse_object(content)
 
 
-def lines(file: BinaryIO, limit_bytes: int) -> Iterator[bytes]:
-    """Lines with their endings, until `limit_bytes` are read. One that is too long comes in pieces."""
-    while limit_bytes > 0 and (line := file.readline(MAX_LINE_BYTES)):
-        limit_bytes -= len(line)
-        yield line
+def lines(file: BinaryIO, limit_bytes: int) -> Iterator[tuple[int, bytes]]:
+    """The lines that are not blank, numbered, until `limit_bytes` are read. A long one is cut short."""
+    line_number, at_start = 0, True
+    while limit_bytes > 0 and (piece := file.readline(MAX_LINE_BYTES)):
+        limit_bytes -= len(piece)
+        line_number += at_start
+        if at_start and not piece.isspace():
+            yield line_number, piece
+        at_start = piece.endswith(b"\n")
+
+
+def read_objects(path: Path, limit_bytes: int) -> list[dict[str, Any]]:
+    """The lines of a file that are JSON objects."""
+    if (file := open_plain(path)) is None:
+        return []
+    with file:
+        return [entry for _, line in lines(file, limit_bytes) if (entry := parse_object(line)) is not None]
 
 
 def tail(path: Path, count: int = 30, limit_bytes: int = 16 << 10) -> str:

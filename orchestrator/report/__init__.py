@@ -1,0 +1,28 @@
+"""A run in each format. All show the same summary, and the same run always gives the same bytes."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from orchestrator.errors import UnknownNameError
+
+if TYPE_CHECKING:
+    from orchestrator.results.run import Run
+
+# Each is a module and its function, imported when asked for.
+FORMATS = {
+    "text": ("text", "render"),
+    "md": ("markdown", "render"),
+    "html": ("html", "render"),
+    "csv": ("data", "render_csv"),
+    "json": ("data", "render_json"),
+    "junit": ("junit", "render"),
+}
+
+
+def render(run: Run, format: str = "text") -> str:
+    if format not in FORMATS:
+        raise UnknownNameError("format", format, FORMATS)
+    module, function = FORMATS[format]
+    return getattr(import_module(f"{__name__}.{module}"), function)(run)

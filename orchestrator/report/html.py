@@ -1,0 +1,5 @@
+from orchestrator.results.run import Run
+
+
+def render(run: Run) -> str:
+    return ""

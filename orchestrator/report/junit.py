@@ -1,0 +1,76 @@
+"""The report as JUnit XML, for a CI system: each benchmark is a test case."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from orchestrator.report import escape, outline
+from orchestrator.results.figures import failures_of
+from orchestrator.results.frames import benchmark_row
+from orchestrator.results.launch import FAILURES
+from orchestrator.results.run import Run
+from orchestrator.results.summary import BenchmarkSummary
+
+_TOTALS = (
+    "verdict",
+    "score",
+    "partial_score",
+    "score_set",
+    "failure_rate",
+    "size",
+    "seed",
+    "repeats",
+    "tuned",
+)
+# An interrupted benchmark is an error, so that a run that was cut short never shows as green.
+_OUTCOMES = {**dict.fromkeys(FAILURES, "failure"), "interrupted": "error", "skipped": "skipped"}
+
+
+def render(run: Run) -> str:
+    summary = run.summary
+    outcomes = [_OUTCOMES.get(benchmark.status) for benchmark in summary.benchmarks]
+    counts = {
+        "tests": str(len(outcomes)),
+        "failures": str(outcomes.count("failure")),
+        "errors": str(outcomes.count("error")),
+        "skipped": str(outcomes.count("skipped")),
+        "time": f"{sum(benchmark.wall_seconds for benchmark in summary.benchmarks):.3f}",
+    }
+    root = Element("testsuites", counts, name="orch")
+    suite = SubElement(root, "testsuite", counts, name=escape.line(summary.suite or "orch"))
+    suite.set("timestamp", f"{outline.started(run):%Y-%m-%dT%H:%M:%S}")
+    suite.set("hostname", escape.line(run.env.nodes[0].name if run.env.nodes else ""))
+    low, high = summary.score_ci95 or (None, None)
+    totals = {key: getattr(summary, key) for key in _TOTALS} | {
+        "score_ci95_low": low,
+        "score_ci95_high": high,
+    }
+    _properties(suite, {"run_id": summary.run_id, **totals, "notice": " ".join(summary.notices)})
+    first_failures = {result.benchmark: result for result in reversed(failures_of(run.counted))}
+    for benchmark in summary.benchmarks:
+        failure = first_failures.get(benchmark.name)
+        _case(suite, benchmark, run.log_tail(failure) if failure else "")
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _case(suite: Element, benchmark: BenchmarkSummary, log_tail: str) -> None:
+    name, classname = escape.line(benchmark.name), escape.line(benchmark.workload)
+    case = SubElement(suite, "testcase", name=name, classname=classname, time=f"{benchmark.wall_seconds:.3f}")
+    _properties(case, benchmark_row(benchmark))
+    if outcome := _OUTCOMES.get(benchmark.status):
+        element = SubElement(case, outcome, message=escape.line(benchmark.reason or ""))
+        if outcome != "skipped":
+            element.set("type", benchmark.status)
+            element.text = escape.plain(log_tail)
+    if benchmark.warnings:
+        lines = (escape.line(f"{warning.kind}: {warning}") for warning in benchmark.warnings)
+        SubElement(case, "system-out").text = "\n".join(lines)
+
+
+def _properties(parent: Element, values: Mapping[str, object]) -> None:
+    properties = SubElement(parent, "properties")
+    for name, value in values.items():
+        if value is not None and value != "":
+            SubElement(properties, "property", name=escape.line(name), value=escape.line(str(value)))

@@ -1,0 +1,184 @@
+"""What a report says around its tables: the machine, the totals, what needs attention, how to repeat it."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from orchestrator.report.columns import some, tone
+from orchestrator.report.table import figure
+from orchestrator.results.flags import Flag
+from orchestrator.results.launch import FAILURES
+from orchestrator.results.plan import Env, NodeRecord
+from orchestrator.results.run import Run
+from orchestrator.results.summary import Summary
+
+Pairs = list[tuple[str, str]]
+_SEVERITY = ("bad", "warn", "quiet")
+_LAST_UNIX_SECONDS = 2e11  # within what `datetime` can hold
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that needs attention, for all the benchmarks that share it."""
+
+    kind: str
+    tone: str
+    evidence: tuple[tuple[tuple[str, ...], str], ...]
+    """Each is the benchmarks concerned, and what was seen."""
+    advice: str = ""
+    log: str = ""
+
+
+def title(env: Env) -> str:
+    """The hardware under test, as a buyer would name it."""
+    counts = Counter(map(_devices, env.nodes))
+    if len(env.nodes) == 1:
+        return next(iter(counts))
+    return "; ".join(f"{count(number, 'node')} of {name}" for name, number in counts.most_common(3))
+
+
+def system(run: Run) -> Pairs:
+    nodes = run.env.nodes
+    machines = [node.machine for node in nodes]
+    accelerated = [node for node in nodes if node.machine.arch != "cpu" or len(node.machine.devices) > 1]
+    pairs = [
+        ("Host" if len(nodes) == 1 else f"Hosts ({len(nodes)})", some([node.name for node in nodes])),
+        ("Devices", _variety(_devices(node, memory=True) for node in accelerated)),
+        ("CPU", _variety(f"{machine.cpu}, {count(len(machine.cpus), 'core')}" for machine in machines)),
+        ("Memory", _variety(_gib(machine.memory_mib) for machine in machines)),
+        ("Driver", _variety(machine.driver for machine in machines)),
+        (
+            "OS",
+            _variety(f"{machine.os}, kernel {machine.kernel}, {machine.platform}" for machine in machines),
+        ),
+        ("Runtime", _variety(_runtime(run.plan.runtime, node.engine) for node in nodes)),
+        ("Stack", some(sorted({environment.stack for environment in run.env.environments.values()}))),
+        ("Scheduler", _variety(m.scheduler and f"{m.scheduler}, job {m.job_id}" for m in machines)),
+    ]
+    return [(name, value) for name, value in pairs if value]
+
+
+def setting(run: Run) -> str:
+    plan = run.plan
+    suite = f"suite {plan.suite}, " if plan.suite else ""
+    return f"{suite}size {plan.size}, {count(plan.repeats, 'trial')}, seed {plan.seed}"
+
+
+def started(run: Run) -> datetime:
+    return datetime.fromtimestamp(min(max(0, run.plan.created_unix_seconds), _LAST_UNIX_SECONDS), UTC)
+
+
+def totals(summary: Summary) -> Pairs:
+    fail, ended = sum(b.fail for b in summary.benchmarks), sum(b.n for b in summary.benchmarks)
+    pairs = [
+        ("Failure rate", f"{summary.failure_rate:.2%} ({fail} of {count(ended, 'launch', 'launches')})"),
+        (
+            "Score",
+            f"{figure(summary.score)} ({score_note(summary)})" if summary.score else score_note(summary),
+        ),
+    ]
+    if summary.partial_score:
+        note = f"without {some(summary.missing)}; it does not compare with a full score"
+        pairs.append(("Partial score", f"{figure(summary.partial_score)} ({note})"))
+    return [*pairs, ("Verdict", f"{summary.verdict} ({status_counts(summary)})")]
+
+
+def score_note(summary: Summary) -> str:
+    if summary.score is None:
+        lacking = count(len(summary.missing), "weighted benchmark has", "weighted benchmarks have")
+        return f"none, as {lacking} no result" if summary.missing else "none, as no benchmark has a weight"
+    if summary.score_ci95 is None:
+        return "too few samples for an interval"
+    low, high = map(figure, summary.score_ci95)
+    return f"95% interval {low} to {high}, {interval_basis(summary)}"
+
+
+def interval_basis(summary: Summary) -> str:
+    return f"over {summary.repeats} trials" if summary.repeats > 1 else "by batch means within one trial"
+
+
+def status_counts(summary: Summary) -> str:
+    counts = Counter(benchmark.status for benchmark in summary.benchmarks)
+    return ", ".join(f"{counts[status]} {status}" for status in sorted(counts, key=lambda s: (s != "ok", s)))
+
+
+def findings(run: Run) -> list[Finding]:
+    """The gravest first."""
+    found = (
+        [Finding("left out", "bad", tuple(((), problem) for problem in run.problems))] if run.problems else []
+    )
+    reasons: dict[tuple[str, str], dict[str, list[str]]] = {}
+    warnings: dict[tuple[str, str], list[tuple[str, Flag]]] = {}
+    for benchmark in run.summary.benchmarks:
+        name, status, reason = benchmark.name, benchmark.status, benchmark.reason or ""
+        if status in FAILURES:
+            found.append(Finding(status, "bad", (((name,), reason),), log=benchmark.logs[0]))
+        elif status != "ok":
+            reasons.setdefault((status, tone(status)), {}).setdefault(reason, []).append(name)
+        for warning in benchmark.warnings:
+            warnings.setdefault((warning.kind, warning.advice), []).append((name, warning))
+    for (kind, advice), flagged in warnings.items():
+        evidence: dict[str, list[str]] = {}
+        for name, warning in flagged:
+            evidence.setdefault(warning.evidence.rstrip(".") + ".", []).append(name)
+        found.append(Finding(kind, "warn", _evidence(evidence), advice))
+    found += [Finding(kind, shade, _evidence(names)) for (kind, shade), names in reasons.items()]
+    return sorted(found, key=lambda finding: (_SEVERITY.index(finding.tone), finding.kind != "outlier"))
+
+
+def provenance(run: Run) -> Pairs:
+    plan, env = run.plan, run.env
+    commit = f" (commit {env.orch_commit})" if env.orch_commit else ""
+    pairs = [
+        ("Command", shlex.join(plan.command)),
+        ("Same plan again", "orch run --like RUN"),
+        ("Run", plan.run_id),
+        ("Started", f"{started(run):%Y-%m-%d %H:%M} UTC"),
+        ("Setting", setting(run)),
+        ("Overrides", ", ".join(plan.request.overrides)),
+        ("Variables", ", ".join(f"{name}={value}" for name, value in plan.request.env.items())),
+        ("Target", " ".join(filter(None, (plan.target.arch, plan.target.variant, plan.target.platform)))),
+        ("orch", f"{env.orch_version}{commit}, on Python {env.python}"),
+        ("Statistics", f"method {plan.method}"),
+        ("Score set", run.summary.score_set or ""),
+        ("Fallbacks", " ".join(dict.fromkeys(note for e in env.environments.values() for note in e.notes))),
+    ]
+    return [(name, value) for name, value in pairs if value]
+
+
+def count(number: int, one: str, many: str = "") -> str:
+    return f"{number} {one if number == 1 else many or one + 's'}"
+
+
+def _evidence(names_by_text: dict[str, list[str]]) -> tuple[tuple[tuple[str, ...], str], ...]:
+    return tuple((tuple(names), text) for text, names in names_by_text.items())
+
+
+def _devices(node: NodeRecord, memory: bool = False) -> str:
+    machine = node.machine
+    if machine.arch == "cpu":
+        return count(len(machine.devices), "share") + " of the CPU" if memory else machine.cpu
+    sized = (
+        f"{d.name} ({_gib(d.memory_mib)})" if memory and d.memory_mib else d.name for d in machine.devices
+    )
+    return " + ".join(f"{number} \N{MULTIPLICATION SIGN} {name}" for name, number in Counter(sized).items())
+
+
+def _variety(values: Iterable[str | None]) -> str:
+    """The one value that the nodes share, or each with how many have it."""
+    counts = Counter(filter(None, values))
+    if len(counts) == 1:
+        return next(iter(counts))
+    return "; ".join(f"{value} ({count(number, 'node')})" for value, number in counts.most_common(6))
+
+
+def _runtime(runtime: str, engine: str | None) -> str:
+    return engine if engine and runtime in engine.lower() else f"{runtime} {engine or ''}".strip()
+
+
+def _gib(memory_mib: int | None) -> str:
+    return f"{memory_mib / 1024:.{1 if memory_mib < 16 << 10 else 0}f} GiB" if memory_mib else ""

@@ -1,0 +1,22 @@
+"""The files that finish a run folder."""
+
+from __future__ import annotations
+
+from orchestrator.files import write_atomically
+from orchestrator.report import render
+from orchestrator.results.checksums import write_checksums
+from orchestrator.results.folder import RunFolder
+from orchestrator.results.run import SUMMARY
+from orchestrator.results.summary import Summary
+
+REPORTS = {SUMMARY: "json", "report.md": "md", "report.html": "html"}
+
+
+def publish(folder: RunFolder) -> Summary:
+    """Write the summary, the reports and the checksums, from what is on disk. It may be called again."""
+    run = folder.read()
+    folder.write_timings(run.results)
+    for name, format in REPORTS.items():
+        write_atomically(folder.path / name, render(run, format))
+    write_checksums(folder.path)
+    return run.summary

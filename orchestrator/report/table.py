@@ -1,0 +1,103 @@
+"""A table that is laid out once, and shown as text, Markdown or HTML."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from orchestrator.report import escape
+
+T = TypeVar("T")
+UNKNOWN = "-"
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    value: float | None = None
+    """Set for a number, which aligns right and sorts by this."""
+    tone: str = ""
+    """For a page: `good`, `bad`, `warn` or `quiet`."""
+    anchor: str = ""
+    """For a page: the id of an element to link to."""
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: tuple[str, ...]
+    rows: tuple[tuple[Cell, ...], ...]
+
+    @property
+    def numeric(self) -> list[bool]:
+        return [any(row[i].value is not None for row in self.rows) for i in range(len(self.headers))]
+
+    def text(self) -> str:
+        return "\n".join("  ".join(row).rstrip() for row in self._padded(escape.line))
+
+    def markdown(self) -> str:
+        head, *body = self._padded(escape.markdown)
+        ends = [":" if numeric else "-" for numeric in self.numeric]
+        rule = ["-" * max(2, len(title) - 1) + end for title, end in zip(head, ends, strict=True)]
+        return "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *body))
+
+    def _padded(self, clean: Callable[[str], str]) -> list[list[str]]:
+        rows = [
+            [clean(title) for title in self.headers],
+            *([clean(c.text) for c in row] for row in self.rows),
+        ]
+        widths, numeric = [max(map(_width, column)) for column in zip(*rows, strict=True)], self.numeric
+        return [[_pad(*cell) for cell in zip(row, widths, numeric, strict=True)] for row in rows]
+
+
+@dataclass(frozen=True)
+class Columns(Generic[T]):
+    """How to make each column's cell from an item, by title. None is an unknown cell."""
+
+    cells: Mapping[str, Callable[[T], Cell | str | None]]
+    always: Collection[str] = ()
+    """The columns that stay even when all their cells are unknown."""
+
+    def table(self, items: Iterable[T]) -> Table:
+        rows = [{title: make(item) for title, make in self.cells.items()} for item in items]
+        kept = [title for title in self.cells if title in self.always or any(row[title] for row in rows)]
+        return Table(tuple(kept), tuple(tuple(_cell(row[title]) for title in kept) for row in rows))
+
+
+def figure(value: float) -> str:
+    """Enough digits to tell results apart, and no more than could mean anything."""
+    size = abs(value)
+    if size >= 1e15 or 0 < size < 1e-4:
+        return f"{value:.3e}"
+    return f"{value:.0f}" if size >= 1e5 else f"{value:.2f}" if size >= 10 or not size else f"{value:#.4g}"
+
+
+def number(value: float | None, show: str | Callable[[float], str] = figure) -> Cell | None:
+    """`show` is a function, or a template such as `{:.1%}`."""
+    if value is None:
+        return None
+    return Cell(show.format(value) if isinstance(show, str) else show(value), value)
+
+
+def pairs_text(pairs: Sequence[tuple[str, str]]) -> str:
+    """Names and values, one pair a line."""
+    width = max((_width(escape.line(name)) for name, _ in pairs), default=0) + 1
+    return "\n".join(
+        f"{_pad(escape.line(name) + ':', width, False)} {escape.line(text)}" for name, text in pairs
+    )
+
+
+def _cell(made: Cell | str | None) -> Cell:
+    return made if isinstance(made, Cell) else Cell(made) if made else Cell(UNKNOWN, tone="unknown")
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def _pad(text: str, width: int, right: bool) -> str:
+    padding = " " * (width - _width(text))
+    return padding + text if right else text + padding

@@ -1,0 +1,165 @@
+"""From a run's plan and results to its summary. This reads no file, so an audit can redo it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+from orchestrator.results import siblings
+from orchestrator.results.figures import failures_of, figures, measurements_of
+from orchestrator.results.judge import require_method
+from orchestrator.results.launch import FAILURES
+from orchestrator.results.plan import Env, Plan, PlannedBenchmark
+from orchestrator.results.result import LaunchResult
+from orchestrator.results.score import score
+from orchestrator.results.standings import device_standings, node_standings
+from orchestrator.results.summary import (
+    DEBUG_NOTICE,
+    TUNED_NOTICE,
+    BenchmarkSummary,
+    Scaling,
+    Summary,
+    Verdict,
+)
+from orchestrator.results.trials import Trial, collect_trials
+from orchestrator.results.warnings import launch_warnings, trial_warnings
+
+LOG = "output.log"
+MAX_LOGS = 64
+
+
+def summarize(plan: Plan, env: Env, results: Iterable[LaunchResult]) -> Summary:
+    """`results` are of every attempt. Those of another run never count."""
+    require_method(plan.method)
+    own = [result for result in results if result.run_id == plan.run_id]
+    trials, wall_seconds = collect_trials(plan, own), _wall_seconds(own)
+    alone = {
+        planned.name: _benchmark(
+            planned, trials[planned.name], plan, env, wall_seconds.get(planned.name, 0.0)
+        )
+        for planned in plan.benchmarks
+    }
+    benchmarks = tuple(
+        benchmark.model_copy(update={"scaling": _scaling(benchmark, alone, trials[name])})
+        for name, benchmark in alone.items()
+    )
+    tuned = any(benchmark.tuned for benchmark in benchmarks)
+    debug = plan.size == "debug" or any(benchmark.size == "debug" for benchmark in benchmarks)
+    return Summary(
+        **dict(score(benchmarks)),
+        run_id=plan.run_id,
+        method=plan.method,
+        verdict=_verdict(benchmarks),
+        failure_rate=sum(b.fail for b in benchmarks) / max(1, sum(b.n for b in benchmarks)),
+        suite=plan.suite,
+        size=plan.size,
+        seed=plan.seed,
+        repeats=plan.repeats,
+        tuned=tuned,
+        notices=tuple(notice for notice, due in [(DEBUG_NOTICE, debug), (TUNED_NOTICE, tuned)] if due),
+        benchmarks=benchmarks,
+        nodes=node_standings(benchmarks),
+        devices=device_standings(benchmarks),
+    )
+
+
+def _verdict(benchmarks: Sequence[BenchmarkSummary]) -> Verdict:
+    statuses = {benchmark.status for benchmark in benchmarks}
+    if statuses & FAILURES:
+        return "FAIL"
+    return "INCOMPLETE" if "interrupted" in statuses else "PASS" if "ok" in statuses else "SKIPPED"
+
+
+def _wall_seconds(results: Sequence[LaunchResult]) -> dict[str, float]:
+    """By benchmark. The launches of one attempt run side by side, so the longest is its time."""
+    longest: dict[str, dict[tuple[int, int], float]] = {}
+    for result in results:
+        attempts, key = longest.setdefault(result.benchmark, {}), (result.repeat, result.attempt)
+        attempts[key] = max(attempts.get(key, 0.0), result.wall_seconds)
+    return {name: math.fsum(attempts.values()) for name, attempts in longest.items()}
+
+
+def _benchmark(
+    planned: PlannedBenchmark, trials: Sequence[Trial], plan: Plan, env: Env, wall_seconds: float
+) -> BenchmarkSummary:
+    batch_size, environment = planned.args.get("batch_size"), env.environments.get(planned.workload)
+    copied = ("name", "workload", "layout", "unit", "weight", "size", "fingerprint", "ngpu", "changed_args")
+    identity: dict[str, Any] = {key: getattr(planned, key) for key in (*copied, "variant")} | {
+        "batch_size": batch_size if type(batch_size) is int else None,
+        "tuned": bool(environment and environment.tuned),
+    }
+    if planned.skipped is not None:
+        return BenchmarkSummary(**identity, status="skipped", reason=planned.skipped)
+    results = [result for trial in trials for result in trial.results]
+    where = partial(siblings.place, several_nodes=len(env.nodes) > 1)
+    own, failures = figures(trials, where), failures_of(results)
+    nodes = siblings.node_figures(trials) if planned.layout != "multi-node" else ()
+    devices = siblings.device_figures(trials) if planned.layout == "per-device" else ()
+    warnings = (
+        *siblings.outlier_flags(nodes, devices, plan.target.arch),
+        *launch_warnings(results, where),
+        *trial_warnings(trials, own, planned.measure.target_error),
+    )
+    logs = dict.fromkeys(f"{result.path}/{LOG}" for result in [*failures, *results])
+    return BenchmarkSummary(
+        **identity,
+        **dict(own),
+        **(_details(results) if own.status == "ok" else {}),
+        flags=tuple(dict.fromkeys(warning.kind for warning in warnings)),
+        warnings=warnings,
+        failed_check=failures[0].failed_check if failures else None,
+        wall_seconds=wall_seconds,
+        nodes=nodes,
+        devices=devices,
+        logs=tuple(logs)[:MAX_LOGS],
+    )
+
+
+def _details(results: Sequence[LaunchResult]) -> dict[str, Any]:
+    """The further figures of a benchmark that is `ok`."""
+    measured = measurements_of(results)
+    reporting = [result for result in results if result.measurement]
+    facts, readings = [result.facts for result in reporting], [result.telemetry for result in reporting]
+    # The allocator's peak is exact. Telemetry is a poll that can miss it, and counts what a framework reserves.
+    memory = [result.facts.peak_memory_mib or result.telemetry.peak_memory_mib for result in results]
+    steps = sum(m.steps for m in measured)
+    return {
+        "precision": facts[0].precision,
+        "parameters": facts[0].parameters,
+        "transport": facts[0].transport,
+        "peak_memory_mib": max(filter(None, memory), default=None),
+        "cold_perf": _mean(m.cold_rate for m in measured),
+        "startup_seconds": _mean(fact.startup_seconds for fact in facts),
+        "compile_seconds": _mean(fact.compile_seconds for fact in facts),
+        "measured_seconds": min(m.seconds for m in measured),
+        "steps": steps,
+        "step_seconds": math.fsum(m.seconds for m in measured) / steps,
+        "final_loss": _mean(m.final_loss for m in measured),
+        "metrics": {name: _mean(m.metrics.get(name) for m in measured) for name in measured[0].metrics},
+        "share_of_peak": _mean(reading.share_of_peak for reading in readings),
+        "mfu": _mean(reading.mfu for reading in readings),
+        "power_watts": _mean(reading.mean_power_watts for reading in readings),
+        "joules_per_unit": _mean(reading.joules_per_unit for reading in readings),
+    }
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def _scaling(
+    benchmark: BenchmarkSummary, others: dict[str, BenchmarkSummary], trials: Sequence[Trial]
+) -> Scaling | None:
+    if benchmark.layout != "multi-node" or not benchmark.name.endswith("-nodes"):
+        return None
+    baseline = others.get(benchmark.name.removesuffix("-nodes") + "-gpus")
+    if not (benchmark.perf and baseline and baseline.perf and baseline.unit == benchmark.unit):
+        return None
+    # A bus bandwidth is defined so that perfect scaling leaves it unchanged.
+    ideal = 1 if benchmark.unit.endswith("B/s") else benchmark.ngpu / baseline.ngpu
+    efficiency = benchmark.perf / (baseline.perf * ideal)
+    return Scaling(baseline=baseline.name, nodes=len(trials[0].by_node()), efficiency=efficiency)

@@ -1,0 +1,93 @@
+"""A run as pandas frames. Importing pandas takes longer than the rest of orch, so it waits until needed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.results.result import LaunchResult
+from orchestrator.results.samples import Samples
+from orchestrator.results.summary import BenchmarkSummary, Summary
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+BENCHMARK_COLUMNS = (
+    "name", "status", "fail", "n", "ngpu", "perf", "unit", "sem_pct", "std_pct", "peak_memory_mib", "score",
+    "weight", "ci95_low", "ci95_high", "interval", "flags", "reason", "workload", "layout", "size", "tuned",
+    "batch_size", "precision", "cold_perf", "startup_seconds", "compile_seconds", "wall_seconds",
+    "measured_seconds", "steps", "step_seconds", "final_loss", "share_of_peak", "mfu", "power_watts",
+    "joules_per_unit", "scaling_efficiency", "transport", "fingerprint",
+)  # fmt: skip
+_IDENTITY = ("benchmark", "launch", "node", "repeat")
+_MEASURED = ("rate", "sem_pct", "std_pct", "units", "seconds", "steps", "warmup_samples", "final_loss")
+
+
+def benchmark_row(benchmark: BenchmarkSummary) -> dict[str, object]:
+    """Its figures, flat. Each of its metrics is a further key, `metric:NAME`."""
+    low, high = benchmark.ci95 or (None, None)
+    derived = {
+        "ci95_low": low,
+        "ci95_high": high,
+        "flags": ", ".join(benchmark.flags),
+        "scaling_efficiency": benchmark.scaling and benchmark.scaling.efficiency,
+    }
+    row = {name: derived[name] if name in derived else getattr(benchmark, name) for name in BENCHMARK_COLUMNS}
+    return row | _metric_columns(benchmark.metrics)
+
+
+def benchmarks(summary: Summary) -> DataFrame:
+    rows = [benchmark_row(benchmark) for benchmark in summary.benchmarks]
+    return _frame(rows, BENCHMARK_COLUMNS).set_index("name")
+
+
+def launches(results: Iterable[LaunchResult]) -> DataFrame:
+    kept = ("attempt", "status", "reason", "wall_seconds")
+    rows = [
+        {
+            **_identity(result),
+            "devices": ",".join(str(device.index) for device in result.devices),
+            **{name: getattr(result, name) for name in kept},
+            **{name: getattr(result.measurement, name, None) for name in _MEASURED},
+        }
+        for result in results
+    ]
+    return _frame(rows, (*_IDENTITY, "devices", *kept, *_MEASURED))
+
+
+def samples(found: Iterable[tuple[LaunchResult, Samples]]) -> DataFrame:
+    kept = ("units", "seconds", "steps", "loss", "end_unix_seconds")
+    rows = [
+        {
+            **_identity(result),
+            **{name: getattr(sample, name) for name in kept},
+            "rate": sample.units / sample.seconds,
+            "warmup": position < (result.measurement.warmup_samples if result.measurement else 0),
+            **_metric_columns(sample.metrics or {}),
+        }
+        for result, raw in found
+        for position, sample in enumerate(raw.measured)
+    ]
+    return _frame(rows, (*_IDENTITY, *kept, "rate", "warmup"))
+
+
+def telemetry(found: Iterable[tuple[LaunchResult, list[dict[str, Any]]]]) -> DataFrame:
+    rows = [{**_identity(result), **line, **_identity(result)} for result, lines in found for line in lines]
+    return _frame(rows, (*_IDENTITY, "device"))
+
+
+def _metric_columns(metrics: Mapping[str, float]) -> dict[str, float]:
+    return {f"metric:{name}": value for name, value in metrics.items()}
+
+
+def _identity(result: LaunchResult) -> dict[str, Any]:
+    return {name: getattr(result, name) for name in _IDENTITY}
+
+
+def _frame(rows: Sequence[dict[str, Any]], columns: Sequence[str]) -> DataFrame:
+    """Unknown figures are NaN, and an empty frame still has its columns."""
+    import pandas as pd
+
+    if not rows:
+        return pd.DataFrame(columns=list(columns))
+    return pd.DataFrame([{key: float("nan") if v is None else v for key, v in row.items()} for row in rows])

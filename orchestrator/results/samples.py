@@ -1,0 +1,114 @@
+"""Reading samples.jsonl, whole for judging or as it grows for progress."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from orchestrator.harness import statistics
+from orchestrator.results import untrusted
+
+SAMPLES = "samples.jsonl"
+MAX_FILE_BYTES = 64 << 20
+MAX_LINES = 1_000_000
+MAX_METRICS = 32
+_NOT_FINITE = {"nan", "inf", "infinity"}
+
+
+@dataclass(frozen=True, slots=True)
+class Sample(statistics.Sample):
+    end_unix_seconds: float | None = None
+    metrics: Mapping[str, float] | None = None
+
+    @property
+    def plausible(self) -> bool:
+        return all(untrusted.SMALLEST < x < untrusted.LARGEST for x in (self.units, self.seconds))
+
+
+@dataclass(frozen=True)
+class Samples:
+    """What a file held, and what was wrong with it."""
+
+    all: tuple[Sample, ...] = ()
+    unreadable_lines: tuple[int, ...] = ()
+    too_large: bool = False
+
+    @property
+    def measured(self) -> list[Sample]:
+        """Those of the `measure` phase that have a rate, warm-up included."""
+        return [sample for sample in self.all if sample.phase == "measure" and sample.plausible]
+
+
+def read_samples(path: Path) -> Samples:
+    """Never raises for what the file holds. Without a plain file there are no samples."""
+    if (file := untrusted.open_plain(path)) is None:
+        return Samples()
+    samples, unreadable = [], []
+    with file:
+        if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+            return Samples(too_large=True)
+        lines = untrusted.lines(file, MAX_FILE_BYTES)
+        for line_number, line in islice(lines, MAX_LINES):
+            if sample := parse_sample(line):
+                samples.append(sample)
+            else:
+                unreadable.append(line_number)
+        if next(lines, None):
+            return Samples(too_large=True)
+    return Samples(tuple(samples), tuple(unreadable))
+
+
+class Follower:
+    """Follows a growing file at a bounded cost: of a flood it reads only the end."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offset = 0
+
+    def poll(self) -> list[Sample]:
+        """The samples, of any phase, that have a rate and whose lines were finished since the last call."""
+        if (file := untrusted.open_plain(self._path)) is None:
+            return []
+        with file:
+            size_bytes = os.fstat(file.fileno()).st_size
+            self._offset = max(min(self._offset, size_bytes), size_bytes - untrusted.MAX_LINE_BYTES)
+            file.seek(self._offset)
+            finished, newline, _ = file.read(untrusted.MAX_LINE_BYTES).rpartition(b"\n")
+        self._offset += len(finished) + len(newline)
+        found = map(parse_sample, finished.splitlines())
+        return [sample for sample in found if sample and sample.plausible]
+
+
+def parse_sample(line: bytes) -> Sample | None:
+    """None unless it is a JSON object with numbers for `units` and `seconds`. Those may still be absurd."""
+    if (entry := untrusted.parse_object(line)) is None:
+        return None
+    units, seconds = _number(entry.get("units")), _number(entry.get("seconds"))
+    if units is None or seconds is None:
+        return None
+    steps, phase, metrics = untrusted.finite(entry.get("steps")), entry.get("phase"), entry.get("metrics")
+    return Sample(
+        units=units,
+        seconds=seconds,
+        steps=int(steps) if steps and 1 <= steps <= 1e12 else 1,
+        phase=phase if isinstance(phase, str) else "measure",
+        loss=_number(entry.get("loss")),
+        end_unix_seconds=untrusted.finite(entry.get("end_unix_seconds")),
+        metrics=_figures(metrics) if isinstance(metrics, dict) else None,
+    )
+
+
+def _number(value: object) -> float | None:
+    """Strict JSON has no NaN, so writers spell it as a string."""
+    if isinstance(value, str):
+        return math.nan if value.lower().lstrip("+-") in _NOT_FINITE else None
+    return untrusted.number(value)
+
+
+def _figures(metrics: dict[str, object]) -> dict[str, float]:
+    figures = ((name, untrusted.finite(value)) for name, value in islice(metrics.items(), MAX_METRICS))
+    return {untrusted.text(name, 80): figure for name, figure in figures if figure is not None}

@@ -1,0 +1,66 @@
+"""A run's score: the weighted geometric mean of its benchmarks' scores."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from orchestrator.files import value_sha256
+from orchestrator.harness.student import mean_interval
+from orchestrator.results.result import Interval
+from orchestrator.results.summary import BenchmarkSummary, Figures, IntervalKind, Score
+
+
+def geometric_mean(scores: Iterable[tuple[float, float]]) -> float | None:
+    """Of pairs of a score and its weight. None if no weight is positive."""
+    weighted = [(value, weight) for value, weight in scores if weight > 0]
+    if not weighted:
+        return None
+    total = math.fsum(weight for _, weight in weighted)
+    return math.exp(math.fsum(weight / total * math.log(value) for value, weight in weighted))
+
+
+def score_set(covered: Iterable[tuple[str, float, str]]) -> str:
+    """The hash of the benchmarks that a score covers, each as its name, weight and fingerprint."""
+    return value_sha256(sorted((name, float(weight), fingerprint) for name, weight, fingerprint in covered))[
+        :16
+    ]
+
+
+def score(benchmarks: Sequence[BenchmarkSummary], figures: Mapping[str, Figures] | None = None) -> Score:
+    """`figures`, by benchmark, stand in for the benchmarks' own, as when scoring one node of many."""
+    own = {benchmark.name: benchmark for benchmark in benchmarks} if figures is None else figures
+    weighted = [benchmark for benchmark in benchmarks if benchmark.weight > 0]
+    covered = [b for b in weighted if b.name in own and own[b.name].score is not None]
+    missing = tuple(b.name for b in weighted if b.name not in own or own[b.name].score is None)
+    parts = [(own[benchmark.name], benchmark.weight) for benchmark in covered]
+    value = geometric_mean((part.score, weight) for part, weight in parts if part.score is not None)
+    if value is None:
+        return Score(missing=missing)
+    covers = score_set((b.name, b.weight, b.fingerprint) for b in covered)
+    if missing:
+        return Score(partial_score=value, missing=missing, score_set=covers)
+    ci95, kind = _interval(value, parts)
+    return Score(score=value, score_ci95=ci95, score_interval=kind, score_set=covers)
+
+
+def _interval(
+    value: float, parts: Sequence[tuple[Figures, float]]
+) -> tuple[Interval | None, IntervalKind | None]:
+    """It is symmetric in the logarithm, where the score is a weighted sum."""
+    total = math.fsum(weight for _, weight in parts)
+    logs = [[w / total * math.log(trial.score) for trial in part.trials if trial.score] for part, w in parts]
+    # Summing each repeat first keeps what its benchmarks share, such as a warm afternoon, in the interval.
+    if len({len(row) for row in logs}) == 1 and (
+        ends := mean_interval([*map(math.fsum, zip(*logs, strict=True))])
+    ):
+        return _around(value, (ends[1] - ends[0]) / 2), "trials"
+    halves = [w / total * (p.score_ci95[1] / p.score - 1) for p, w in parts if p.score_ci95 and p.score]
+    if len(halves) < len(parts):
+        return None, None
+    return _around(value, math.hypot(*halves)), "batch-means"
+
+
+def _around(value: float, log_half_width: float) -> Interval:
+    factor = math.exp(min(log_half_width, 100))
+    return value / factor, value * factor

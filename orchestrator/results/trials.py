@@ -1,0 +1,94 @@
+"""Which launches count: each planned trial's last attempt, checked against its own siblings."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+
+from orchestrator.results.launch import FAILURES
+from orchestrator.results.plan import Plan, PlannedTrial
+from orchestrator.results.result import LaunchResult
+
+FIRST_LOSS_TOLERANCE = 0.02
+"""Relative. It covers a few roundings in bf16, whose steps are 0.4% to 0.8% apart."""
+FIRST_LOSS_FLOOR = 1e-3
+"""Absolute, for losses that begin near zero."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    repeat: int
+    results: tuple[LaunchResult, ...]
+    missing: tuple[str, ...]
+    """The node of each planned launch that has no result."""
+    earlier_failures: tuple[LaunchResult, ...]
+
+    def by_node(self) -> dict[str, Trial]:
+        results: dict[str, list[LaunchResult]] = {node: [] for node in self.missing}
+        for result in self.results:
+            results.setdefault(result.node, []).append(result)
+        return {
+            node: replace(self, results=tuple(found), missing=(node,) * self.missing.count(node))
+            for node, found in results.items()
+        }
+
+
+def collect_trials(plan: Plan, results: Iterable[LaunchResult]) -> dict[str, list[Trial]]:
+    """By benchmark, in the plan's order."""
+    attempts = defaultdict(list)
+    for result in results:
+        attempts[result.benchmark, result.repeat].append(result)
+    trials: dict[str, list[Trial]] = {benchmark.name: [] for benchmark in plan.benchmarks}
+    copies = {benchmark.name for benchmark in plan.benchmarks if benchmark.layout == "per-device"}
+    for planned in sorted(plan.trials, key=lambda trial: trial.repeat):
+        if planned.benchmark in trials:
+            trial = _last_attempt(planned, attempts[planned.benchmark, planned.repeat])
+            if planned.benchmark in copies:
+                trial = replace(trial, results=check_first_losses(trial.results))
+            trials[planned.benchmark].append(trial)
+    return trials
+
+
+def check_first_losses(copies: Sequence[LaunchResult]) -> tuple[LaunchResult, ...]:
+    """Copies with one seed do the same first step, so one whose loss stands apart computed it wrongly.
+
+    Random streams differ between device models, so only copies on one model are compared. Where there is no
+    majority to tell the sound from the faulty, all are invalid.
+    """
+    losses: dict[tuple[str, ...], dict[int, float]] = defaultdict(dict)
+    for position, copy in enumerate(copies):
+        if copy.status == "ok" and copy.facts.first_loss is not None:
+            losses[tuple(device.name for device in copy.devices)][position] = copy.facts.first_loss
+    checked = list(copies)
+    for group in losses.values():
+        middle, low, high = median(group.values()), min(group.values()), max(group.values())
+        tolerance = max(FIRST_LOSS_TOLERANCE * abs(middle), FIRST_LOSS_FLOOR)
+        if high - low <= tolerance:
+            continue
+        apart = [position for position, loss in group.items() if abs(loss - middle) > tolerance / 2]
+        for position in apart if 2 * len(apart) < len(group) else group:
+            reason = (
+                f"The check first-loss failed: this copy began at a loss of {group[position]:.5g}, and copies "
+                f"with the same seed range from {low:.5g} to {high:.5g}."
+            )
+            verdict = {
+                "status": "invalid",
+                "reason": reason,
+                "failed_check": "first-loss",
+                "measurement": None,
+            }
+            checked[position] = copies[position].model_copy(update=verdict)
+    return tuple(checked)
+
+
+def _last_attempt(planned: PlannedTrial, attempts: Sequence[LaunchResult]) -> Trial:
+    last = max((result.attempt for result in attempts), default=0)
+    by_slot = {result.slot: result for result in attempts if result.attempt == last}
+    return Trial(
+        repeat=planned.repeat,
+        results=tuple(by_slot[slot] for slot in range(len(planned.launches)) if slot in by_slot),
+        missing=tuple(launch.node for slot, launch in enumerate(planned.launches) if slot not in by_slot),
+        earlier_failures=tuple(r for r in attempts if r.attempt < last and r.status in FAILURES),
+    )
