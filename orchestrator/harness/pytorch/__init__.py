@@ -13,7 +13,7 @@ A workload with a loop of its own opens a `Device`, and takes one untimed step u
 """
 
 from orchestrator.harness.pytorch.batches import data_loader, to_device
-from orchestrator.harness.pytorch.checks import checked
+from orchestrator.harness.pytorch.checks import checked, weights_checked
 from orchestrator.harness.pytorch.device import Device
 from orchestrator.harness.pytorch.loop import rehearse, train
 from orchestrator.harness.pytorch.parallel import replicated
@@ -32,4 +32,5 @@ __all__ = [
     "replicated",
     "to_device",
     "train",
+    "weights_checked",
 ]

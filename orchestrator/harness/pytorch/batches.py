@@ -34,7 +34,7 @@ def to_device(batch: Batch, device: Device, *, channels_last: bool = False) -> B
 
 
 def data_loader(dataset: Dataset[Any], device: Device, batch_size: int, **options: Any) -> DataLoader[Any]:
-    """An endless, shuffled loader with this rank's share of the data and of the workers, and pinned memory."""
+    """An endless, shuffled loader of this rank's share of the data, with workers and pinned memory."""
     return DataLoader(
         dataset,
         batch_size=batch_size,
@@ -45,8 +45,8 @@ def data_loader(dataset: Dataset[Any], device: Device, batch_size: int, **option
 
 
 class _EndlessShuffle(Sampler[int]):
-    """One epoch runs into the next. Generated data sets are small, and workers that drained at the end of each
-    epoch would stall far more often than they do on a real one."""
+    """One epoch runs into the next. Generated data sets are small, and workers that drained at the end of
+    each epoch would stall far more often than they do on a real one."""
 
     def __init__(self, length: int, device: Device) -> None:
         self._length = length

@@ -52,7 +52,7 @@ class Device:
         device.seed()
         job.record(precision=device.precision.name)
         yield device
-        # Not in a `finally`: after a failure the other ranks would never answer, and the error would be a hang.
+        # Not in a `finally`: after a failure the other ranks would never answer, and this would hang.
         if joins and dist.is_initialized():
             dist.destroy_process_group()
 
@@ -84,6 +84,10 @@ class Device:
     def synchronize(self) -> None:
         if self.accelerated:
             self.module.synchronize()
+
+    def reset_peak_memory(self) -> None:
+        if self.accelerated:
+            self.module.reset_peak_memory_stats()
 
     def seed(self, stream: int = 0) -> None:
         """Seed from the job. Every rank builds its model on stream 0; give each its own stream for data."""

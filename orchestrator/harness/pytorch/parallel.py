@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -41,6 +40,7 @@ class ParallelModel:
         self.replica = device.rank // self.replica_ranks
         sharded = device.ranks > 1 and (settings.parallelism == "fsdp" or self.replica_ranks > 1)
         self._mesh = self._make_mesh() if sharded else None
+        self.by_ddp = device.ranks > 1 and not sharded
 
         weights = DeferredWeights(device.job.seed)
         self.model = self._build(weights)
@@ -53,15 +53,12 @@ class ParallelModel:
                 block.forward = partial(checkpoint, block.forward, use_reentrant=False)
             self._place(block, weights)
         self._place(self.objective, weights)
-        if device.ranks > 1 and not sharded:
+        if self.by_ddp:
             self.objective = replicated(self.objective, device, unused_parameters=task.unused_parameters)
 
-    @contextlib.contextmanager
-    def accumulating(self) -> Iterator[None]:
-        """For each microbatch but the last. FSDP reduces after every one, or it would hold whole gradients."""
-        replicas = isinstance(self.objective, DistributedDataParallel)
-        with self.objective.no_sync() if replicas else contextlib.nullcontext():
-            yield
+    def accumulating(self) -> contextlib.AbstractContextManager[None]:
+        """For each microbatch but the last. FSDP reduces after all, or it would hold whole gradients."""
+        return self.objective.no_sync() if self.by_ddp else contextlib.nullcontext()
 
     def _build(self, weights: DeferredWeights) -> nn.Module:
         task, device = self._task, self._device
@@ -91,7 +88,9 @@ class ParallelModel:
         # FSDP's hooks are outside the compiler's reach, so a sharded model is compiled block by block.
         by_block = self._mesh is not None and bool(self._task.blocks)
         if device.job.compile and whole != by_block:
-            module.compile(backend=device.compile_backend)
+            # With eager's own random numbers, the compiled model can be checked against its eager self.
+            options = {"fallback_random": True} if device.compile_backend == "inductor" else None
+            module.compile(backend=device.compile_backend, options=options)
         if self._mesh is not None:
             self._shard(module)
 

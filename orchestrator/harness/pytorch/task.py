@@ -18,12 +18,12 @@ Batch = Any
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """Plain single-device code. Precision, accumulation, parallelism and compilation are applied from outside."""
+    """Plain single-device code. Precision, parallelism and the rest are applied from outside."""
 
     model: Callable[[], nn.Module]
     """Builds it, with torch seeded. Parameters that need no gradient stay frozen."""
     batch: Callable[[], Batch]
-    """One synthetic microbatch on the CPU, from torch's own generator, which each replica has seeded apart."""
+    """One synthetic microbatch on the CPU, from torch's own generator. Each replica has its own seed."""
     loss: Callable[[Any, Batch], torch.Tensor]
     """The mean loss of a microbatch. It gets the model unwrapped, and may call any part of it."""
     units: int | Callable[[Batch], int]
@@ -36,8 +36,9 @@ class Task:
     after_step: Callable[[Any], None] | None = None
     """Called with the model after each optimizer step, without gradients."""
     blocks: tuple[type[nn.Module], ...] = ()
-    """The classes of its repeated layers: what FSDP shards and activation checkpointing recomputes. A model that
-    names them is built on the meta device and filled block by block, so that no rank ever holds all of it."""
+    """The classes of its repeated layers: what FSDP shards and activation checkpointing recomputes. A model
+    that names them is built on the meta device and filled block by block, so that no rank ever holds all of
+    it."""
     tensor_parallel: Mapping[str, Literal["columns", "rows"]] = field(default_factory=dict)
     """How tensor parallelism splits the linear layers of a block, by their names within it."""
     autocast: bool = True
@@ -59,6 +60,8 @@ class Settings:
     """How replicas share the model: `ddp` or `fsdp`."""
     tensor_parallel: int = 1
     """Ranks in a replica. Where there are fewer ranks than this, they form one replica."""
+    update_in_backward: bool = False
+    """Save the memory of the gradients, by applying each as soon as it is known."""
 
     def __post_init__(self) -> None:
         for name in ("accumulation", "tensor_parallel"):

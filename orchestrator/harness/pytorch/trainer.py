@@ -1,18 +1,20 @@
-"""One optimizer step, the same for every task. Nothing in it waits for the device."""
+"""One optimizer step, the same for every task."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+import contextlib
+import math
+from typing import NamedTuple
 
 import torch
-from torch import nn
 
 from orchestrator.harness.pytorch.batches import feed
 from orchestrator.harness.pytorch.device import Device
 from orchestrator.harness.pytorch.parallel import ParallelModel
 from orchestrator.harness.pytorch.task import Batch, Settings, Task
+from orchestrator.harness.pytorch.updates import Update, UpdateAfterBackward, UpdateInBackward
+
+_LOSS_SCALES = [2.0**exponent for exponent in range(16, -17, -1)]
 
 
 class Step(NamedTuple):
@@ -24,6 +26,11 @@ class Step(NamedTuple):
     """Before clipping. Known if it was asked for, or the task clips."""
 
 
+class Probe(NamedTuple):
+    loss: float
+    grad_norm: float
+
+
 class Trainer:
     """A task made ready on a device, as the job's arguments say."""
 
@@ -31,91 +38,80 @@ class Trainer:
         self.task = task
         self.device = device
         self.settings = Settings.from_args(device.job.args)
+        self.scales_loss = (
+            device.precision.dtype == torch.float16 and task.autocast and device.where.type != "meta"
+        )
         self._parallel = ParallelModel(task, device, self.settings)
         self.model = self._parallel.model
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        self.optimizer = _optimizer(task, device, self.parameters)
-        scaled = device.precision.dtype == torch.float16 and task.autocast and device.where.type != "meta"
-        self.scaler = torch.amp.GradScaler(device.where.type) if scaled else None
-        device.seed(1 + self._parallel.replica)
+        self._update = self._choose_update()
+        self._scale_loss(_LOSS_SCALES[0])
+        self.reseed()
         self._batches = feed(task, device)
 
-    def next_batch(self) -> tuple[Batch, int]:
-        """A microbatch on the device, and its units."""
-        return next(self._batches)
+    def reseed(self, draw: int = 0) -> None:
+        """Restart this replica's random numbers, or take another draw of them."""
+        self.device.seed(1 + self._parallel.replica + draw * self.device.ranks)
+
+    def next_batch(self) -> tuple[Batch, float]:
+        """A microbatch on the device, and this rank's share of its units."""
+        batch, units = next(self._batches)
+        return batch, units / self._parallel.replica_ranks
 
     def step(self, *, grad_norm: bool = False) -> Step:
-        """Accumulate the gradients of the next microbatches, and apply them."""
-        count = self.settings.accumulation
-        losses, units = [], 0
-        for _ in range(count - 1):
+        """Accumulate and apply the gradients of the next microbatches, without waiting for the device."""
+        self._update.begin(apply=True, measure=grad_norm)
+        losses, units = [], 0.0
+        for remaining in reversed(range(self.settings.accumulation)):
             batch, batch_units = self.next_batch()
-            with self._parallel.accumulating():
-                losses.append(self.backward(batch, count))
+            with self._parallel.accumulating() if remaining else contextlib.nullcontext():
+                losses.append(self.backward(batch))
             units += batch_units
-        batch, batch_units = self.next_batch()
-        loss = sum(losses, self.backward(batch, count))
-        norm = self._update(grad_norm)
-        return Step(loss, (units + batch_units) / self._parallel.replica_ranks, norm)
-
-    def backward(self, batch: Batch, microbatches: int = 1) -> torch.Tensor:
-        """Add a microbatch's share to the gradients, and return its share of the loss."""
-        if self.task.autocast:
-            with self.device.autocast():
-                loss = self._parallel.objective(batch)
-        else:
-            loss = self._parallel.objective(batch)
-        if microbatches > 1:
-            loss = loss / microbatches
-        (self.scaler.scale(loss) if self.scaler else loss).backward()
-        return loss.detach()
-
-    def grad_norm(self) -> torch.Tensor:
-        """The norm of all gradients, over all shards."""
-        norms = [
-            whole(nn.utils.get_total_norm([parameter.grad for parameter in group])).float()
-            for group in _by_mesh(parameter for parameter in self.parameters if parameter.grad is not None)
-        ]
-        return torch.linalg.vector_norm(torch.stack(norms)) if norms else torch.zeros(())
-
-    def _update(self, wants_norm: bool) -> torch.Tensor | None:
-        norm = None
-        if wants_norm or self.task.max_grad_norm:
-            if self.scaler:
-                self.scaler.unscale_(self.optimizer)
-            norm = self.grad_norm()
-        if self.task.max_grad_norm:
-            for group in self.optimizer.param_groups:
-                nn.utils.clip_grads_with_norm_(group["params"], self.task.max_grad_norm, norm)
-        if self.scaler:
-            self.scaler.step(self.optimizer)
-            self.scaler.update()
-        else:
-            self.optimizer.step()
-        self.optimizer.zero_grad()
+        norm = self._update.finish()
         if self.task.after_step:
             with torch.no_grad():
                 self.task.after_step(self.model)
-        return norm
+        return Step(sum(losses[1:], losses[0]), units, norm)
 
+    def probe(self, batch: Batch) -> Probe:
+        """A microbatch's loss and gradient norm. The weights stay as they are."""
+        self._update.begin(apply=False, measure=True)
+        loss, norm = self.backward(batch), self._update.finish()
+        assert norm is not None
+        return Probe(float(loss) * self.settings.accumulation, float(norm) * self.settings.accumulation)
 
-def whole(tensor: Any) -> torch.Tensor:
-    """The value of a tensor that may be spread over ranks."""
-    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+    def settle_loss_scale(self, batch: Batch) -> None:
+        """Halve fp16's loss scale until the gradients are finite, so that the first steps are not skipped."""
+        for scale in _LOSS_SCALES if self.scales_loss else ():
+            self._scale_loss(scale)
+            probe = self.probe(batch)
+            if math.isfinite(probe.grad_norm) or not all(self.device.gather(math.isfinite(probe.loss))):
+                return
 
+    def backward(self, batch: Batch) -> torch.Tensor:
+        """Add a microbatch's share to the gradients, and return its share of the loss."""
+        with self.device.autocast() if self.task.autocast else contextlib.nullcontext():
+            loss = self._parallel.objective(batch)
+        if self.settings.accumulation > 1:
+            loss = loss / self.settings.accumulation
+        self._update.backward(loss)
+        return loss.detach()
 
-def _optimizer(task: Task, device: Device, parameters: Sequence[nn.Parameter]) -> torch.optim.Optimizer:
-    groups = [{"params": group} for group in _by_mesh(parameters)]
-    fusable = (
-        device.where.type in ("cpu", "cuda", "xpu")
-        and "fused" in inspect.signature(task.optimizer).parameters
-    )
-    return task.optimizer(groups, fused=True) if fusable else task.optimizer(groups)
+    def _choose_update(self) -> Update:
+        if not self.settings.update_in_backward:
+            return UpdateAfterBackward(self.task, self.device, self.parameters)
+        if (
+            self.settings.accumulation > 1
+            or self.task.max_grad_norm
+            or self.scales_loss
+            or self._parallel.by_ddp
+        ):
+            raise SystemExit(
+                "The argument `update_in_backward` does not go with accumulation, clipping, fp16 or DDP, "
+                "which need all gradients before any update."
+            )
+        return UpdateInBackward(self.task, self.device, self.parameters)
 
-
-def _by_mesh(parameters: Iterable[nn.Parameter]) -> list[list[nn.Parameter]]:
-    """A fused kernel takes tensors of one mesh, and tensor parallelism leaves some parameters off its own."""
-    groups: dict[Any, list[nn.Parameter]] = {}
-    for parameter in parameters:
-        groups.setdefault(getattr(parameter, "device_mesh", None), []).append(parameter)
-    return list(groups.values())
+    def _scale_loss(self, scale: float) -> None:
+        if self.scales_loss and isinstance(self._update, UpdateAfterBackward):
+            self._update.scaler = torch.amp.GradScaler(self.device.where.type, init_scale=scale)

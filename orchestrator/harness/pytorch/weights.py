@@ -1,8 +1,8 @@
 """Building a model without its weights, and filling them in later, a part at a time, where they will live.
 
-While the constructor runs, each matrix that it allocates goes to the meta device, and what it then does to that
-matrix is noted. Filling replays the notes. So a model keeps its own initialization, ties and buffers, and has the
-same weights however it is later divided among ranks.
+While the constructor runs, each matrix that it allocates goes to the meta device, and what it then does to
+that matrix is noted. Filling replays the notes. So a model keeps its own initialization, ties and buffers,
+and has the same weights however it is later divided among ranks.
 """
 
 from __future__ import annotations
@@ -95,7 +95,7 @@ class DeferredWeights(TorchDispatchMode):
         return result
 
     def fill(self, module: nn.Module, where: torch.device) -> None:
-        """Give values to all that `module` still lacks, and move the rest of it, keeping each tensor's identity."""
+        """Give `module` the values that it lacks, and move the rest. Parameters keep their identity."""
         with torch.no_grad():
             for tensor in (*module.parameters(), *module.buffers()):
                 if tensor.is_meta:
@@ -124,7 +124,7 @@ def _is_meta(leaf: Any) -> bool:
 
 
 def build_on(device: Device, build: Callable[[], M]) -> M:
-    """A large seeded model, whose weights are drawn on the device and never pass through the host's memory."""
+    """A large seeded model, whose weights are drawn on the device and never fill the host's memory."""
     with DeferredWeights(int(torch.randint(2**31, ()))) as weights:
         model = build()
     with torch.random.fork_rng(devices=[]):

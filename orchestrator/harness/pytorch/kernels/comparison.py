@@ -1,0 +1,103 @@
+"""A kernel call, and a sample of its result beside the exact one."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 2e-2, "fp8": 5e-2}
+"""Of the relative error. TF32 errs by 3e-4, so it cannot pass as fp32; docs/checks.md has the reasoning."""
+
+_LONG_SUM_TERMS = 512**2
+_VANISHED = 1e-25
+"""Terms this small are near the end of float32's range, where devices differ in what they flush to zero."""
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: Mapping[str, Any]
+    """By their names in the operator's schema, defaults included."""
+    results: Sequence[Any]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.arguments[name]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Sampled values of one result, in float64 on the CPU."""
+
+    part: str
+    actual: Tensor
+    exact: Tensor
+    power: Tensor
+    """For each value, the sum of its terms' squares. Rounding errors follow it, even if terms cancel."""
+    terms: int
+    underflow: Tensor | float = 0.0
+    """The absolute error that values too small for a narrow type can cause on the way."""
+
+    def error(self, dtype: torch.dtype) -> float | None:
+        """The root-mean-square error over the size of the terms. None if this sample can tell nothing: it is
+        all zeros, or not finite in `dtype`, as happens by design while an fp16 loss scale is settling."""
+        limits = torch.finfo(dtype)
+        size = torch.maximum(self.power, self.exact.square()).sum().sqrt()
+        if (
+            not _VANISHED < size < math.inf
+            or max(self.exact.abs().max(), self.power.max().sqrt()) > limits.max / 8
+        ):
+            return None
+        excess = ((self.actual - self.exact).abs() - self.underflow - limits.tiny).clamp(min=0)
+        return float((excess.norm() / size).nan_to_num(nan=math.inf, posinf=math.inf))
+
+    def tolerance(self, precision: str) -> float:
+        """Libraries split a very long sum, and add its parts in the narrow type."""
+        return TOLERANCES[precision] * (1 + math.sqrt(self.terms / _LONG_SUM_TERMS))
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """What the checks know of an operator."""
+
+    operand: str
+    """The argument whose type is the call's precision."""
+    flops: Callable[[Call], int]
+    compare: Callable[[Call, random.Random], Iterable[Comparison]]
+
+
+def product(
+    part: str, actual: Tensor, left: Tensor, right: Tensor, addend: Tensor | None = None
+) -> Comparison:
+    """`actual` against `left @ right + addend`, all of them float64 samples."""
+    exact, power = left @ right, left.square() @ right.square()
+    if addend is not None:
+        exact, power = exact + addend, power + addend.square()
+    return Comparison(part, actual, exact, power, terms=left.shape[-1])
+
+
+def pick(length: int, count: int, rng: random.Random) -> list[int]:
+    """Indices at random, and always the last: a tiled kernel is likeliest to be wrong at the ragged edge."""
+    return [*sorted(rng.sample(range(length - 1), min(count, length) - 1)), length - 1]
+
+
+def exactly(tensor: Tensor, *indices: Sequence[int] | None) -> Tensor:
+    """The given indices of each leading dimension, in float64 on the CPU. Only they leave the device."""
+    dtype = tensor.dtype
+    tensor = (
+        tensor.detach().view(torch.uint8) if dtype.itemsize == 1 else tensor.detach()
+    )  # fp8 has no indexing
+    chosen = [(dimension, index) for dimension, index in enumerate(indices) if index is not None]
+    if chosen:
+        # One indexing of all dimensions at once makes no copy the size of the tensor, as index_select can.
+        grid = torch.meshgrid(
+            *(torch.tensor(index, device=tensor.device) for _, index in chosen), indexing="ij"
+        )
+        by_dimension = {dimension: axis for (dimension, _), axis in zip(chosen, grid, strict=True)}
+        tensor = tensor[tuple(by_dimension.get(dimension, slice(None)) for dimension in range(len(indices)))]
+    return tensor.cpu().view(dtype).double()

@@ -1,0 +1,125 @@
+"""Seeing each kernel call as the device gets it: after autocast, sharding and autograd."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from orchestrator.harness.pytorch.kernels import attention, convolutions, products
+from orchestrator.harness.pytorch.kernels.comparison import Call, Kernel
+
+KERNELS = {**products.KERNELS, **convolutions.KERNELS, **attention.KERNELS}
+
+_PRECISIONS = {torch.float64: "fp32", torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+_ATTEMPTS = 3
+"""Calls of one kind that are sampled before giving up on finding one that is not all zeros."""
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+@dataclass(frozen=True)
+class Finding:
+    call: str
+    precision: str
+    error: float
+    tolerance: float
+
+    @property
+    def share(self) -> float:
+        return self.error / self.tolerance
+
+    def __str__(self) -> str:
+        return f"{self.call} in {self.precision}: error {self.error:.2g}, tolerance {self.tolerance:.2g}"
+
+
+class KernelWatch(TorchDispatchMode):
+    def __init__(self, *, tf32: bool = False, seed: int = 0, compare: bool = True) -> None:
+        super().__init__()
+        self.flops: Counter[torch.dtype] = Counter()
+        """The model's own work, by the type that it ran in. Recomputed activations are not in it."""
+        self.findings: list[Finding] = []
+        """The worst result of each distinct call."""
+        self._tf32 = tf32
+        self._rng = random.Random(seed)
+        self._compare = compare
+        self._attempts: Counter[str] = Counter()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Or torch imports its compiler, which takes seconds, only to keep it away from this class."""
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if any(kind.__name__ in ("DTensor", "AsyncCollectiveTensor") for kind in types):
+            return NotImplemented  # it comes back as calls on this rank's own shards
+        name = func.overloadpacket.__name__
+        kernel = KERNELS.get(name) if func.namespace == "aten" else None
+        if kernel is None:
+            if torch.is_inference_mode_enabled():  # autograd, which takes composite operators apart, is off
+                with self:
+                    if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                        return result
+            return func(*args, **kwargs)
+
+        arguments = _by_name(func, args, kwargs)
+        if self._compare and arguments.get("dropout_p"):
+            # A fused kernel keeps its dropout mask to itself, so this step goes without, in both passes.
+            place = list(arguments).index("dropout_p")
+            args = (*args[:place], 0.0, *args[place + 1 :])
+        result = func(*args, **kwargs)
+        if all(_is_ordinary(value) for value in arguments.values() if isinstance(value, torch.Tensor)):
+            self._see(kernel, Call(name, arguments, result if isinstance(result, tuple) else (result,)))
+        return result
+
+    def _see(self, kernel: Kernel, call: Call) -> None:
+        operand = call[kernel.operand]
+        if not operand.is_floating_point() or not (flops := kernel.flops(call)):
+            return
+        recomputing = torch._C._current_graph_task_id() != -1 and torch.is_grad_enabled()
+        if not (recomputing and torch._C._autograd._top_saved_tensors_default_hooks(True)):
+            self.flops[operand.dtype] += flops
+        signature = _signature(call)
+        if self._compare and not operand.is_meta and self._attempts[signature] < _ATTEMPTS:
+            findings = self._findings(kernel, call)
+            self._attempts[signature] += _ATTEMPTS if findings else 1
+            if findings:
+                self.findings.append(max(findings, key=lambda finding: finding.share))
+
+    def _findings(self, kernel: Kernel, call: Call) -> list[Finding]:
+        precision = _PRECISIONS.get(call[kernel.operand].dtype, "fp8")
+        if precision == "fp32" and self._tf32:
+            precision = "tf32"
+        dtype = next(result.dtype for result in call.results if result is not None)
+        shapes = ", ".join(
+            str(list(value.shape)) for value in call.arguments.values() if torch.is_tensor(value)
+        )
+        return [
+            Finding(f"the {each.part} of {call.name}({shapes})", precision, error, each.tolerance(precision))
+            for each in kernel.compare(call, self._rng)
+            if (error := each.error(dtype)) is not None
+        ]
+
+
+def _by_name(func: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        argument.name: args[place] if place < len(args) else kwargs.get(argument.name, argument.default_value)
+        for place, argument in enumerate(func._schema.arguments)
+        if not argument.is_out
+    }
+
+
+def _is_ordinary(tensor: torch.Tensor) -> bool:
+    """Not sparse or nested, nor one of the fakes with which DTensor works out shapes."""
+    return type(tensor) in _PLAIN and tensor.layout == torch.strided and not tensor.is_nested
+
+
+def _signature(call: Call) -> str:
+    """What a library chooses its kernel by."""
+    values = call.arguments.values()
+    return repr([call.name, *((v.shape, v.stride(), v.dtype) if torch.is_tensor(v) else v for v in values)])

@@ -1,0 +1,110 @@
+"""From gradients to new weights: loss scaling, clipping and the optimizer."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import nn
+
+from orchestrator.harness.pytorch.device import Device
+from orchestrator.harness.pytorch.task import Task
+
+
+class Update(Protocol):
+    def begin(self, *, apply: bool, measure: bool) -> None:
+        """Say whether the next backward passes' gradients are to be applied, and their norm taken."""
+
+    def backward(self, loss: torch.Tensor) -> None: ...
+
+    def finish(self) -> torch.Tensor | None:
+        """Leave no gradient behind. Returns their norm, unscaled and unclipped, if it was taken."""
+
+
+class UpdateAfterBackward:
+    def __init__(self, task: Task, device: Device, parameters: Sequence[nn.Parameter]) -> None:
+        self.scaler: torch.amp.GradScaler | None = None
+        self._max_norm = task.max_grad_norm
+        self._optimizer = _optimizer(task, device, parameters)
+        self._apply = self._measure = False
+
+    def begin(self, *, apply: bool, measure: bool) -> None:
+        self._apply, self._measure = apply, measure
+
+    def backward(self, loss: torch.Tensor) -> None:
+        (self.scaler.scale(loss) if self.scaler else loss).backward()
+
+    def finish(self) -> torch.Tensor | None:
+        norm = self._step() if self._apply else self._norm() / (self.scaler.get_scale() if self.scaler else 1)
+        self._optimizer.zero_grad()
+        return norm
+
+    def _step(self) -> torch.Tensor | None:
+        norm = None
+        if self._measure or self._max_norm:
+            if self.scaler:
+                self.scaler.unscale_(self._optimizer)
+            norm = self._norm()
+        if self._max_norm:
+            for group in self._optimizer.param_groups:
+                nn.utils.clip_grads_with_norm_(group["params"], self._max_norm, norm)
+        if self.scaler:
+            self.scaler.step(self._optimizer)
+            self.scaler.update()
+        else:
+            self._optimizer.step()
+        return norm
+
+    def _norm(self) -> torch.Tensor:
+        groups = (group["params"] for group in self._optimizer.param_groups)
+        gradients = ([each.grad for each in group if each.grad is not None] for group in groups)
+        return _total([nn.utils.get_total_norm(group) for group in gradients if group])
+
+
+class UpdateInBackward:
+    """Each parameter is updated as its gradient arrives, so the gradients never all exist at once."""
+
+    def __init__(self, task: Task, device: Device, parameters: Sequence[nn.Parameter]) -> None:
+        self._optimizers = {parameter: _optimizer(task, device, [parameter]) for parameter in parameters}
+        self._apply = self._measure = False
+        self._norms: list[torch.Tensor] = []
+        for parameter in parameters:
+            parameter.register_post_accumulate_grad_hook(self._on_gradient)
+
+    def begin(self, *, apply: bool, measure: bool) -> None:
+        self._apply, self._measure, self._norms = apply, measure, []
+
+    def backward(self, loss: torch.Tensor) -> None:
+        loss.backward()
+
+    def finish(self) -> torch.Tensor | None:
+        return _total(self._norms) if self._measure else None
+
+    def _on_gradient(self, parameter: nn.Parameter) -> None:
+        if self._measure:
+            self._norms.append(torch.linalg.vector_norm(parameter.grad))
+        if self._apply:
+            self._optimizers[parameter].step()
+        parameter.grad = None
+
+
+def _total(norms: list[Any]) -> torch.Tensor:
+    """The norm of norms, of which those of sharded gradients are still spread over the ranks."""
+    whole = [(norm.full_tensor() if hasattr(norm, "full_tensor") else norm).float() for norm in norms]
+    return torch.linalg.vector_norm(torch.stack(whole)) if whole else torch.zeros(())
+
+
+def _optimizer(task: Task, device: Device, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+    # A fused kernel takes tensors of one mesh, and tensor parallelism leaves some parameters off its own.
+    by_mesh: dict[Any, list[nn.Parameter]] = {}
+    for parameter in parameters:
+        by_mesh.setdefault(getattr(parameter, "device_mesh", None), []).append(parameter)
+    groups = [{"params": group} for group in by_mesh.values()]
+    if (
+        device.where.type in ("cpu", "cuda", "xpu")
+        and "fused" in inspect.signature(task.optimizer).parameters
+    ):
+        return task.optimizer(groups, fused=True)
+    return task.optimizer(groups)
