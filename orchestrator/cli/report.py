@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import os
-import sys
 from pathlib import Path
 
 import click
 
 from orchestrator import report
-from orchestrator.errors import InputError
-from orchestrator.files import write_atomically
+from orchestrator.cli import output as outputs
 from orchestrator.results import archive
 from orchestrator.results.run import PLAN, read_run
-
-_SUFFIXES = {".md": "md", ".html": "html", ".htm": "html", ".csv": "csv", ".json": "json", ".xml": "junit"}
 
 
 @click.command("report")
@@ -25,9 +21,7 @@ _SUFFIXES = {".md": "md", ".html": "html", ".htm": "html", ".csv": "csv", ".json
     type=click.Choice(list(report.FORMATS), case_sensitive=False),
     help="[default: what the suffix of --output names, or text]",
 )
-@click.option(
-    "--output", "-o", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Write it here."
-)
+@outputs.option
 def command(run: Path | None, runs: Path | None, format: str | None, output: Path | None) -> None:
     """Show a run as text, Markdown, HTML, CSV, JSON or JUnit.
 
@@ -37,15 +31,9 @@ def command(run: Path | None, runs: Path | None, format: str | None, output: Pat
     path = run or runs
     if path is None or (run and runs):
         raise click.UsageError("Name one run, as in `orch report RUN`.")
-    format = format or _SUFFIXES.get(output.suffix.lower() if output else "", "text")
+    format = format or outputs.format_of(output)
     with archive.opened(path) as folder:
-        text = _render(folder, format)
-    if output is None or output == Path("-"):
-        # Text suits the terminal. The other formats are UTF-8 wherever they go.
-        encoding = sys.stdout.encoding if format == "text" else "utf-8"
-        click.echo(text.encode(encoding, errors="replace"), nl=False)
-    else:
-        _save(output, text)
+        outputs.deliver(_render(folder, format), format, output)
 
 
 def _render(folder: Path, format: str) -> str:
@@ -56,15 +44,3 @@ def _render(folder: Path, format: str) -> str:
         if milabench_runs.holds_run(folder):
             return milabench_report.render(milabench_runs.read_run(folder), format)
     return report.render(read_run(folder), format)
-
-
-def _save(output: Path, text: str) -> None:
-    try:
-        if output.exists() and not output.is_file():  # such as /dev/stdout, which must not be replaced
-            output.write_text(text, encoding="utf-8")
-        else:
-            output.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(output, text)
-    except OSError as error:
-        raise InputError(f"Can't write {output}: {error.strerror}.", "Choose another --output.") from error
-    click.echo(f"Wrote {output}", err=True)

@@ -121,7 +121,7 @@ def nodes_table(summary: Summary) -> Table:
 def devices_table(summary: Summary, arch: str, limit: int) -> Table:
     """With more devices than `limit`, those that need attention come first, and then the slowest."""
     devices = summary.devices
-    wanted = set(sorted(reversed(devices), key=lambda d: not (d.outlier or d.failed))[:limit])
+    wanted = set(sorted(devices, key=lambda d: (not (d.outlier or d.failed), d.relative or 0))[:limit])
     columns: Columns[DeviceStanding] = Columns(
         {
             "node": lambda device: device.node if summary.nodes else None,

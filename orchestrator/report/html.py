@@ -1,5 +1,175 @@
+"""The report as one page, for those who decide. It stays small enough to open, however large the run."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from orchestrator.report import columns, outline
+from orchestrator.report.charts import Mark, Row, Rows
+from orchestrator.report.findings import findings
+from orchestrator.report.page import TEMPLATES, grouped, render_page
+from orchestrator.report.table import Cell, Columns, Table, number
+from orchestrator.report.traces import Traces, traces
+from orchestrator.results.figures import failures_of
+from orchestrator.results.launch import FAILURES
+from orchestrator.results.plan import PlannedBenchmark
+from orchestrator.results.result import LaunchResult
 from orchestrator.results.run import Run
+from orchestrator.results.siblings import device_label
+from orchestrator.results.summary import BenchmarkSummary, Summary
+
+MAX_SECTIONS = 120
+MAX_DEVICES = 32
+MAX_DOTS = 48
+_LAYOUTS = {
+    "per-device": "a copy on each device",
+    "all-devices": "one job on all devices of a node",
+    "multi-node": "one job across nodes",
+}
+
+
+@dataclass(frozen=True)
+class Section:
+    """All that the page says of one benchmark."""
+
+    anchor: str
+    benchmark: BenchmarkSummary
+    description: str
+    figures: Sequence[tuple[str, str]]
+    checks: Sequence[str]
+    traces: Traces
+    log_tail: str
 
 
 def render(run: Run) -> str:
-    return ""
+    summary, arch = run.summary, run.plan.target.arch
+    sections = _sections(run)
+    shown = [section.benchmark for section in sections]
+    return render_page(
+        TEMPLATES / "report.html.j2",
+        run=run,
+        summary=summary,
+        outline=outline,
+        columns=columns,
+        findings=findings(run),
+        results=_results(summary, {section.benchmark.name: section.anchor for section in sections}),
+        peaks=_peaks(shown),
+        spread=_spread(shown, arch, several_nodes=bool(summary.nodes)),
+        nodes=columns.nodes_table(summary),
+        devices=columns.devices_table(summary, arch, MAX_DEVICES),
+        sections=sections,
+        settings=_settings(run),
+    )
+
+
+def _sections(run: Run) -> list[Section]:
+    """Where there are too many for a page, those that need attention get one."""
+    results = defaultdict(list)
+    for result in run.counted:
+        results[result.benchmark].append(result)
+    ran = [(position, b) for position, b in enumerate(run.summary.benchmarks) if b.n]
+    ran.sort(key=lambda entry: (entry[1].status not in FAILURES, not entry[1].flags))
+    return [
+        _section(
+            run,
+            f"benchmark-{position + 1}",
+            benchmark,
+            run.plan.benchmarks[position],
+            results[benchmark.name],
+        )
+        for position, benchmark in sorted(ran[:MAX_SECTIONS], key=lambda entry: entry[0])
+    ]
+
+
+def _section(
+    run: Run,
+    anchor: str,
+    benchmark: BenchmarkSummary,
+    planned: PlannedBenchmark,
+    results: Sequence[LaunchResult],
+) -> Section:
+    cells = {title: make(benchmark) for title, make in {**columns.SETTINGS, **columns.TIMES}.items()}
+    cells |= {"parameters": number(benchmark.parameters, "{}")}
+    figures = [
+        (title, cell.text if isinstance(cell, Cell) else cell) for title, cell in cells.items() if cell
+    ]
+    figures += [(name, cell.text) for name, value in benchmark.metrics.items() if (cell := number(value))]
+    failures = failures_of(results)
+    passed = dict.fromkeys(check.name for result in results for check in result.facts.checks)
+    return Section(
+        anchor=anchor,
+        benchmark=benchmark,
+        description=" · ".join(filter(None, (planned.description.rstrip("."), _LAYOUTS[benchmark.layout]))),
+        figures=[(title, grouped(text)) for title, text in figures],
+        checks=list(passed) if benchmark.status == "ok" else [],
+        traces=traces(run, benchmark, results),
+        log_tail=run.log_tail(failures[0]) if failures else "",
+    )
+
+
+def _results(summary: Summary, anchors: dict[str, str]) -> Table:
+    """The columns of the text report, with those that a reader on a phone wants first."""
+    cells = {**columns.RESULTS, "bench": lambda b: Cell(b.name, anchor=anchors.get(b.name, ""))}
+    order = dict.fromkeys(["bench", "status", "perf", "unit", "ci95", "score", "weight", *cells])
+    flags: columns.BenchmarkCells = {"flags": lambda b: ", ".join(b.flags)}
+    table = Columns({**{title: cells[title] for title in order}, **flags}, always=order).table(
+        summary.benchmarks
+    )
+    return replace(
+        table, headers=tuple("benchmark" if title == "bench" else title for title in table.headers)
+    )
+
+
+def _peaks(benchmarks: Sequence[BenchmarkSummary]) -> Rows | None:
+    rows = [
+        Row(b.name, [Mark(share, tone="warn" if share > 1 else "")], f"{share:.1%}{' MFU' if b.mfu else ''}")
+        for b in benchmarks
+        if (share := b.share_of_peak or b.mfu)
+    ]
+    return Rows.of(rows, "{:.0%}".format, include=(0, 1), reference=1) if rows else None
+
+
+def _spread(benchmarks: Sequence[BenchmarkSummary], arch: str, several_nodes: bool) -> Rows | None:
+    rows = []
+    for benchmark in benchmarks:
+        marks = []
+        for device in benchmark.devices:
+            name = f"{device.node} " * several_nodes + device_label(device.index, arch)
+            if device.relative:
+                marks.append(Mark(device.relative - 1, title=name, tone="warn" if device.outlier else ""))
+        marks = marks or [
+            Mark(node.relative - 1, title=node.node, tone="warn" if node.outlier else "")
+            for node in benchmark.nodes
+            if node.relative
+        ]
+        marks.sort(key=lambda mark: mark.value)
+        if len(marks) > MAX_DOTS:  # the slowest, and an even sample of the rest that ends with the fastest
+            half = MAX_DOTS // 2
+            marks = marks[:half] + marks[: half - 1 : -(len(marks) // half)][::-1]
+        if marks:
+            rows.append(Row(benchmark.name, marks, f"{marks[0].title} {marks[0].value:+z.1%}"))
+    return Rows.of(rows, _signed_percent, (-0.05, 0.05), reference=0) if rows else None
+
+
+def _signed_percent(fraction: float) -> str:
+    return f"{100 * fraction:+.4g}%" if round(fraction, 9) else "median"
+
+
+def _settings(run: Run) -> Table:
+    def arguments(planned: PlannedBenchmark) -> str:
+        marked = (
+            (f"{name}{'*' * (name in planned.changed_args)}", value) for name, value in planned.args.items()
+        )
+        return ", ".join(f"{name}={value}" for name, value in marked)
+
+    cells: Columns[PlannedBenchmark] = Columns(
+        {
+            "benchmark": lambda planned: planned.name,
+            "workload": lambda planned: planned.workload,
+            "fingerprint": lambda planned: Cell(planned.fingerprint[:12], tone="code"),
+            "arguments": lambda planned: Cell(arguments(planned), tone="code"),
+        }
+    )
+    return cells.table(run.plan.benchmarks)

@@ -46,7 +46,7 @@ def render(run: Run) -> str:
         "score_ci95_low": low,
         "score_ci95_high": high,
     }
-    _properties(suite, {"run_id": summary.run_id, **totals, "notice": " ".join(summary.notices)})
+    properties(suite, {"run_id": summary.run_id, **totals, "notice": " ".join(summary.notices)})
     first_failures = {result.benchmark: result for result in reversed(failures_of(run.counted))}
     for benchmark in summary.benchmarks:
         failure = first_failures.get(benchmark.name)
@@ -58,7 +58,7 @@ def render(run: Run) -> str:
 def _case(suite: Element, benchmark: BenchmarkSummary, log_tail: str) -> None:
     name, classname = escape.line(benchmark.name), escape.line(benchmark.workload)
     case = SubElement(suite, "testcase", name=name, classname=classname, time=f"{benchmark.wall_seconds:.3f}")
-    _properties(case, benchmark_row(benchmark))
+    properties(case, benchmark_row(benchmark))
     if outcome := _OUTCOMES.get(benchmark.status):
         element = SubElement(case, outcome, message=escape.line(benchmark.reason or ""))
         if outcome != "skipped":
@@ -69,8 +69,8 @@ def _case(suite: Element, benchmark: BenchmarkSummary, log_tail: str) -> None:
         SubElement(case, "system-out").text = "\n".join(lines)
 
 
-def _properties(parent: Element, values: Mapping[str, object]) -> None:
-    properties = SubElement(parent, "properties")
+def properties(parent: Element, values: Mapping[str, object]) -> None:
+    element = SubElement(parent, "properties")
     for name, value in values.items():
         if value is not None and value != "":
-            SubElement(properties, "property", name=escape.line(name), value=escape.line(str(value)))
+            SubElement(element, "property", name=escape.line(name), value=escape.line(str(value)))

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from orchestrator.report import columns, outline
 from orchestrator.report.escape import markdown as escaped
-from orchestrator.report.outline import Finding, Pairs
+from orchestrator.report.findings import Finding, findings
+from orchestrator.report.outline import Pairs
 from orchestrator.results.run import Run
 from orchestrator.results.summary import BenchmarkSummary
 
@@ -25,15 +26,15 @@ def render(run: Run) -> str:
         "Devices": columns.devices_table(summary, run.plan.target.arch, MAX_DEVICES),
     }
     sections = {
-        "System": _pairs(outline.system(run)),
-        "Needs attention": "\n".join(line for finding in outline.findings(run) for line in _finding(finding)),
+        "System": pairs(outline.system(run)),
+        "Needs attention": "\n".join(line for finding in findings(run) for line in finding_lines(finding)),
         **{title: table.markdown() for title, table in tables.items() if table.rows},
-        "Repeating this run": _pairs(outline.provenance(run)),
+        "Repeating this run": pairs(outline.provenance(run)),
     }
     blocks = [
         f"# Benchmark report: {escaped(outline.title(run.env))}",
         *(f"> **{notice}**" for notice in summary.notices),
-        _pairs(outline.totals(summary)),
+        pairs(outline.totals(summary)),
         *(f"## {title}\n\n{body}" for title, body in sections.items() if body),
     ]
     return "\n\n".join(blocks) + "\n"
@@ -43,11 +44,11 @@ def _logs(benchmark: BenchmarkSummary) -> str:
     return columns.some(benchmark.logs, MAX_LOGS)
 
 
-def _pairs(pairs: Pairs) -> str:
-    return "\n".join(f"- **{name}:** {escaped(value)}" for name, value in pairs)
+def pairs(named: Pairs) -> str:
+    return "\n".join(f"- **{name}:** {escaped(value)}" for name, value in named)
 
 
-def _finding(finding: Finding) -> Iterator[str]:
+def finding_lines(finding: Finding) -> Iterator[str]:
     yield f"- **{escaped(finding.kind)}.** {escaped(finding.advice)}".rstrip()
     for names, text in finding.evidence:
         yield "  - " + escaped(f"{columns.some(names)}: {text}" if names else text)

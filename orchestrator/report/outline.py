@@ -1,36 +1,20 @@
-"""What a report says around its tables: the machine, the totals, what needs attention, how to repeat it."""
+"""What a report says around its tables: the machine, the totals, and how to repeat the run."""
 
 from __future__ import annotations
 
 import shlex
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from orchestrator.report.columns import some, tone
+from orchestrator.report.columns import some
 from orchestrator.report.table import figure
-from orchestrator.results.flags import Flag
-from orchestrator.results.launch import FAILURES
 from orchestrator.results.plan import Env, NodeRecord
 from orchestrator.results.run import Run
 from orchestrator.results.summary import Summary
 
 Pairs = list[tuple[str, str]]
-_SEVERITY = ("bad", "warn", "quiet")
 _LAST_UNIX_SECONDS = 2e11  # within what `datetime` can hold
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One thing that needs attention, for all the benchmarks that share it."""
-
-    kind: str
-    tone: str
-    evidence: tuple[tuple[tuple[str, ...], str], ...]
-    """Each is the benchmarks concerned, and what was seen."""
-    advice: str = ""
-    log: str = ""
 
 
 def title(env: Env) -> str:
@@ -56,7 +40,10 @@ def system(run: Run) -> Pairs:
             _variety(f"{machine.os}, kernel {machine.kernel}, {machine.platform}" for machine in machines),
         ),
         ("Runtime", _variety(_runtime(run.plan.runtime, node.engine) for node in nodes)),
-        ("Stack", some(sorted({environment.stack for environment in run.env.environments.values()}))),
+        (
+            "Stack",
+            some(sorted({built.stack for built in run.env.environments.values()} - {run.plan.runtime})),
+        ),
         ("Scheduler", _variety(m.scheduler and f"{m.scheduler}, job {m.job_id}" for m in machines)),
     ]
     return [(name, value) for name, value in pairs if value]
@@ -73,61 +60,44 @@ def started(run: Run) -> datetime:
 
 
 def totals(summary: Summary) -> Pairs:
-    fail, ended = sum(b.fail for b in summary.benchmarks), sum(b.n for b in summary.benchmarks)
     pairs = [
-        ("Failure rate", f"{summary.failure_rate:.2%} ({fail} of {count(ended, 'launch', 'launches')})"),
-        (
-            "Score",
-            f"{figure(summary.score)} ({score_note(summary)})" if summary.score else score_note(summary),
-        ),
+        ("Failure rate", f"{summary.failure_rate:.2%} ({failure_note(summary)})"),
+        ("Score", f"{figure(summary.score) if summary.score else 'none'} ({score_note(summary)})"),
     ]
     if summary.partial_score:
-        note = f"without {some(summary.missing)}; it does not compare with a full score"
-        pairs.append(("Partial score", f"{figure(summary.partial_score)} ({note})"))
-    return [*pairs, ("Verdict", f"{summary.verdict} ({status_counts(summary)})")]
+        pairs.append(("Partial score", f"{figure(summary.partial_score)} ({partial_note(summary)})"))
+    return [*pairs, ("Verdict", f"{summary.verdict} ({verdict_note(summary)})")]
+
+
+def failure_note(summary: Summary) -> str:
+    fail, ended = sum(b.fail for b in summary.benchmarks), sum(b.n for b in summary.benchmarks)
+    return f"{fail} of {count(ended, 'launch', 'launches')}"
 
 
 def score_note(summary: Summary) -> str:
     if summary.score is None:
-        lacking = count(len(summary.missing), "weighted benchmark has", "weighted benchmarks have")
-        return f"none, as {lacking} no result" if summary.missing else "none, as no benchmark has a weight"
+        return f"no result for {some(summary.missing)}" if summary.missing else "no benchmark has a weight"
     if summary.score_ci95 is None:
         return "too few samples for an interval"
     low, high = map(figure, summary.score_ci95)
     return f"95% interval {low} to {high}, {interval_basis(summary)}"
 
 
+def partial_note(summary: Summary) -> str:
+    lacking = count(len(summary.missing), "weighted benchmark")
+    return f"which leaves out {lacking}, and does not compare with a full score"
+
+
 def interval_basis(summary: Summary) -> str:
     return f"over {summary.repeats} trials" if summary.repeats > 1 else "by batch means within one trial"
 
 
-def status_counts(summary: Summary) -> str:
+def verdict_note(summary: Summary) -> str:
     counts = Counter(benchmark.status for benchmark in summary.benchmarks)
-    return ", ".join(f"{counts[status]} {status}" for status in sorted(counts, key=lambda s: (s != "ok", s)))
-
-
-def findings(run: Run) -> list[Finding]:
-    """The gravest first."""
-    found = (
-        [Finding("left out", "bad", tuple(((), problem) for problem in run.problems))] if run.problems else []
-    )
-    reasons: dict[tuple[str, str], dict[str, list[str]]] = {}
-    warnings: dict[tuple[str, str], list[tuple[str, Flag]]] = {}
-    for benchmark in run.summary.benchmarks:
-        name, status, reason = benchmark.name, benchmark.status, benchmark.reason or ""
-        if status in FAILURES:
-            found.append(Finding(status, "bad", (((name,), reason),), log=benchmark.logs[0]))
-        elif status != "ok":
-            reasons.setdefault((status, tone(status)), {}).setdefault(reason, []).append(name)
-        for warning in benchmark.warnings:
-            warnings.setdefault((warning.kind, warning.advice), []).append((name, warning))
-    for (kind, advice), flagged in warnings.items():
-        evidence: dict[str, list[str]] = {}
-        for name, warning in flagged:
-            evidence.setdefault(warning.evidence.rstrip(".") + ".", []).append(name)
-        found.append(Finding(kind, "warn", _evidence(evidence), advice))
-    found += [Finding(kind, shade, _evidence(names)) for (kind, shade), names in reasons.items()]
-    return sorted(found, key=lambda finding: (_SEVERITY.index(finding.tone), finding.kind != "outlier"))
+    note = f"{counts.pop('ok', 0)} of {count(len(summary.benchmarks), 'benchmark')} ok"
+    note += "".join(f", {number} {status}" for status, number in sorted(counts.items()))
+    flagged = sum(bool(b.flags) for b in summary.benchmarks if b.status == "ok" and b.size != "debug")
+    return f"{note}; {flagged} with warnings" if flagged else note
 
 
 def provenance(run: Run) -> Pairs:
@@ -152,10 +122,6 @@ def provenance(run: Run) -> Pairs:
 
 def count(number: int, one: str, many: str = "") -> str:
     return f"{number} {one if number == 1 else many or one + 's'}"
-
-
-def _evidence(names_by_text: dict[str, list[str]]) -> tuple[tuple[tuple[str, ...], str], ...]:
-    return tuple((tuple(names), text) for text, names in names_by_text.items())
 
 
 def _devices(node: NodeRecord, memory: bool = False) -> str:

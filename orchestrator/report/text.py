@@ -6,13 +6,12 @@ import textwrap
 from collections.abc import Iterator
 
 from orchestrator.report import columns, escape, outline
-from orchestrator.report.outline import Finding
+from orchestrator.report.findings import Finding, findings
 from orchestrator.report.table import pairs_text
 from orchestrator.results.run import Run
 
 WIDTH = 110
 MAX_DEVICES = 16
-MAX_EVIDENCE = 8
 
 
 def render(run: Run) -> str:
@@ -23,28 +22,26 @@ def render(run: Run) -> str:
         "Nodes": columns.nodes_table(summary),
         "Devices": columns.devices_table(summary, run.plan.target.arch, MAX_DEVICES),
     }
-    attention = "\n".join(line for finding in outline.findings(run) for line in _finding(finding))
+    attention = "\n".join(line for finding in findings(run) for line in finding_lines(finding))
     blocks = [
-        _section("System", pairs_text([*outline.system(run), ("Run", outline.setting(run))])),
-        _section("Results", columns.results_table(summary).text()),
-        *(_section(title, table.text()) for title, table in further.items() if table.rows),
-        _section("Attention", attention) if attention else "",
+        section("System", pairs_text([*outline.system(run), ("Run", outline.setting(run))])),
+        section("Results", columns.results_table(summary).text()),
+        *(section(title, table.text()) for title, table in further.items() if table.rows),
+        section("Attention", attention) if attention else "",
         "\n".join([pairs_text(outline.totals(summary)), *summary.notices]),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _section(title: str, body: str) -> str:
+def section(title: str, body: str) -> str:
     return f"{title}\n{'-' * len(title)}\n{body}"
 
 
-def _finding(finding: Finding) -> Iterator[str]:
-    shown, rest = finding.evidence[:MAX_EVIDENCE], finding.evidence[MAX_EVIDENCE:]
-    paragraphs = [f"{columns.some(names)}: {text}" if names else text for names, text in shown]
-    paragraphs += [f"And {len(rest)} more: see --format json." if rest else "", finding.advice]
+def finding_lines(finding: Finding) -> Iterator[str]:
+    paragraphs = [f"{columns.some(names)}: {text}" if names else text for names, text in finding.evidence]
     label = f"{escape.line(finding.kind):<11}  "
     indent = " " * len(label)
-    for paragraph in filter(None, paragraphs):
+    for paragraph in filter(None, [*paragraphs, finding.advice]):
         wrapper = textwrap.TextWrapper(
             WIDTH, label, indent + "  ", break_long_words=False, break_on_hyphens=False
         )

@@ -59,7 +59,7 @@ def judge(plan: Plan, env: Env, launch: Launch, folder: Path) -> LaunchResult:
     require_method(plan.method)
     benchmark = next(planned for planned in plan.benchmarks if planned.name == launch.benchmark)
     evidence = _read_evidence(folder)
-    refusal = next(_refusals(plan, launch, evidence), None)
+    refusal = next(_refusals(plan, benchmark, launch, evidence), None)
     estimate = statistics.estimate(evidence.samples.all) if launch.reports and not refusal else None
     measurement = _measurement(estimate, evidence.samples) if estimate else None
     window, rate = (measurement.window_unix_seconds, measurement.rate) if measurement else (None, None)
@@ -98,7 +98,9 @@ def _read_evidence(folder: Path) -> _Evidence:
     )
 
 
-def _refusals(plan: Plan, launch: Launch, evidence: _Evidence) -> Iterator[_Refusal]:
+def _refusals(
+    plan: Plan, benchmark: PlannedBenchmark, launch: Launch, evidence: _Evidence
+) -> Iterator[_Refusal]:
     """The reasons to give no figure, with the one that explains most first."""
     for key, expected in {
         "run_id": plan.run_id,

@@ -36,15 +36,18 @@ def _rank(
     parts: Iterable[tuple[str, NodeFigures | DeviceFigures]], by: list[str]
 ) -> Iterator[dict[str, Any]]:
     """Fastest first, and last those on which anything failed."""
+    found = list(parts)
+    # A benchmark that fails everywhere says nothing about any one of them.
+    telling = {benchmark for benchmark, part in found if part.status == "ok"}
     rows = [
         {
             **{key: getattr(part, key) for key in by},
             "log": math.log(part.relative) if part.relative else math.nan,
-            "failed": benchmark if part.status in FAILURES else None,
+            "failed": benchmark if part.status in FAILURES and benchmark in telling else None,
             "outlier": part.outlier,
             "cause": f"{benchmark}: {part.cause}" if part.cause else None,
         }
-        for benchmark, part in parts
+        for benchmark, part in found
     ]
     if len({tuple(row[key] for key in by) for row in rows}) < 2:
         return

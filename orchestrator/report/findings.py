@@ -1,0 +1,77 @@
+"""What needs a reader's attention, with each matter said once for all the benchmarks that share it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from orchestrator.report.columns import tone
+from orchestrator.results.flags import Flag, FlagKind
+from orchestrator.results.launch import FAILURES, Status
+from orchestrator.results.run import Run
+
+MAX_EVIDENCE = 8
+_SEVERITY = ("bad", "warn", "quiet")
+_UNSTEADY = {FlagKind.SHORT.word, FlagKind.NOISY.word, FlagKind.DRIFTING.word}
+Evidence = tuple[tuple[tuple[str, ...], str], ...]
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    tone: str
+    evidence: Evidence
+    """Each is the benchmarks concerned, and what was seen."""
+    advice: str = ""
+    log: str = ""
+
+
+def findings(run: Run) -> list[Finding]:
+    """The gravest first."""
+    found = []
+    if run.problems:
+        problems = _evidence(("", problem) for problem in run.problems)
+        found.append(Finding("left out", "bad", problems, "`orch verify` audits the whole folder."))
+    absent: dict[Status, list[tuple[str, str]]] = defaultdict(list)
+    warnings = []
+    for benchmark in run.summary.benchmarks:
+        name, status, reason = benchmark.name, benchmark.status, benchmark.reason or ""
+        if status in FAILURES:
+            found.append(Finding(status, "bad", (((name,), reason),), log=benchmark.logs[0]))
+        elif status != "ok":
+            absent[status].append((name, reason))
+        expected = _expected(benchmark.size, run.plan.target.arch)
+        warnings += [(name, warning) for warning in benchmark.warnings if warning.kind not in expected]
+    found += warning_findings(warnings)
+    found += [Finding(status, tone(status), _evidence(reasons)) for status, reasons in absent.items()]
+    return sorted(
+        found, key=lambda finding: (_SEVERITY.index(finding.tone), finding.kind != FlagKind.OUTLIER.word)
+    )
+
+
+def warning_findings(warnings: Iterable[tuple[str, Flag]]) -> list[Finding]:
+    """From pairs of a benchmark's name and one of its flags."""
+    seen = defaultdict(list)
+    for name, warning in warnings:
+        seen[warning.kind, warning.advice].append((name, warning.evidence.rstrip(".") + "."))
+    return [Finding(kind, "warn", _evidence(evidence), advice) for (kind, advice), evidence in seen.items()]
+
+
+def _expected(size: str, arch: str) -> set[str]:
+    """A second of measuring is never steady, and shares of one CPU are never equal."""
+    if size != "debug":
+        return set()
+    return _UNSTEADY | ({FlagKind.OUTLIER.word} if arch == "cpu" else set())
+
+
+def _evidence(seen: Iterable[tuple[str, str]]) -> Evidence:
+    names_by_text: dict[str, list[str]] = defaultdict(list)
+    for name, text in seen:
+        names_by_text[text] += [name] if name else []
+    evidence = [(tuple(names), text) for text, names in names_by_text.items()]
+    if len(evidence) > MAX_EVIDENCE:
+        rest = evidence[MAX_EVIDENCE - 1 :]
+        others = tuple(dict.fromkeys(name for names, _ in rest for name in names))
+        evidence[MAX_EVIDENCE - 1 :] = [(others, f"{len(rest)} more like these.")]
+    return tuple(evidence)

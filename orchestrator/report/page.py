@@ -1,0 +1,46 @@
+"""Pages that are one file each: they request nothing, and run no script but their own."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import re
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from orchestrator.report import escape, table
+
+TEMPLATES = Path(__file__).parent / "templates"
+_LONG_NUMBER = re.compile(r"(?<![\w.])\d{4,16}(?!\d)")
+
+
+def render_page(template: Path, **values: object) -> str:
+    """The template may extend `base.html.j2`, and import `parts.html.j2` and `charts.html.j2`."""
+    return _environment(template.parent).get_template(template.name).render(**values)
+
+
+def grouped(text: str) -> str:
+    """With commas in long numbers: a page is for people alone."""
+    return _LONG_NUMBER.sub(lambda digits: f"{int(digits[0]):,}", text)
+
+
+@cache
+def _environment(folder: Path) -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader([folder, TEMPLATES]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+        finalize=lambda value: escape.plain(value) if type(value) is str else value,
+    )
+    styles, script = ((TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.css", "sort.js"))
+    script_sha256 = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment.globals.update(styles=Markup(styles), script=Markup(script), script_sha256=script_sha256)
+    environment.filters.update(figure=lambda value: grouped(table.figure(value)), grouped=grouped)
+    return environment
