@@ -1,0 +1,22 @@
+"""Moving averages of a torch model's weights: the teachers of self-supervised training."""
+
+from __future__ import annotations
+
+import copy
+
+import torch
+from torch import nn
+
+
+def frozen_copy(model: nn.Module) -> nn.Module:
+    """The same weights, which take no gradient."""
+    return copy.deepcopy(model).requires_grad_(False).eval()
+
+
+def follow(average: nn.Module, model: nn.Module, momentum: float) -> None:
+    """Move each weight of `average` towards its twin in `model`, keeping the share `momentum` of it.
+
+    Sharded models must be sharded alike. Each rank then averages its own shards.
+    """
+    with torch.no_grad():
+        torch._foreach_lerp_(list(average.parameters()), list(model.parameters()), 1 - momentum)

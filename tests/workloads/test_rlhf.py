@@ -1,0 +1,84 @@
+import pytest
+import torch
+
+from tests.workloads.stepping import opened, weights
+
+
+@pytest.fixture
+def rlhf(workload):
+    return workload("rlhf")
+
+
+@pytest.fixture
+def new_agent(rlhf):
+    def build(weights_dir=None, **args):
+        job = rlhf.job("rlhf-single", args={"precision": "fp32", **args}, weights_dir=weights_dir)
+        with opened(job) as device:
+            return rlhf.module().Agent(device)
+
+    return build
+
+
+def test_the_standard_policy_is_pythia_160m(rlhf):
+    with torch.device("meta"):
+        models = rlhf.module("models").Models(rlhf.job("rlhf-single", "standard"))
+
+    assert len(weights(models.learner.policy)) == len(weights(models.reference)) == 162_322_944
+
+
+def test_the_policy_and_the_value_model_learn_and_the_other_two_stay_frozen(new_agent):
+    agent = new_agent(learning_rate=1e-3)
+    models = agent.models
+    parts = [models.learner.policy, models.learner.value, models.reference, models.reward]
+    before = [weights(part) for part in parts]
+
+    first = agent.update()
+
+    assert [torch.equal(weights(part), old) for part, old in zip(parts, before, strict=True)] == [0, 0, 1, 1]
+    assert first.divergence == 0 != agent.update().divergence
+
+
+def test_the_policy_raises_the_score_of_its_responses(new_agent):
+    agent = new_agent(learning_rate=3e-3, batch_size=32)
+
+    scores = torch.stack([agent.update().score for _ in range(20)])
+
+    assert scores[-3:].mean() > scores[0] + 0.5
+
+
+def test_training_sees_the_probabilities_that_the_tokens_were_sampled_with(new_agent):
+    policy = new_agent().models.learner.policy
+    sampled = policy.model.generate(
+        torch.randint(64, (3, 6)), output_scores=True, return_dict_in_generate=True
+    )
+
+    expected = policy.model.compute_transition_scores(
+        sampled.sequences, sampled.scores, normalize_logits=True
+    )
+
+    torch.testing.assert_close(policy(sampled.sequences), expected)
+
+
+def test_the_counted_tokens_are_those_that_were_sampled(new_agent, monkeypatch):
+    agent, sampled = new_agent(batch_size=16, response_tokens=20), []
+
+    def multinomial(*args, original=torch.multinomial, **options):
+        sampled.append(original(*args, **options))
+        return sampled[-1]
+
+    monkeypatch.setattr(torch, "multinomial", multinomial)
+    agent.update()
+
+    assert torch.cat(sampled).numel() == agent.tokens_per_update
+
+
+def test_real_weights_start_all_four_models(new_agent, tmp_path):
+    source = new_agent().models.reference.model
+    torch.nn.init.ones_(source.get_input_embeddings().weight)
+    source.save_pretrained(tmp_path / "weights")
+
+    models = new_agent(weights_dir=str(tmp_path / "weights")).models
+
+    trunks = [models.learner.policy.model.base_model, models.reference.model.base_model]
+    for trunk in [*trunks, models.learner.value.trunk, models.reward.trunk]:
+        assert torch.equal(weights(trunk), weights(source.base_model))
