@@ -45,7 +45,8 @@ def _check_first_batch(trainer: Trainer) -> None:
     batch, units = trainer.next_batch()
     with eagerly():
         trainer.settle_loss_scale(batch)
-    with checked(device, units):
+    # Tensor-parallel ranks repeat the work outside the blocks, so theirs is not the model's count of FLOPs.
+    with checked(device, None if trainer.splits_tensors else units):
         trainer.probe(batch)
     if device.job.compile and device.job.checks:
         _check_compiled(trainer, batch)

@@ -42,6 +42,7 @@ class Trainer:
             device.precision.dtype == torch.float16 and task.autocast and device.where.type != "meta"
         )
         self._parallel = ParallelModel(task, device, self.settings)
+        self.splits_tensors = self._parallel.replica_ranks > 1
         self.model = self._parallel.model
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self._update = self._choose_update()
@@ -86,6 +87,7 @@ class Trainer:
             self._scale_loss(scale)
             probe = self.probe(batch)
             if math.isfinite(probe.grad_norm) or not all(self.device.gather(math.isfinite(probe.loss))):
+                self._scale_loss(scale / 2)  # room for the batches that come next
                 return
 
     def backward(self, batch: Batch) -> torch.Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -102,9 +102,17 @@ def _optimizer(task: Task, device: Device, parameters: Iterable[nn.Parameter]) -
     for parameter in parameters:
         by_mesh.setdefault(getattr(parameter, "device_mesh", None), []).append(parameter)
     groups = [{"params": group} for group in by_mesh.values()]
-    if (
-        device.where.type in ("cpu", "cuda", "xpu")
-        and "fused" in inspect.signature(task.optimizer).parameters
-    ):
-        return task.optimizer(groups, fused=True)
-    return task.optimizer(groups)
+    if not _fusable(task.optimizer, device, sharded=any(mesh is not None for mesh in by_mesh)):
+        return task.optimizer(groups)
+    optimizer = task.optimizer(groups, fused=True)
+    for group in optimizer.param_groups if isinstance(optimizer, torch.optim.SGD) else ():
+        # Fused SGD leaves its momentum uninitialized if fp16's loss scaling skips the first step.
+        for parameter in group["params"] if group["momentum"] and not group["dampening"] else ():
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
+
+
+def _fusable(make: Callable[..., torch.optim.Optimizer], device: Device, *, sharded: bool) -> bool:
+    if sharded and getattr(make, "func", make) not in (torch.optim.Adam, torch.optim.AdamW):
+        return False  # DTensor has no rule for the other fused kernels
+    return device.where.type in ("cpu", "cuda", "xpu") and "fused" in inspect.signature(make).parameters

@@ -1,0 +1,133 @@
+import itertools
+import math
+
+import pytest
+import torch
+from torch import nn
+
+from orchestrator.harness.pytorch import Device
+from tests.harness.pytorch import tasks
+from tests.harness.pytorch.tasks import FaultyKernel, job, language, vision
+
+CHECKS = {"kernels", "precision", "finite-loss", "weights-change"}
+PRECISIONS = ["fp32", "tf32", "fp16", "tf32-fp16", "bf16"]
+
+
+@pytest.mark.parametrize("task", [language, vision])
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
+def test_healthy_runs_pass_every_check_on_20_seeds(trained, task, precision):
+    runs = [trained(job({"precision": precision}, seed=seed), task()) for seed in range(20)]
+    assert [run["passed"] for run in runs] == [CHECKS] * 20
+    assert len({run["first_loss"] for run in runs}) > 15
+
+
+def test_copies_with_one_seed_agree_on_their_first_loss(trained):
+    assert trained(job(seed=7), vision())["first_loss"] == trained(job(seed=7), vision())["first_loss"]
+
+
+def test_it_records_parameters_and_flops(trained):
+    task = vision(model=lambda: nn.Sequential(nn.Flatten(), nn.Linear(192, 16), nn.Linear(16, 10)))
+    facts = trained(job({"accumulation": 2}), task)
+    assert facts["parameters"] == 193 * 16 + 17 * 10
+    assert facts["flops_per_unit"] == 2 * (2 * 192 * 16 + 3 * 16 * 10)
+
+
+@pytest.mark.parametrize(("asked", "recorded"), [("tf32", "fp32"), ("tf32-fp16", "fp16")])
+def test_a_device_without_tf32_records_what_it_ran(trained, asked, recorded):
+    assert trained(job({"precision": asked}), vision())["precision"] == recorded
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_tf32_is_switched_for_products_and_convolutions_alike(monkeypatch, precision):
+    monkeypatch.setattr("orchestrator.harness.pytorch.precision._has_tf32", lambda _: True)
+    wanted = "tf32" in precision
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = not wanted
+    with Device.open(job(), precision):
+        assert torch.backends.cuda.matmul.allow_tf32 == torch.backends.cudnn.allow_tf32 == wanted
+
+
+def test_weights_kept_in_bf16_train_without_autocast(trained):
+    task = language(model=lambda: tasks.Transformer().bfloat16(), autocast=False)
+    assert trained(job({"precision": "bf16"}), task)["passed"] == CHECKS
+
+
+def test_a_wrong_kernel_fails(trained):
+    with FaultyKernel("convolution_backward", results=lambda tensor: tensor * 1.01, result=1):
+        facts = trained(job(), vision())
+    assert facts["failed"] == {"kernels"}
+    assert "the weight gradient of convolution_backward([4, 8," in facts["checks"][0]["detail"]
+
+
+def test_tf32_under_the_name_of_fp32_fails(trained):
+    with FaultyKernel("addmm", inputs=tasks.as_tf32):
+        assert trained(job(), language())["failed"] == {"kernels"}
+
+
+def test_a_lower_precision_than_was_asked_for_fails(trained):
+    task = language(loss=torch.autocast("cpu", torch.bfloat16)(language().loss))
+    assert trained(job({"precision": "fp32"}), task)["failed"] == {"precision"}
+
+
+def test_bf16_in_place_of_fp16_fails(trained):
+    task = language(loss=torch.autocast("cpu", torch.bfloat16)(language().loss))
+    assert trained(job({"precision": "fp16"}), task)["failed"] == {"precision"}
+
+
+def test_a_skipped_optimizer_step_fails(trained):
+    assert trained(job(), vision(optimizer=tasks.IdleOptimizer))["failed"] == {"weights-change"}
+
+
+def test_a_loss_that_turns_nan_fails(trained):
+    factors = itertools.chain([1, 1], itertools.repeat(math.nan))
+    task = vision(loss=lambda *given: vision().loss(*given) * next(factors))
+    assert trained(job(), task)["failed"] == {"finite-loss"}
+
+
+def test_a_loss_scale_that_starts_too_high_settles_before_the_timed_run(trained):
+    task = vision(loss=lambda *given: vision().loss(*given) * 1e4)
+    assert trained(job({"precision": "fp16"}), task)["passed"] == CHECKS
+
+
+def test_a_loss_scale_that_collapses_during_the_run_fails(trained):
+    def spoil_later_gradients(model):
+        model[0].weight.register_hook(lambda gradient: gradient * math.inf)
+
+    facts = trained(job({"precision": "fp16"}), vision(after_step=spoil_later_gradients))
+    assert facts["failed"] == {"weights-change"}
+
+
+def test_without_checks_it_still_counts_flops(trained):
+    facts = trained(job(checks=False), vision(optimizer=tasks.IdleOptimizer))
+    assert facts["passed"] | facts["failed"] == {"finite-loss"}
+    assert facts["flops_per_unit"] > 0
+
+
+@pytest.fixture
+def compiler(monkeypatch):
+    """A backend of torch.compile, given as a function of the traced graph."""
+
+    def use(backend):
+        torch.compiler.reset()
+        monkeypatch.setattr(Device, "compile_backend", staticmethod(lambda graph, _: backend(graph)))
+
+    return use
+
+
+def test_a_model_compiled_by_inductor_agrees_with_its_eager_self(trained):
+    task = vision(model=lambda: nn.Sequential(nn.Flatten(), nn.Dropout(0.5), nn.Linear(192, 10)))
+    facts = trained(job(compile=True), task)
+    assert facts["passed"] == CHECKS | {"compiled"}
+    assert facts["compile_seconds"] > 0
+
+
+@pytest.mark.parametrize(
+    "miscompile",
+    [
+        pytest.param(lambda loss: loss + 0.05, id="loss"),
+        pytest.param(lambda loss: 2 * loss - loss.detach(), id="gradient"),
+        pytest.param(lambda loss: loss * math.nan, id="nan"),
+    ],
+)
+def test_a_miscompiled_model_fails(trained, compiler, miscompile):
+    compiler(lambda graph: lambda *inputs: [miscompile(output) for output in graph(*inputs)])
+    assert "compiled" in trained(job(compile=True), language())["failed"]
