@@ -126,7 +126,7 @@ def _gpu_runtime(found: Engine, machine: Machine) -> Finding | None:
     if wanted.cdi_names and (found.is_podman or found.info.get("CDISpecDirs")):
         return ok("gpu runtime", "The GPUs are given by CDI.")
     if found.is_podman:
-        remedy = f"Have an administrator run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`, {_OTHER_RUNTIME}"
+        remedy = f"Run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml` as root, {_OTHER_RUNTIME}"
         return problem(
             "gpu runtime", "Podman has no GPU runtime: no CDI specification lists these GPUs.", remedy
         )

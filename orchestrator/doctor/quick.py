@@ -35,7 +35,7 @@ def preflight(
     *,
     tuned: bool = False,
 ) -> None:
-    """Raise NotReadyError with every problem, or else print the warnings. `tuned` is for a `--stack-image`."""
+    """Raise NotReadyError with every problem, or print the warnings. `tuned` is for `--stack-image`."""
     findings = quick_findings(machine, runtime, target, base, tuned=tuned)
     if problems := [str(finding) for finding in findings if finding.status == "problem"]:
         raise NotReadyError("\n".join(problems))
@@ -45,19 +45,19 @@ def preflight(
 
 
 def quick_findings(
-    machine: Machine, runtime: RuntimeName, target: Target, base: Base, *, tuned: bool = False
+    machine: Machine, runtime: RuntimeName, target: Target | None, base: Base, *, tuned: bool = False
 ) -> list[Finding]:
     ours = runtime != "host" and not tuned  # otherwise the framework's build is the user's choice
     return [
-        *(_fit(machine, target) if ours else ()),
+        *(_fit(machine, target) if ours and target else ()),
         *engines.examine(runtime, machine),
         *_access(machine, runtime),
-        *disk(runtime, base),
+        *_disk(runtime, base),
         *_occupancy(machine),
     ]
 
 
-def disk(runtime: RuntimeName, base: Base) -> Iterator[Finding]:
+def _disk(runtime: RuntimeName, base: Base) -> Iterator[Finding]:
     storage = engines.engine(runtime).storage if runtime in engines.ENGINES else None
     nearest = next(folder for folder in (base.root, *base.root.parents) if os.path.lexists(folder))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):

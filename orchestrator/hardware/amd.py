@@ -10,6 +10,7 @@ from pathlib import Path
 
 from orchestrator.errors import NotReadyError
 from orchestrator.hardware import sysfs, visibility
+from orchestrator.hardware.amd_metrics import Metrics
 from orchestrator.hardware.machine import Device, Passthrough
 from orchestrator.hardware.vendor import MIB, Discovery, Probe, Sensors
 
@@ -60,6 +61,7 @@ def visible(devices: Sequence[Device], environ: Mapping[str, str]) -> list[Devic
 
 
 def passthrough(devices: Sequence[Device]) -> Passthrough:
+    """Apptainer gets no --rocm: /dev is there without it, and the host's libraries would shadow the image's."""
     files = sysfs.device_files([_KFD, *(device.device_file for device in devices)])
     return Passthrough(
         device_files=files,
@@ -68,15 +70,14 @@ def passthrough(devices: Sequence[Device]) -> Passthrough:
             "ROCR_VISIBLE_DEVICES": ",".join(device.selector or "" for device in devices),
             "HIP_VISIBLE_DEVICES": ",".join(map(str, range(len(devices)))),
         },
-        apptainer_flags=("--rocm",),
     )
 
 
 def probe(devices: Sequence[Device]) -> Probe:
-    folders = {device.pci_address: sysfs.hwmon(device.pci_address) for device in devices}
+    metrics = {device.pci_address: Metrics(sysfs.pci_folder(device.pci_address)) for device in devices}
 
     def read(thorough: bool) -> dict[str, Sensors]:
-        cards = {address: _sensors(address, hwmon, thorough) for address, hwmon in folders.items()}
+        cards = {address: _sensors(address, thorough) | table.read() for address, table in metrics.items()}
         return {device.id: cards[device.pci_address] for device in devices}
 
     return read
@@ -157,15 +158,14 @@ def _meaning(devices: Sequence[Device], word: str) -> list[Device]:
     return matches if len(matches) == 1 else []
 
 
-def _sensors(address: str | None, hwmon: Path, thorough: bool) -> Sensors:
-    card = sysfs.pci_folder(address)
+def _sensors(address: str | None, thorough: bool) -> Sensors:
+    card, hwmon = sysfs.pci_folder(address), sysfs.hwmon(address)
     if not card.exists():
         return {"lost": True}
     sensors: Sensors = {
         "memory_used_mib": sysfs.number(card / "mem_info_vram_used", per_unit=MIB),
         "utilization_pct": sysfs.number(card / "gpu_busy_percent"),
         "power_watts": sysfs.number(hwmon / "power1_average", hwmon / "power1_input", per_unit=1e6) or None,
-        "energy_joules": sysfs.number(hwmon / "energy1_input", per_unit=1e6) or None,
         # The junction is what throttles, and an MI300 has no edge sensor.
         "temperature_celsius": sysfs.number(hwmon / "temp2_input", hwmon / "temp1_input", per_unit=1e3),
         "clock_mhz": sysfs.number(hwmon / "freq1_input", per_unit=1e6),

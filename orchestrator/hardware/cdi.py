@@ -10,15 +10,13 @@ from orchestrator.hardware import sysfs
 FOLDERS = ("/etc/cdi", "/var/run/cdi")
 
 
-def names(kind: str, devices: Sequence[Sequence[str]]) -> tuple[str, ...]:
-    """For each device, the first of its names that a specification lists; nothing unless all are listed."""
-    known = _listed(kind)
-    found = [next((name for name in spellings if name in known), None) for spellings in devices]
-    return tuple(f"{kind}={name}" for name in found) if all(found) else ()
+def names(kind: str, devices: Sequence[str]) -> tuple[str, ...]:
+    """The devices' full names, if the node's specifications list them all."""
+    return tuple(f"{kind}={device}" for device in devices) if _listed(kind).issuperset(devices) else ()
 
 
 def _listed(kind: str) -> set[str]:
-    """Specifications are YAML or JSON, written by a tool. A node may have no YAML parser, and this needs none."""
+    """A tool writes these, in YAML or JSON. A node may have no YAML parser, and this needs none."""
     known: set[str] = set()
     for folder in FOLDERS:
         for file in sysfs.path(folder).glob("*"):

@@ -60,10 +60,11 @@ def visible(devices: Sequence[Device], environ: Mapping[str, str]) -> list[Devic
         card, dot, tile = word.partition(".")
         if dot:
             return visibility.at(visibility.on_card(devices, card), tile)
-        composite = environ.get("ZE_FLAT_DEVICE_HIERARCHY") == "COMPOSITE"
         return visibility.on_card(devices, word) if composite else visibility.at(devices, word)
 
     mask = environ.get("ZE_AFFINITY_MASK")
+    by_slurm = mask and len(mask.split(",")) == len(visibility.slurm_ids(environ))  # which counts cards
+    composite = by_slurm or environ.get("ZE_FLAT_DEVICE_HIERARCHY") == "COMPOSITE"
     return visibility.listed(mask, meaning) if mask else list(devices)
 
 

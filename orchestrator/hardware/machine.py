@@ -28,7 +28,7 @@ class Device:
     """Those of `accelerator`, `tf32`, `bf16` and `fp8` that it is known not to have."""
     numa_node: int | None = None
     cpus: tuple[int, ...] = ()
-    """Its share of the cores that orch may use: near it, and apart from its siblings' where there are enough."""
+    """Its share of the cores that orch may use: near it, and its own where there are enough."""
     pci_id: str | None = None
     """Vendor and model, as in `1002:74a1`."""
     part_of: str | None = None
@@ -40,6 +40,8 @@ class Device:
     selector: str | None = None
     """What the vendor's visibility variable calls it, where that is not `id`."""
     device_file: str | None = None
+    fault: str | None = None
+    """Why its driver can't describe it. It keeps its place in the numbering, but no run may use it."""
 
     @property
     def label(self) -> str:

@@ -31,6 +31,11 @@ class Monitor:
 
         While launches run, be `brief`: it leaves out the costly sensors, which matter only before and after.
         """
+        if (
+            self._reader and not brief
+        ):  # what a launch left unread must not pass for the state before the next
+            self._reader.join(PATIENCE_SECONDS)
+            self._lines.clear()
         if self._devices and not (self._reader and self._reader.is_alive()):
             # A call into a driver can't be cancelled, so it gets a thread that orch need not wait for.
             self._reader = threading.Thread(target=self._read_devices, args=(not brief,), daemon=True)

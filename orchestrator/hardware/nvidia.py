@@ -69,7 +69,7 @@ def passthrough(devices: Sequence[Device]) -> Passthrough:
     return Passthrough(
         nvidia_ids=ids,
         # By UUID only: a specification's numbers are those of the whole node on the day it was written.
-        cdi_names=cdi.names("nvidia.com/gpu", [[uuid] for uuid in ids]),
+        cdi_names=cdi.names("nvidia.com/gpu", ids),
         container_env={"CUDA_DEVICE_ORDER": "PCI_BUS_ID"},
         process_env={"CUDA_VISIBLE_DEVICES": ",".join(ids)},
         apptainer_flags=("--nv",),
@@ -139,10 +139,7 @@ def _gpu(index: int) -> list[Device]:
     except pynvml.NVMLError as error:
         if error.value == _NO_PERMISSION:
             return []
-        raise NotReadyError(
-            f"NVIDIA GPU {index} does not answer (NVML: {error}).",
-            "Look for its Xid in the kernel's log, and have the GPU reset or the machine restarted.",
-        ) from error
+        return [Device(arch="cuda", index=index, id=f"unknown{index}", name=KIND, fault=f"NVML: {error}")]
     card = _Handle(handle)
     pci, capability, memory = card.get("PciInfo"), card.get("CudaComputeCapability"), card.get("MemoryInfo")
     address = sysfs.pci_address(_text(pci.busId)) if pci else None

@@ -26,6 +26,11 @@ def survey(arch: Arch | None = None, devices: Sequence[str] = (), cpu_devices: i
     if not devices:
         allowed = [device for device in allowed if not device.integrated] or allowed
     picked = visibility.chosen(devices, allowed, found.devices)
+    if broken := next((device for device in picked if device.fault), None):
+        raise NotReadyError(
+            f"{broken.label} does not answer ({broken.fault}).",
+            "Look for the cause in the kernel's log and have it reset, or name the others with --devices.",
+        )
     cores = host.cores()
     scheduler, job_id = host.job(os.environ)
     return Machine(

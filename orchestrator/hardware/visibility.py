@@ -14,7 +14,7 @@ _ALLOCATIONS = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
 
 
 def listed(value: str, meaning: Callable[[str], Sequence[Device]]) -> list[Device]:
-    """The devices that a variable lists. As in the vendors' runtimes, a word that means none ends the list."""
+    """What a variable lists. As in the vendors' runtimes, a word that means no device ends the list."""
     found: list[Device] = []
     for word in value.split(","):
         if not (meant := meaning(word.strip())):
@@ -40,6 +40,10 @@ def on_card(devices: Sequence[Device], word: str) -> list[Device]:
     """The parts of the card at a position, if the word is one."""
     groups = cards(devices)
     return groups[int(word)] if word.isdecimal() and int(word) < len(groups) else []
+
+
+def slurm_ids(environ: Mapping[str, str]) -> list[int]:
+    return next((sysfs.ranges(environ[name]) for name in _ALLOCATIONS if environ.get(name)), [])
 
 
 def permitted(vendor: Vendor, devices: Sequence[Device], environ: Mapping[str, str]) -> list[Device]:
@@ -72,7 +76,7 @@ def chosen(words: Sequence[str], allowed: Sequence[Device], everything: Sequence
             raise InputError(f"--devices: {word!r} names no device here.", choices)
         if hidden := [device for device in meant if device not in allowed]:
             raise InputError(
-                f"--devices: {hidden[0].label} is outside the job's allocation or the visibility variables.",
+                f"--devices: {hidden[0].label} is another job's, or hidden by a variable.",
                 choices,
             )
         picked.update(meant)
@@ -81,7 +85,7 @@ def chosen(words: Sequence[str], allowed: Sequence[Device], everything: Sequence
 
 def _allocated(devices: Sequence[Device], environ: Mapping[str, str]) -> Sequence[Device]:
     """Slurm's ids count the node's devices. Where a cgroup hides the others, all that is left is the job's."""
-    ids = next((sysfs.ranges(environ[name]) for name in _ALLOCATIONS if environ.get(name)), [])
+    ids = slurm_ids(environ)
     if not ids or len(devices) <= len(ids):
         return devices
     if devices[0].arch != "xpu":

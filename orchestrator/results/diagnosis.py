@@ -30,32 +30,35 @@ _THROTTLING = {
 }
 
 
-def wrong_device(launch: Launch, facts: Mapping[str, Any]) -> str | None:
-    """Why the devices that the workload saw can't be the launch's. What it doesn't report is not held against it."""
-    reported = facts.get("devices")
-    seen = [each for each in reported if isinstance(each, dict)] if isinstance(reported, list) else []
+def wrong_device(launch: Launch, facts: Mapping[str, Any], ngpu: int = 0) -> str | None:
+    """Why the devices that the workload saw are not the launch's. It may leave anything unreported.
+
+    Rank 0 reports for all of a job's `ngpu` devices, some of which may be on other nodes.
+    """
     if not launch.devices:
         return None
+    arch = launch.devices[0].arch
     given = ", ".join(f"{device.label} ({device.id})" for device in launch.devices)
-    for each in seen:
-        arch = str(each.get("arch") or launch.devices[0].arch).lower()
-        if _family(arch) != _family(launch.devices[0].arch):
-            where = "the CPU" if arch == "cpu" else f"a {text(arch, 20)} device"
+    for seen in _seen(facts):
+        if _family(seen_arch := str(seen.get("arch") or arch).lower()) != _family(arch):
+            where = "the CPU" if seen_arch == "cpu" else f"a {text(seen_arch, 20)} device"
             return f"It ran on {where}, but was given {given}. `orch doctor` checks the passthrough."
-    if not launch.reports or len(seen) > len(launch.devices):  # with ranks on other nodes, one must be ours
-        strangers = seen if all(_is_stranger(each, launch.devices) for each in seen) else []
-    else:
-        strangers = [each for each in seen if _is_stranger(each, launch.devices)]
-    if strangers:
-        identity = text(strangers[0].get("id") or strangers[0].get("pci_address"), 60)
-        return f"It ran on {identity}, but was given {given}. Check that nothing sets a visibility variable."
+    others = strangers(launch.devices, facts)
+    if len(others) > max(0, ngpu - len(launch.devices)):
+        return f"It ran on {others[0]}, but was given {given}. Check that nothing sets a visibility variable."
     return None
+
+
+def strangers(devices: Sequence[Device], facts: Mapping[str, Any]) -> list[str]:
+    """What a workload saw that is known to be none of these devices."""
+    others = (seen for seen in _seen(facts) if _is_stranger(seen, devices))
+    return sorted({text(seen.get("id") or seen.get("pci_address"), 60) for seen in others})
 
 
 def implausible(telemetry: Telemetry) -> str | None:
     if _share(telemetry) <= IMPLAUSIBLE_SHARE:
         return None
-    return f"{_above_peak(telemetry)}: the work can't have been done as counted."
+    return f"{_above_peak(telemetry)}, so the work can't have been done as counted"
 
 
 def flags(launch: Launch, telemetry: Telemetry) -> list[Flag]:
@@ -137,7 +140,13 @@ def _share(telemetry: Telemetry) -> float:
 
 
 def _above_peak(telemetry: Telemetry) -> str:
-    return f"The rate is {_share(telemetry):.2f} times the datasheet peak of {telemetry.peak:g} {telemetry.peak_unit}"
+    peak = f"{telemetry.peak:g} {telemetry.peak_unit}"
+    return f"the rate is {_share(telemetry):.2f} times the datasheet peak of {peak}"
+
+
+def _seen(facts: Mapping[str, Any]) -> list[dict[str, Any]]:
+    reported = facts.get("devices")
+    return [seen for seen in reported if isinstance(seen, dict)] if isinstance(reported, list) else []
 
 
 def _family(arch: str) -> str:
@@ -146,9 +155,10 @@ def _family(arch: str) -> str:
 
 
 def _is_stranger(seen: Mapping[str, Any], devices: Sequence[Device]) -> bool:
-    """Only like is compared with like: a UUID with UUIDs, which only NVIDIA's are, and an address with addresses."""
-    uuids = {uuid for device in devices for name in (device.id, device.part_of) if (uuid := _uuid(name))}
-    if uuids and (uuid := _uuid(seen.get("id"))):
+    """Only like is compared with like. Under MIG, a framework may give the UUID of the slice's card."""
+    names = (name for device in devices for name in (device.id, device.part_of, device.selector))
+    uuids = {uuid for name in names if (uuid := _uuid(name))}
+    if (uuid := _uuid(seen.get("id"))) and {len(known) for known in uuids} == {len(uuid)}:
         return uuid not in uuids
     slots = {slot for device in devices if (slot := _slot(device.pci_address))}
     slot = _slot(seen.get("pci_address")) or _slot(seen.get("id"))
@@ -157,7 +167,9 @@ def _is_stranger(seen: Mapping[str, Any], devices: Sequence[Device]) -> bool:
 
 def _uuid(spelling: object) -> str | None:
     digits = re.sub("^(gpu|mig)-|-", "", str(spelling).strip().lower())
-    return digits if re.fullmatch("[0-9a-f]{32}", digits) and int(digits, 16) else None
+    if re.fullmatch("(3[0-9]|6[1-6]){16}", digits):  # HIP's UUID is the text of AMD's 16 digits
+        digits = bytes.fromhex(digits).decode()
+    return digits if re.fullmatch("([0-9a-f]{16}){1,2}", digits) and int(digits, 16) else None
 
 
 def _slot(spelling: object) -> str | None:

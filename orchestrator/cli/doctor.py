@@ -1,0 +1,83 @@
+"""`orch doctor`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import click
+
+from orchestrator.builder.environment import BuildOptions
+from orchestrator.cli import options, run_options
+from orchestrator.cli.columns import columns
+from orchestrator.doctor.examination import Examination, examine
+from orchestrator.errors import NotReadyError
+from orchestrator.hardware.machine import Machine
+from orchestrator.places import Base
+from orchestrator.results.plan import Request
+from orchestrator.terminal import Progress, printable
+
+
+@click.command()
+@click.option(
+    "--quick", is_flag=True, help="Build and start nothing: only the checks that precede every run."
+)
+@options.building
+@run_options.devices
+@options.base
+@options.as_json
+def command(quick: bool, base: Base, as_json: bool, **given: Any) -> None:
+    """Show this machine's devices, say whether `orch run` would work, and prove it with a launch on each."""
+    build = BuildOptions(**{name: given.pop(name) for name in BuildOptions.model_fields if name in given})
+    found = examine(Request(**given, build=build), base, Progress(), quick=quick)
+    click.echo(found.model_dump_json(indent=2) if as_json else _text(found))
+    if not found.ready:
+        raise click.exceptions.Exit(NotReadyError.exit_code)
+
+
+def _text(found: Examination) -> str:
+    checks = columns([(finding.status, finding.check, str(finding)) for finding in found.findings])
+    verdict = f"Ready: `orch run` will use the {found.runtime} runtime." if found.ready else "Not ready."
+    parts = (_system(found.machine), _devices(found.machine), checks, verdict)
+    return "\n\n".join(filter(None, parts))
+
+
+def _system(machine: Machine) -> str:
+    lines = [
+        f"{machine.hostname}: {machine.os}, kernel {machine.kernel}",
+        f"{machine.cpu}, {len(machine.cpus)} threads, {_gib(machine.memory_mib)}",
+        machine.driver and f"Driver {machine.driver}",
+        machine.scheduler
+        and f"Under {machine.scheduler}" + (f", job {machine.job_id}" if machine.job_id else ""),
+    ]
+    return printable("\n".join(filter(None, lines)))
+
+
+def _devices(machine: Machine) -> str:
+    rows = [
+        (
+            device.label,
+            device.name,
+            _gib(device.memory_mib),
+            device.pci_address or "-",
+            "-" if device.numa_node is None else str(device.numa_node),
+            _spans(device.cpus),
+            device.id,
+        )
+        for device in machine.devices
+    ]
+    return columns([("device", "name", "memory", "pci", "numa", "cpus", "id"), *rows]) if rows else ""
+
+
+def _gib(mib: int | None) -> str:
+    return "-" if mib is None else f"{mib / 1024:.1f} GiB"
+
+
+def _spans(numbers: Sequence[int]) -> str:
+    """As the kernel lists CPUs: 0-3,8."""
+    runs = (
+        [number for _, number in run]
+        for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    )
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -1,0 +1,137 @@
+"""`orch time-potential`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from orchestrator import doctor
+from orchestrator.builder.environment import BuildOptions
+from orchestrator.cli import options, run_options
+from orchestrator.cli.columns import columns
+from orchestrator.errors import InputError
+from orchestrator.execution.site import Site
+from orchestrator.places import Base
+from orchestrator.potential import MODELS, PhaseTiming, Settings, Timing, find_inputs, time_potential
+from orchestrator.results.plan import Request
+from orchestrator.terminal import Progress
+
+COMPILE_MODES = ("off", "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+DEFAULT_MODEL, DEFAULT_CELLS = "69k", 5
+
+
+def _choice(*words: str) -> click.Choice[str]:
+    return click.Choice(words, case_sensitive=False)
+
+
+@click.command()
+@click.argument("model_dir", required=False, type=click.Path(exists=True, path_type=Path))
+@click.argument("structure", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--phase", type=_choice("inference", "training", "both"), default="both", show_default=True)
+@click.option(
+    "--warmup", type=click.IntRange(0, 50_000), default=10, show_default=True, help="Calls left out."
+)
+@click.option(
+    "--repeat", type=click.IntRange(2, 50_000), default=50, show_default=True, help="Calls that count."
+)
+@click.option(
+    "--compile-mode", type=_choice(*COMPILE_MODES), default="off", help="Of torch.compile.  [default: off]"
+)
+@click.option(
+    "--backend", type=_choice("pytorch", "triton"), help="[default: the checkpoint's, else pytorch]"
+)
+@click.option(
+    "--model", type=_choice(*MODELS), help=f"The size of seeded weights.  [default: {DEFAULT_MODEL}]"
+)
+@click.option(
+    "--cells",
+    type=click.IntRange(1, 50),
+    help=f"Diamond's 8-atom cells along each side.  [default: {DEFAULT_CELLS}]",
+)
+@click.option("--timeout", type=run_options.SECONDS, default="6h", show_default=True, help="For each phase.")
+@options.building
+@click.option("--devices", "device", metavar="DEVICE", help="Which accelerator to use.  [default: the first]")
+@options.base
+@options.as_json
+def command(
+    model_dir: Path | None, structure: Path | None, timeout: float, base: Base, as_json: bool, **given: Any
+) -> None:
+    """Time energy-and-force inference, and force-loss training, of a FlashCart interatomic potential.
+
+    MODEL_DIR is a training run's folder, with best/ and config.yaml; without it the weights are seeded.
+    STRUCTURE is any file that ASE reads, of which the first frame counts; without it, 1000 atoms of diamond.
+    """
+    if model_dir and not model_dir.is_dir():
+        if structure:
+            raise InputError(
+                f"{model_dir} is not a folder.", "Give the training run's folder, then the structure."
+            )
+        model_dir, structure = None, model_dir
+    for option, path in (("model", model_dir), ("cells", structure)):
+        if path and given[option]:
+            raise InputError(
+                f"--{option} stands in for a file, and {path} is given.", "Leave one of them out."
+            )
+    settings = _settings(given)
+    inputs = find_inputs(model_dir, structure, settings)
+    site = Site.open(_request(given), base, Progress())
+    machine, tuned = site.stations[0].machine, bool(site.request.build.stack_image)
+    doctor.preflight(machine, site.runtime, site.target, base, site.progress, tuned=tuned)
+    if machine.arch == "cpu" and not structure and not given["cells"]:
+        site.progress.say("On a CPU, 1000 atoms can take an hour and 20 GiB. `--cells 1` is a quick check.")
+    timing = time_potential(site, settings, inputs, timeout)
+    click.echo(timing.model_dump_json(indent=2) if as_json else _text(timing))
+
+
+def _settings(given: dict[str, Any]) -> Settings:
+    return Settings(
+        phases=("inference", "training") if given["phase"] == "both" else (given["phase"],),
+        warmup=given["warmup"],
+        repeat=given["repeat"],
+        compile_mode=None if given["compile_mode"] == "off" else given["compile_mode"],
+        backend=given["backend"],
+        model=given["model"] or DEFAULT_MODEL,
+        cells=given["cells"] or DEFAULT_CELLS,
+    )
+
+
+def _request(given: dict[str, Any]) -> Request:
+    return Request(
+        arch=given["arch"],
+        platform=given["platform"],
+        runtime=given["runtime"],
+        devices=(given["device"],) if given["device"] else (),
+        build=BuildOptions(**{name: given[name] for name in BuildOptions.model_fields if name in given}),
+    )
+
+
+def _text(timing: Timing) -> str:
+    setup = {
+        "checkpoint": f"{timing.checkpoint} ({timing.parameters:,} parameters)",
+        "structure": timing.structure,
+        "system": f"{timing.atoms:,} atoms, {timing.edges:,} edges, cutoff {timing.cutoff_angstrom:g} Å",
+        "device": f"{timing.device}, {timing.runtime} runtime",
+        "versions": ", ".join(f"{name} {version}" for name, version in timing.versions.items()),
+        "backend": f"{timing.backend}, {timing.dtype}, TF32 off, compile mode {timing.compile_mode or 'off'}",
+        "calls": f"{timing.warmup} to warm up and {timing.repeat} timed, in each phase",
+    }
+    header = ("phase", "ms/call", "median", "µs/atom", "median", "first call", "peak memory")
+    return "\n\n".join(
+        [
+            columns([(f"{name}:", value) for name, value in setup.items()]),
+            columns([header, *((phase, *_cells(own)) for phase, own in timing.phases.items())]),
+            "Means ± sample standard deviations. Each call is timed alone, so these are latencies:\n"
+            "a small system mostly measures how fast the host issues work.",
+        ]
+    )
+
+
+def _cells(timing: PhaseTiming) -> list[str]:
+    spreads = (timing.ms_per_call, timing.us_per_atom)
+    return [
+        *(cell for s in spreads for cell in (f"{s.mean:.3f} ± {s.std:.3f}", f"{s.median:.3f}")),
+        f"{timing.first_call_seconds:.3f} s",
+        "-" if timing.peak_memory_mib is None else f"{timing.peak_memory_mib:,.0f} MiB",
+    ]

@@ -1,0 +1,156 @@
+import shutil
+import struct
+
+import pytest
+
+from orchestrator.errors import NotReadyError
+from orchestrator.hardware.monitor import Monitor
+from orchestrator.hardware.peaks import load_peaks
+from orchestrator.hardware.survey import passthrough, survey
+from orchestrator.places import Base
+from tests.standins.sysroot import GIB
+from tests.support import recorded
+
+FIRST = "/sys/bus/pci/devices/0000:f0:00.0"
+
+
+def topology(sysroot, name):
+    sysroot.amd_topology(recorded(f"vendor-samples/amd/{name}"))
+    return survey("rocm").devices
+
+
+def test_a_real_mi210_machine_keeps_each_render_node_with_its_card(sysroot):
+    devices = topology(sysroot, "kfd_mi210_8gpu")
+    assert len(devices) == 8
+    assert [(device.id, device.device_file) for device in devices[:4]] == [
+        ("0000:63:00.0", "/dev/dri/renderD128"),
+        ("0000:43:00.0", "/dev/dri/renderD129"),
+        ("0000:03:00.0", "/dev/dri/renderD130"),
+        ("0000:26:00.0", "/dev/dri/renderD131"),
+    ]
+    assert {(device.generation, device.lacks, device.part_of) for device in devices} == {
+        ("gfx90a", ("tf32", "fp8"), None)
+    }
+    [lowest] = survey("rocm", ["03:00.0"]).devices
+    assert list(passthrough([lowest]).device_files.values()) == ["/dev/kfd", "/dev/dri/renderD130"]
+    assert passthrough(devices[:1]).process_env["ROCR_VISIBLE_DEVICES"] == f"GPU-{1801979520617338022:016x}"
+
+
+def test_real_mi300x_partitions_share_a_card_and_have_no_peak(sysroot, tmp_path):
+    devices = topology(sysroot, "kfd_mi300x_cpx")[:8]
+    assert len({device.id for device in devices}) == len({device.device_file for device in devices}) == 8
+    assert {(device.part_of, device.parts) for device in devices} == {(devices[0].id, 8)}
+    assert passthrough(devices[2:4]).process_env == {
+        "ROCR_VISIBLE_DEVICES": "2,3",
+        "HIP_VISIBLE_DEVICES": "0,1",
+    }
+    assert load_peaks(devices, Base(tmp_path)) == {}
+
+
+def test_a_real_mi308x_machine_has_gaps_between_its_render_nodes(sysroot):
+    devices = topology(sysroot, "kfd_mi308x_partitioned")
+    assert [device.device_file[-3:] for device in devices] == ["128", "129", "130", "131", "136"]
+    assert all(device.memory_mib > 10_000 for device in devices)
+
+
+def test_a_whole_card_is_detected_and_has_its_peak_whatever_it_is_called(sysroot, tmp_path):
+    sysroot.amd_gpus()
+    machine = survey("rocm")
+    assert (machine.devices[0].generation, machine.devices[0].memory_mib) == ("gfx942", 192 * 1024)
+    assert load_peaks(machine.devices, Base(tmp_path))["AMD Instinct MI300X OAM"]["tflops"]["bf16"] == 1307.4
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"),
+    [
+        ({"ROCR_VISIBLE_DEVICES": "1,3"}, [1, 3]),
+        ({"ROCR_VISIBLE_DEVICES": "3,1", "HIP_VISIBLE_DEVICES": "0"}, [3]),
+        ({"ROCR_VISIBLE_DEVICES": "GPU-0000000000abcd02"}, [2]),
+        ({"CUDA_VISIBLE_DEVICES": "2"}, [2]),
+        ({"SLURM_JOB_GPUS": "2", "ROCR_VISIBLE_DEVICES": "2", "CUDA_VISIBLE_DEVICES": "2"}, [2]),
+        ({"SLURM_JOB_GPUS": "2", "ROCR_VISIBLE_DEVICES": "0", "GPU_DEVICE_ORDINAL": "0"}, [2]),
+    ],
+)
+def test_hips_variables_count_what_rocrs_left(sysroot, monkeypatch, env, expected):
+    sysroot.amd_gpus(4)
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    devices = survey("rocm").devices
+    assert [device.index for device in devices] == expected
+    assert passthrough(devices).container_env == {}
+
+
+def test_a_node_that_the_job_cannot_read_is_left_out_of_the_numbering(sysroot, monkeypatch):
+    sysroot.amd_gpus()
+    (sysroot.folder / "sys/class/kfd/kfd/topology/nodes/1/properties").unlink()
+    monkeypatch.setenv("SLURM_JOB_GPUS", "1")
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "0")
+    assert [device.device_file for device in survey("rocm").devices] == ["/dev/dri/renderD136"]
+
+
+def test_a_card_without_dev_kfd_is_refused(sysroot):
+    sysroot.amd_gpus()
+    (sysroot.folder / "dev/kfd").unlink()
+    with pytest.raises(NotReadyError, match=r"AMD GPU at 0000:e0:00\.0, but no driver"):
+        survey("rocm")
+
+
+def test_the_graphics_in_a_cpu_are_used_only_on_request(sysroot):
+    sysroot.amd_gpus()
+    sysroot.write(FIRST, {"class": "0x030000", "mem_info_vram_total": GIB // 2})
+    assert [device.index for device in survey("rocm").devices] == [1]
+    assert [device.index for device in survey("rocm", ["0"]).devices] == [0]
+
+
+def test_sensors_come_in_orchs_units(sysroot):
+    sysroot.amd_gpus()
+    line = Monitor(survey("rocm").devices).read()[0]
+    del line["unix_seconds"]
+    assert line == {
+        "device": "0000:f0:00.0",
+        "memory_used_mib": 256,
+        "utilization_pct": 0,
+        "power_watts": 140,
+        "power_limit_watts": 750,
+        "temperature_celsius": 41,
+        "clock_mhz": 2100,
+        "memory_clock_mhz": 1300,
+        "ecc_corrected": 3,
+        "ecc_uncorrected": 0,
+        "pcie_generation": 5,
+        "pcie_max_generation": 5,
+        "pcie_width": 16,
+        "pcie_max_width": 16,
+    }
+
+
+def test_a_broken_sensor_is_absent_and_a_vanished_card_is_lost(sysroot):
+    sysroot.amd_gpus()
+    monitor = Monitor(survey("rocm").devices)
+    sysroot.write(FIRST, {"hwmon/hwmon4/power1_input": "N/A", "gpu_metrics": ""})
+    shutil.rmtree(sysroot.folder / "sys/bus/pci/devices/0000:e0:00.0")
+    first, second, _ = monitor.read()
+    assert "power_watts" not in first
+    assert first["clock_mhz"] == 2100
+    assert second["lost"]
+
+
+@pytest.mark.parametrize(
+    ("minor", "layout", "expected"),
+    [
+        (6, "12xQ8x6I", {"energy_joules": 1500, "throttle": ["power cap", "thermal"]}),
+        (8, "20xQ8x6I", {"energy_joules": 1500, "throttle": ["power cap", "thermal"]}),
+        (9, "20xQ8x6I", {}),
+    ],
+)
+def test_the_metrics_table_gives_energy_and_throttling_in_known_versions(sysroot, minor, layout, expected):
+    def reading(joules, *residencies):
+        table = struct.pack(f"<HBB{layout}200x", 0, 1, minor, joules << 16, *residencies)
+        (sysroot.folder / FIRST[1:] / "gpu_metrics").write_bytes(table)
+        return {
+            name: value for name, value in monitor.read()[0].items() if name in ("energy_joules", "throttle")
+        }
+
+    monitor = Monitor(sysroot.amd_gpus(1) and survey("rocm").devices)
+    assert "throttle" not in reading(1000, 5000, 40, 0, 0, 0, 0)
+    assert reading(1500, 6000, 41, 900, 0, 0, 640) == expected

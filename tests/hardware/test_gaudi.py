@@ -1,0 +1,73 @@
+import sys
+
+import pytest
+
+from orchestrator.errors import NotReadyError
+from orchestrator.hardware.monitor import Monitor
+from orchestrator.hardware.survey import passthrough, survey
+from tests.support import recorded
+
+HL_SMI = """
+import sys
+columns = "index,uuid,name,driver_version,memory.total,memory.used,memory.free,power.draw,power.max,"
+columns += "temperature.aip,utilization.aip,module_id,bus_id"
+for line, more in reversed(list(zip(open(sys.argv[1]), (", 6, 0000:9A:00.0", ", 2, 0000:19:00.0")))):
+    row = dict(zip(columns.split(","), (line.strip() + more).split(", ")))
+    print(", ".join(row[field] for field in sys.argv[3].split(",")))
+"""
+
+
+@pytest.fixture
+def gaudis(sysroot):
+    """hl-smi answers from a recording, last row first. The module ids and addresses are synthetic."""
+    sysroot.write("/", {"hl_smi.py": HL_SMI})
+    recording = recorded("vendor-samples/gaudi/hl-smi_gaudi3_noheader.csv")
+    sysroot.program("hl-smi", f'exec {sys.executable} -S {sysroot.folder}/hl_smi.py {recording} "$@"')
+    return sysroot
+
+
+def test_rows_are_sorted_and_each_numbering_goes_to_its_own_variable(gaudis):
+    machine = survey("hpu")
+    assert machine.driver == "1.22.1-97ec1a4"
+    assert [(device.label, device.id, device.memory_mib) for device in machine.devices] == [
+        ("HPU 0", "0000:9a:00.0", 131072),
+        ("HPU 1", "0000:19:00.0", 131072),
+    ]
+    given = passthrough(machine.devices[1:])
+    assert given.oci_runtime == "habana"
+    assert (
+        given.container_env.items() >= {"HABANA_VISIBLE_DEVICES": "1", "HABANA_VISIBLE_MODULES": "2"}.items()
+    )
+    assert given.process_env["HABANA_VISIBLE_MODULES"] == "2"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        ("HABANA_VISIBLE_DEVICES", "all", [0, 1]),
+        ("HABANA_VISIBLE_DEVICES", "1", [1]),
+        ("HABANA_VISIBLE_MODULES", "6", [0]),
+    ],
+)
+def test_the_hosts_variables_choose_by_index_or_module(gaudis, monkeypatch, name, value, expected):
+    monkeypatch.setenv(name, value)
+    assert [device.index for device in survey("hpu").devices] == expected
+
+
+def test_readings_come_from_hl_smi_which_is_not_started_every_second(gaudis):
+    monitor = Monitor(survey("hpu").devices)
+    line = monitor.read()[1]
+    assert (line["power_watts"], line["memory_used_mib"], line["temperature_celsius"]) == (230, 672, 39)
+    assert [line["device"] for line in monitor.read(brief=True)] == ["host"]
+
+
+def test_without_hl_smi_the_cards_come_from_sysfs(sysroot):
+    sysroot.write("/sys/class/accel/accel3/device", {"pci_addr": "0000:19:00.0", "device_type": "GAUDI2"})
+    sysroot.write("/sys/class/accel/accel4/device", {"vendor": "a laptop's NPU"})
+    assert [(device.index, device.name) for device in survey("hpu").devices] == [(3, "GAUDI2")]
+
+
+def test_a_card_without_a_driver_is_refused(sysroot):
+    sysroot.card("0000:19:00.0", "1da3", kind="0x120000")
+    with pytest.raises(NotReadyError, match="Install or load habanalabs"):
+        survey("hpu")
