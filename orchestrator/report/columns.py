@@ -126,9 +126,9 @@ def devices_table(summary: Summary, arch: str, limit: int) -> Table:
         {
             "node": lambda device: device.node if summary.nodes else None,
             "device": lambda device: device_label(device.index, arch),
-            "id": lambda device: device.id,
             "against median": _against_median,
             "state": _state,
+            "id": lambda device: Cell(device.id, tone="code"),
             "cause": _cause,
         }
     )

@@ -10,6 +10,7 @@ from orchestrator.report.columns import tone
 from orchestrator.results.flags import Flag, FlagKind
 from orchestrator.results.launch import FAILURES, Status
 from orchestrator.results.run import Run
+from orchestrator.results.summary import BenchmarkSummary
 
 MAX_EVIDENCE = 8
 _SEVERITY = ("bad", "warn", "quiet")
@@ -41,8 +42,8 @@ def findings(run: Run) -> list[Finding]:
             found.append(Finding(status, "bad", (((name,), reason),), log=benchmark.logs[0]))
         elif status != "ok":
             absent[status].append((name, reason))
-        expected = _expected(benchmark.size, run.plan.target.arch)
-        warnings += [(name, warning) for warning in benchmark.warnings if warning.kind not in expected]
+        minor = _beside_the_point(benchmark, run.plan.target.arch)
+        warnings += [(name, warning) for warning in benchmark.warnings if warning.kind not in minor]
     found += warning_findings(warnings)
     found += [Finding(status, tone(status), _evidence(reasons)) for status, reasons in absent.items()]
     return sorted(
@@ -58,11 +59,11 @@ def warning_findings(warnings: Iterable[tuple[str, Flag]]) -> list[Finding]:
     return [Finding(kind, "warn", _evidence(evidence), advice) for (kind, advice), evidence in seen.items()]
 
 
-def _expected(size: str, arch: str) -> set[str]:
-    """A second of measuring is never steady, and shares of one CPU are never equal."""
-    if size != "debug":
-        return set()
-    return _UNSTEADY | ({FlagKind.OUTLIER.word} if arch == "cpu" else set())
+def _beside_the_point(benchmark: BenchmarkSummary, arch: str) -> set[str]:
+    """A second of measuring is never steady, nor are shares of one CPU equal. A failure has no rate to doubt."""
+    if benchmark.size == "debug":
+        return _UNSTEADY | ({FlagKind.OUTLIER.word} if arch == "cpu" else set())
+    return _UNSTEADY if benchmark.status in FAILURES else set()
 
 
 def _evidence(seen: Iterable[tuple[str, str]]) -> Evidence:

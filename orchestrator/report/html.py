@@ -113,7 +113,9 @@ def _results(summary: Summary, anchors: dict[str, str]) -> Table:
     """The columns of the text report, with those that a reader on a phone wants first."""
     cells = {**columns.RESULTS, "bench": lambda b: Cell(b.name, anchor=anchors.get(b.name, ""))}
     order = dict.fromkeys(["bench", "status", "perf", "unit", "ci95", "score", "weight", *cells])
-    flags: columns.BenchmarkCells = {"flags": lambda b: ", ".join(b.flags)}
+    flags: columns.BenchmarkCells = {
+        "flags": lambda b: Cell(", ".join(b.flags), tone="aside") if b.flags else None
+    }
     table = Columns({**{title: cells[title] for title in order}, **flags}, always=order).table(
         summary.benchmarks
     )
@@ -169,7 +171,7 @@ def _settings(run: Run) -> Table:
             "benchmark": lambda planned: planned.name,
             "workload": lambda planned: planned.workload,
             "fingerprint": lambda planned: Cell(planned.fingerprint[:12], tone="code"),
-            "arguments": lambda planned: Cell(arguments(planned), tone="code"),
+            "arguments": lambda planned: Cell(arguments(planned), tone="aside"),
         }
     )
     return cells.table(run.plan.benchmarks)

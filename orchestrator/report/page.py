@@ -14,6 +14,7 @@ from markupsafe import Markup
 from orchestrator.report import escape, table
 
 TEMPLATES = Path(__file__).parent / "templates"
+_CODE = re.compile(r"(`orch [a-z -]+`|(?<!\S)--[a-z][a-z-]+)")
 _LONG_NUMBER = re.compile(r"(?<![\w.])\d{4,16}(?!\d)")
 
 
@@ -25,6 +26,13 @@ def render_page(template: Path, **values: object) -> str:
 def grouped(text: str) -> str:
     """With commas in long numbers: a page is for people alone."""
     return _LONG_NUMBER.sub(lambda digits: f"{int(digits[0]):,}", text)
+
+
+def _prose(text: str) -> Markup:
+    """A message, with the commands and options that it names set as code."""
+    pieces = _CODE.split(escape.plain(text))
+    pieces[1::2] = [Markup("<code>{}</code>").format(code.strip("`")) for code in pieces[1::2]]
+    return Markup().join(pieces)
 
 
 @cache
@@ -42,5 +50,7 @@ def _environment(folder: Path) -> Environment:
     styles, script = ((TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.css", "sort.js"))
     script_sha256 = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment.globals.update(styles=Markup(styles), script=Markup(script), script_sha256=script_sha256)
-    environment.filters.update(figure=lambda value: grouped(table.figure(value)), grouped=grouped)
+    environment.filters.update(
+        figure=lambda value: grouped(table.figure(value)), grouped=grouped, prose=_prose
+    )
     return environment

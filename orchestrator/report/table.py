@@ -19,7 +19,7 @@ class Cell:
     value: float | None = None
     """Set for a number, which aligns right and sorts by this."""
     tone: str = ""
-    """For a page: `good`, `bad`, `warn` or `quiet`."""
+    """For a page: `good`, `bad`, `warn` or `quiet`; `code`; or `aside` for small print."""
     anchor: str = ""
     """For a page: the id of an element to link to."""
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterable
@@ -22,6 +24,7 @@ from orchestrator.results.run import ENV, PLAN, RESULT, Run, read_run
 from orchestrator.results.sheet import csv_text
 
 TIMINGS = "timings.csv"
+_OBEYED = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _TIMINGS_HEADER = ("name", "exit_code", "wall_seconds", "status", "launch", "node", "repeat", "attempt")
 
 
@@ -96,7 +99,14 @@ class RunFolder:
 
 
 def json_text(document: Document) -> str:
-    return document.model_dump_json(indent=2) + "\n"
+    """Strict JSON, in which nothing that a terminal would obey stands unescaped."""
+    try:
+        text = document.model_dump_json(indent=2)
+    except ValueError:  # a path that is not UTF-8
+        text = (
+            json.dumps(document.model_dump(), indent=2, ensure_ascii=False).encode(errors="replace").decode()
+        )
+    return _OBEYED.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"
 
 
 def timings_text(results: Iterable[LaunchResult]) -> str:

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,13 +64,12 @@ def judge(plan: Plan, env: Env, launch: Launch, folder: Path) -> LaunchResult:
     estimate = statistics.estimate(evidence.samples.all) if launch.reports and not refusal else None
     measurement = _measurement(estimate, evidence.samples) if estimate else None
     window, rate = (measurement.window_unix_seconds, measurement.rate) if measurement else (None, None)
-    lines, unit = read_telemetry(folder), benchmark.unit
-    readings = telemetry.derive(
-        lines, launch.devices, window, rate, unit, evidence.raw_facts, env.peaks, ngpu=benchmark.ngpu
-    )
-    if not refusal and (detail := diagnosis.implausible(readings)):
-        refusal = _invalid("datasheet-peak", detail)
+    derive = partial(telemetry.derive, read_telemetry(folder), launch.devices, window, ngpu=benchmark.ngpu)
+    readings = derive(rate, benchmark.unit, evidence.raw_facts, env.peaks)
     flags = diagnosis.flags(launch, readings)
+    if detail := diagnosis.implausible(readings):
+        refusal = _invalid("datasheet-peak", detail)
+        readings = derive(None, benchmark.unit, evidence.raw_facts, env.peaks)
     if launch.other_runs:
         flags = [*flags, FlagKind.BUSY_DEVICE(f"the run {', '.join(launch.other_runs)} shared its CPU")]
     if estimate and not refusal:
@@ -114,7 +114,7 @@ def _refusals(
     ending = _Refusal(launch.ending.status, launch.ending.reason)
     if ending.status not in ("ok", "failed"):
         yield ending
-    if wrong := diagnosis.wrong_device(launch, evidence.raw_facts):
+    if wrong := diagnosis.wrong_device(launch, evidence.raw_facts, benchmark.ngpu):
         yield _Refusal("failed", wrong)
     # A workload may well exit with an error once a check has failed, and the check says more.
     yield from (_invalid(check.name, check.detail) for check in evidence.facts.checks if not check.passed)

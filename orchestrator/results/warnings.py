@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean, stdev
 
@@ -18,22 +17,19 @@ TRIAL_SPREAD = 2
 
 
 def launch_warnings(results: Sequence[LaunchResult], where: Namer) -> Iterator[Flag]:
-    """The first of each kind, with how many launches had one, and where."""
-    flagged: dict[str, dict[str, tuple[LaunchResult, Flag]]] = defaultdict(dict)
-    for result in results:
-        for flag in result.flags:
-            flagged[flag.kind].setdefault(result.launch, (result, flag))
+    """For each kind, the evidence of the first launch that had it, with how many had, and where."""
     everywhere = {where(result) for result in results}
-    for launches in flagged.values():
-        _, first = next(iter(launches.values()))
-        if len(results) == 1:
-            yield first
-            continue
-        places = list(dict.fromkeys(where(result) for result, _ in launches.values()))
-        more = f" and {len(places) - NAMED_PLACES} more" if len(places) > NAMED_PLACES else ""
-        on = "" if len(places) == len(everywhere) else f", on {', '.join(places[:NAMED_PLACES])}{more}"
-        evidence = f"{first.evidence.rstrip('.')} ({len(launches)} of {len(results)} launches{on})"
-        yield first.model_copy(update={"evidence": evidence})
+    for kind in dict.fromkeys(flag.kind for result in results for flag in result.flags):
+        flagged = [result for result in results if any(flag.kind == kind for flag in result.flags)]
+        flags = [flag for flag in flagged[0].flags if flag.kind == kind]
+        evidence = "; ".join(flag.evidence.rstrip(".") for flag in flags[:NAMED_PLACES])
+        places = list(dict.fromkeys(map(where, flagged)))
+        if len(results) > 1:
+            more = f" and {len(places) - NAMED_PLACES} more" if len(places) > NAMED_PLACES else ""
+            evident = len(places) == len(everywhere) or (len(places) == 1 and evidence.startswith(places[0]))
+            on = "" if evident else f", on {', '.join(places[:NAMED_PLACES])}{more}"
+            evidence += f" ({len(flagged)} of {len(results)} launches{on})"
+        yield flags[0].model_copy(update={"evidence": evidence})
 
 
 def trial_warnings(trials: Sequence[Trial], figures: Figures, target_error: float) -> Iterator[Flag]:
