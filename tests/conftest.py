@@ -5,6 +5,8 @@ from hypothesis import settings
 
 from tests import support
 
+pytest_plugins = ["tests.engines"]
+
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("seeded")
 

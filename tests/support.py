@@ -46,10 +46,11 @@ class Orch:
     def __init__(self, base, cwd):
         self.base = base
         self.cwd = cwd
+        self.command = [sys.executable, "-m", "orchestrator"]
 
     def start(self, *args, env=None, **options):
         return subprocess.Popen(
-            [sys.executable, "-m", "orchestrator", *map(str, args)],
+            [*self.command, *map(str, args)],
             env={**os.environ, "ORCH_BASE": str(self.base), **(env or {})},
             **{
                 "cwd": self.cwd,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -116,7 +116,7 @@ class _Loader:
                 return []
 
         entries: dict[str, Entry] = {}
-        defaults = {}
+        defaults: dict[str, Any] = {}
         notes: list[str] = []
         for index, reference in enumerate(file.include):
             try:

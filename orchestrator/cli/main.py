@@ -87,5 +87,9 @@ def _explain(error: OrchError | Interrupted | OSError) -> tuple[str, int]:
         return f"Error: {error}", error.exit_code
     where = f": {error.filename}" if error.filename else ""
     full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    remedy = "Free some space, or choose another --base." if full else "`orch --debug ...` shows where."
+    remedy = (
+        "Free some space; `orch run --resume` goes on with a run."
+        if full
+        else "`orch --debug ...` shows where."
+    )
     return f"Error: {error.strerror or error}{where}. {remedy}", 3

@@ -77,6 +77,8 @@ def _headline(intent: Intent) -> str:
     plan, machines = intent.plan, intent.site.machines
     names = [device.name for machine in machines.values() for device in machine.devices]
     devices = " and ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names))
+    if plan.target.arch == "cpu":
+        devices = "the CPU" if len(names) == len(machines) else f"{len(names)} shares of the CPU"
     nodes = f" in {len(machines)} nodes" if len(machines) > 1 else ""
-    count = len(intent.trials)
-    return f"{count} trial{'s' * (count != 1)} at size {plan.size} on {devices}{nodes}, with the {plan.runtime} runtime"
+    trials = f"{len(intent.trials)} trial{'s' * (len(intent.trials) != 1)}"
+    return f"{trials} at size {plan.size} on {devices}{nodes}, with the {plan.runtime} runtime"

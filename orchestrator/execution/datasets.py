@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 from pathlib import Path
 
@@ -17,9 +18,8 @@ from orchestrator.execution.recipes import data_recipe
 from orchestrator.execution.site import Site
 from orchestrator.files import exclusive, file_sha256, source_files, value_sha256, write_atomically
 from orchestrator.harness.job import Job
+from orchestrator.places import Base
 from orchestrator.record import Document
-
-PARTIAL_SUFFIX = ".partial"
 
 
 class Manifest(Document):
@@ -56,7 +56,7 @@ class Datasets:
         return folder
 
     def _generate(self, folder: Path, command: tuple[str, ...], job: Job, environment: Environment) -> None:
-        partial, manifest = folder.with_suffix(PARTIAL_SUFFIX), folder.with_suffix(".json")
+        partial, manifest = folder.with_suffix(".partial"), folder.with_suffix(".json")
         log = self._site.base.logs / f"data-{folder.name}.log"
         log.parent.mkdir(parents=True, exist_ok=True)
         shutil.rmtree(partial, ignore_errors=True)
@@ -79,6 +79,13 @@ class Datasets:
             write_atomically(manifest, Manifest(files=files).model_dump_json())
         finally:
             shutil.rmtree(partial, ignore_errors=True)
+
+
+def generated(base: Base) -> list[Path]:
+    """Only what orch made: a base may be shared with milabench, whose data is in the same folder."""
+    return sorted(
+        path for path in base.data.glob("*") if re.fullmatch(r"[0-9a-f]{16}(\.partial)?", path.name)
+    )
 
 
 def _is_intact(folder: Path) -> bool:

@@ -72,4 +72,5 @@ class Display:
             return ""
         mean = ((self._trial_began if unfinished else now) - self._began) / done
         this_one = max(0.0, mean - (now - self._trial_began)) if unfinished else 0.0
-        return f"; ETA {duration(this_one + mean * (self._trials - self._number))}"
+        left = this_one + mean * (self._trials - self._number)
+        return f"; ETA {duration(left)}" if left >= 1 else ""

@@ -20,7 +20,7 @@ Asked = Literal["interrupt", "sibling", "deadline"]
 
 DISK_FULL = "The disk is full."
 _SMALLER = "Lower its batch size with --set, or use --auto-batch or a smaller --size."
-_LOG_CAUSES: tuple[tuple[str, Literal["oom", "failed"], str], ...] = (
+_LOG_CAUSES: tuple[tuple[str, Literal["oom", "failed", "interrupted"], str], ...] = (
     (
         r"insufficient shared memory|unable to (write to|open|allocate) .*(/torch_|shared memory)"
         r"|killed by signal: Bus",
@@ -49,7 +49,7 @@ _LOG_CAUSES: tuple[tuple[str, Literal["oom", "failed"], str], ...] = (
         "failed",
         "A data loader worker was killed, most often for want of host memory. See `dmesg`.",
     ),
-    (r"No space left on device|Disk quota exceeded", "failed", DISK_FULL),
+    (r"No space left on device|Disk quota exceeded", "interrupted", DISK_FULL),
 )
 _ENGINE_GONE = re.compile(
     r"Cannot connect to the Docker daemon|error waiting for container|unexpected EOF", re.I
@@ -81,6 +81,8 @@ def explain(exit: Exit, asked: Asked | None, log: str, limits: Limits, *, own_cg
         return ending("oom", f"The host ran out of memory, and the kernel killed a process. {_SMALLER}")
     if report is None:
         return ending("failed", _without_a_report(exit))
+    if stop == "disk":  # no fault of the benchmark's, so `--resume` runs it again
+        return ending("interrupted", DISK_FULL)
     if stop:
         return ending("failed", _stopped(stop, log))
     if code == 0:
@@ -107,7 +109,6 @@ def _timeout(stop: Stop | None, limits: Limits) -> str | None:
 def _stopped(stop: Stop, log: str) -> str:
     return {
         "flood": f"It wrote over {MAX_SAMPLES_BYTES >> 20} MiB of samples. Write a line for a group of steps.",
-        "disk": DISK_FULL,
         "unstarted": f"{_last_line(log)}. Check `command` in its workload.yaml.",
         "signal": "It was stopped from outside orch: by a signal, `docker stop`, or the engine shutting down.",
         "host": "It lost its connection to orch, as when the engine restarts.",

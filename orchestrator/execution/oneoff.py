@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import tempfile
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 from orchestrator.builder.environment import Environment
 from orchestrator.execution.active import ActiveLaunch
 from orchestrator.execution.orders import LOG, Order
+from orchestrator.execution.owners import new_scratch_path
 from orchestrator.execution.planning import STARTUP_SECONDS
 from orchestrator.execution.site import Site
 from orchestrator.execution.trial import run_trial
@@ -24,9 +25,11 @@ from orchestrator.terminal import duration
 @contextmanager
 def scratch_folder(base: Base) -> Iterator[Path]:
     """A result folder that is gone afterwards."""
-    (parent := base.cache / "scratch").mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
+    (folder := new_scratch_path(base)).mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def run_once(

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.builder.environment import Environment
-from orchestrator.execution.owners import OWNER_LABEL, this_owner
+from orchestrator.execution.owners import OWNER_LABEL, new_scratch_path, this_owner
 from orchestrator.execution.site import Station
 from orchestrator.files import write_atomically
 from orchestrator.hardware.machine import Device
@@ -88,7 +88,7 @@ def stage(order: Order, base: Base) -> LaunchSpec:
     }
     job = _write_job(order, inputs)
     results = seen(order.folder, f"{_INSIDE}/results", writable=True)
-    scratch = "/tmp/orch" if runtime.mounts_folders else str(base.cache / "scratch" / name)
+    scratch = "/tmp/orch" if runtime.mounts_folders else str(new_scratch_path(base))
     settings = Settings(
         workdir=environment.workdir,
         scratch=scratch,

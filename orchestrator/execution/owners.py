@@ -1,14 +1,16 @@
-"""Who started a container, and the removal of those whose owner has died."""
+"""Who made a container or a scratch folder, and which of them were left by an orch that died."""
 
 from __future__ import annotations
 
 import os
+import secrets
 import socket
 from functools import cache
 from pathlib import Path
 
 from orchestrator.nodes.commands import ask
 from orchestrator.nodes.node import Node
+from orchestrator.places import Base
 from orchestrator.runtimes.container import REMEDY, ContainerRuntime
 
 OWNER_LABEL = "orch.owner"
@@ -48,6 +50,16 @@ def remove_orphans(node: Node, runtime: ContainerRuntime, *, dry_run: bool = Fal
         with node.spawn(runtime.removal(orphans)) as removal:  # it fails if another orch got there first
             removal.communicate()
     return orphans
+
+
+def new_scratch_path(base: Base) -> Path:
+    """Named for its owner, so that `orch clean` can tell an abandoned folder from one in use."""
+    return base.cache / "scratch" / f"{this_owner().replace('/', '+')}@{secrets.token_hex(4)}"
+
+
+def abandoned_scratch(base: Base) -> list[Path]:
+    folders = sorted((base.cache / "scratch").glob("*@*"))
+    return [folder for folder in folders if is_dead(folder.name.partition("@")[0].replace("+", "/"))]
 
 
 def _start_ticks(pid: int) -> str | None:

@@ -11,6 +11,7 @@ from orchestrator.execution.active import ActiveLaunch
 from orchestrator.execution.batch_search import BatchSearch
 from orchestrator.execution.claims import other_cpu_runs
 from orchestrator.execution.display import Display
+from orchestrator.execution.endings import DISK_FULL
 from orchestrator.execution.ledger import Ledger
 from orchestrator.execution.site import Site
 from orchestrator.execution.supplies import Supply
@@ -83,9 +84,12 @@ class Runner:
         other_runs = other_cpu_runs(plan)
         results: list[LaunchResult] = []
 
+        def tick(launches: Sequence[ActiveLaunch]) -> None:
+            other_runs.update(other_cpu_runs(plan))
+            display.tick(launches)
+
         def record(launch: ActiveLaunch) -> None:
             assert launch.ending
-            other_runs.update(other_cpu_runs(plan))
             seen = self._ledger.launch(trial, folders.index(launch.order.folder), attempt, launch.ending)
             details = {
                 "start_unix_seconds": launch.start_unix_seconds,
@@ -95,15 +99,20 @@ class Runner:
             results.append(self._folder.record(seen.model_copy(update=details)))
 
         display.starting(folders)
-        run_trial(orders, self._site.base, telemetry=self._telemetry, on_tick=display.tick, on_end=record)
+        run_trial(orders, self._site.base, telemetry=self._telemetry, on_tick=tick, on_end=record)
         if all(result.status == "ok" for result in results):
             self._last_busy_unix_seconds = time.time()
         display.ended(results)
+        if any(result.reason == DISK_FULL for result in results):
+            raise self._disk_full()
         return results
 
     def _require_room(self) -> None:
         if shutil.disk_usage(self._folder.path).free < RESERVE_BYTES:
-            raise NotReadyError(
-                f"The disk that holds {self._folder.path} is full. What has finished is saved.",
-                "Free some space, then go on with `orch run --resume` and that folder.",
-            )
+            raise self._disk_full()
+
+    def _disk_full(self) -> NotReadyError:
+        return NotReadyError(
+            f"The disk is full. What has finished is saved in {self._folder.path}.",
+            "Free some space, then go on with `orch run --resume` and that folder.",
+        )

@@ -46,7 +46,7 @@ class Site:
         node = LocalNode()
         machine = node.survey(split_arch(request.arch)[0], request.devices, request.cpu_devices)
         target = choose_target(request.arch, request.platform, machine)
-        runtime = choose_runtime(request.runtime, machine, request.build, progress)
+        runtime = choose_runtime(request.runtime, target, request.build, progress, machine)
         station = Station(node.name, node, machine, open_runtime(runtime, node, base))
         return cls(_with_memory_limit(request, station), (station,), target, runtime, base, progress)
 

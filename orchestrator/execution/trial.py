@@ -64,7 +64,7 @@ class _Trial:
             for launch in live if signals else ():
                 launch.stop("interrupt", at_once=len(signals) > 1)
             ended = [launch for launch in live if launch.poll()]
-            self._read_telemetry(ended, brief=len(ended) < len(live))
+            self._read_telemetry(ended, brief=False)
             if time.monotonic() >= telemetry_due:
                 telemetry_due = time.monotonic() + TELEMETRY_SECONDS
                 self._read_telemetry([launch for launch in live if launch not in ended], brief=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import cast
 
 from orchestrator.builder import providers
-from orchestrator.builder.environment import BuildOptions, RuntimeName
+from orchestrator.builder.environment import BuildOptions, RuntimeName, Target
 from orchestrator.doctor import engines
 from orchestrator.errors import NotReadyError
 from orchestrator.hardware.machine import Machine
@@ -20,22 +20,32 @@ ENGINES: tuple[RuntimeName, ...] = ("docker", "podman", "apptainer")
 
 
 def choose_runtime(
-    name: str, machine: Machine | None, options: BuildOptions, progress: Progress
+    name: str, target: Target, options: BuildOptions, progress: Progress, machine: Machine | None = None
 ) -> RuntimeName:
-    """`auto` is the first engine that can work, or else `venv`, with the reason for each one passed over."""
+    """With a `machine`, the runtime must also be able to hand over its devices."""
     if name != "auto":
-        if name in ENGINES and (obstacle := engines.obstacle(name, machine)):
+        if obstacle := engines.obstacle(name, machine):
             raise NotReadyError(obstacle)
         return cast(RuntimeName, name)
-    obstacles = []
-    for engine in ENGINES:
-        if not (obstacle := engines.obstacle(engine, machine) or providers.obstacle(engine, options)):
-            break
-        obstacles.append(f"  {engine}: {obstacle}")
-    chosen = "venv" if obstacle else engine
-    if obstacles:
-        progress.say("\n".join([f"Using the {chosen} runtime, because these can't work here:", *obstacles]))
+    chosen, passed_over = first_that_works(target, options, machine)
+    if passed_over:
+        progress.say(f"Using the {chosen} runtime, because these can't work here:")
+    for engine, obstacle in passed_over.items():
+        progress.say(f"  {engine}: {obstacle}")
     return chosen
+
+
+def first_that_works(
+    target: Target, options: BuildOptions, machine: Machine | None
+) -> tuple[RuntimeName, dict[RuntimeName, str]]:
+    """An engine, or else `venv`; and what stood in the way of each engine before it."""
+    passed_over: dict[RuntimeName, str] = {}
+    for engine in ENGINES:
+        obstacle = engines.obstacle(engine, machine) or providers.obstacle(engine, target, options)
+        if not obstacle:
+            return engine, passed_over
+        passed_over[engine] = obstacle
+    return "venv", passed_over
 
 
 def open_runtime(name: RuntimeName, node: Node, base: Base) -> Runtime:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import csv
 import io
 import json
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,6 +17,7 @@ from orchestrator.nodes.node import Node
 from orchestrator.runtimes.launch import LaunchSpec, Mount
 
 Program = Literal["docker", "podman"]
+PROGRAMS: tuple[Program, ...] = ("docker", "podman")
 REMEDY = "`orch doctor` says what the engine needs."
 
 
@@ -69,7 +72,7 @@ class ContainerRuntime:
         if spec.memory_limit_mib:
             options += [f"--memory={spec.memory_limit_mib}m", f"--memory-swap={spec.memory_limit_mib}m"]
         mounts = (*spec.mounts, *(Mount(path, path) for path in spec.passthrough.read_only_paths))
-        options += [f"--mount={_mount(mount)}" for mount in mounts]
+        options += [f"--mount={mount_option(mount)}" for mount in mounts]
         options += [f"--label={name}={value}" for name, value in spec.labels.items()]
         options += [
             f"--env={name}={value}" for name, value in (spec.env | spec.passthrough.container_env).items()
@@ -123,16 +126,13 @@ class ContainerRuntime:
 
 def json_line(output: str) -> dict[str, Any] | None:
     """The JSON object in an engine's output, which may have warnings around it."""
-    for line in output.splitlines():
-        if line.startswith("{"):
-            try:
-                return json.loads(line)
-            except ValueError:
-                continue
+    for start in re.finditer(r"^\{", output, re.MULTILINE):
+        with suppress(ValueError):
+            return json.JSONDecoder().raw_decode(output, start.start())[0]
     return None
 
 
-def _mount(mount: Mount) -> str:
+def mount_option(mount: Mount) -> str:
     access = [] if mount.writable else ["readonly"]
     return _fields("type=bind", f"source={mount.source}", f"target={mount.target}", *access)
 

@@ -17,6 +17,7 @@ Location = tuple[str | int, ...]
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD_TAG = "tag:yaml.org,2002:"
+_PLAIN_TAGS = ("str", "int", "float", "bool", "null", "map", "seq")
 _COMMA_NUMBER = re.compile(r"[-+]?[0-9][0-9.]*(,[0-9]+)+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _COMMA_FIX = "Write a number with a decimal point and no commas, or put text in quotes."
 
@@ -121,7 +122,7 @@ class _Builder:
             value, values, height = self._anchors[event.anchor]
             self._count(values, len(at) + height)
             return value
-        if event.tag and not event.tag.startswith(_STANDARD_TAG) and not self._any_tags:
+        if event.tag and event.tag.removeprefix(_STANDARD_TAG) not in _PLAIN_TAGS and not self._any_tags:
             self._note(f"the tag {event.tag} means nothing here. Remove it, or put the text in quotes.")
         values_before, deepest_before, self._deepest = self._values, self._deepest, 0
         self._count(1 + len(getattr(event, "value", "")) // 100, len(at))

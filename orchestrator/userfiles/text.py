@@ -16,6 +16,7 @@ _MARKS = (  # UTF-32's marks begin with UTF-16's, so they come first
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
+_BLANK = re.compile(r"^[ \t]+$", re.MULTILINE)
 _INDENT = re.compile(r"^[ \xa0]+", re.MULTILINE)
 
 
@@ -34,7 +35,7 @@ def read_text(path: Path) -> str:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: this is not UTF-8 text.", "Save the file as UTF-8.") from None
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-    return _INDENT.sub(lambda indent: " " * len(indent[0]), text)
+    return _INDENT.sub(lambda indent: " " * len(indent[0]), _BLANK.sub("", text))
 
 
 def _encoding(raw: bytes) -> str:

@@ -1,0 +1,79 @@
+# `make demo` and `make test` need only Python 3.11 or later. Each sets up .venv itself.
+
+BIN := .venv/bin
+PYTHON ?= python3 python3.13 python3.12 python3.11
+REQUIREMENTS := $(wildcard workloads/*/requirements.in)
+PYTEST := $(BIN)/pytest $(PYTEST_ARGS)
+# `make test-gpu` on a machine with its own torch: make test-gpu GPU_PYTHON=python3
+GPU_PYTHON ?= $(BIN)/python
+
+# One cache for .venv and for orch's builds, so that torch is downloaded once.
+export UV_CACHE_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/uv
+
+.PHONY: demo test test-catalog test-gpu lint docs benchmark base-image
+.DEFAULT_GOAL := demo
+
+demo: base-image
+	$(BIN)/orch run --config smoke
+	@printf '\nNext, the language benchmarks:\n  %s\n' '$(BIN)/orch run --select llm'
+
+test: .venv/.dev base-image
+	$(PYTEST) --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# Every benchmark at debug size in its own image. WORKLOADS="llm vision" narrows it.
+test-catalog: .venv/.dev base-image
+	ORCH_TEST_WORKLOADS='$(WORKLOADS)' $(PYTEST) -m catalog
+
+test-gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/.dev)
+	$(GPU_PYTHON) -m pytest $(PYTEST_ARGS) -m gpu --capture=no tests/gpu
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy orchestrator benchmarks scripts
+	@# One at a time, since each has a module called main.
+	@set -e; for folder in workloads/*/; do echo "mypy $$folder"; $(BIN)/mypy --no-error-summary $$folder; done
+
+docs: .venv/.dev
+	$(BIN)/python scripts/reference.py
+	$(BIN)/python scripts/schemas.py
+
+benchmark: .venv/.dev base-image
+	@set -e; for script in benchmarks/[!_]*.py; do echo "== $$script"; $(BIN)/python $$script; done
+
+$(BIN)/uv:
+	@for python in $(PYTHON); do \
+		$$python -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || continue; \
+		echo "Setting up .venv with $$python"; \
+		$$python -m venv .venv && exec $(BIN)/pip install --quiet uv; \
+	done; \
+	echo "orch needs Python 3.11 or later, with its venv module. Install one, for example with" >&2; \
+	echo "'apt install python3-venv' or 'uv python install 3.13', or name it: make PYTHON=/path/to/python" >&2; \
+	exit 3
+
+# uv doesn't read pip's settings, so a mirror that pip knows of is passed on.
+INSTALL = index="$${PIP_INDEX_URL:-$$($(BIN)/pip config get global.index-url 2>/dev/null)}"; \
+	[ -z "$$index" ] || export UV_DEFAULT_INDEX="$${UV_DEFAULT_INDEX:-$$index}"; \
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode
+
+.venv/.orch: pyproject.toml | $(BIN)/uv
+	@$(INSTALL) --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml $(REQUIREMENTS) | $(BIN)/uv
+	@echo "Installing the test tools, torch, JAX and the workloads' libraries in .venv"
+	@$(INSTALL) --editable '.[torch]' --group dev $(addprefix --requirements ,$(REQUIREMENTS))
+	@touch .venv/.orch $@
+
+# With an engine but no registry, orch can make its base image with mmdebstrap. It never installs anything itself.
+base-image: .venv/.orch
+	@if [ "$$(id -u)" = 0 ] && [ -e /etc/debian_version ] && ! command -v mmdebstrap >/dev/null \
+		&& docker info >/dev/null 2>&1 \
+		&& $(BIN)/python -c 'from orchestrator.builder.providers import obstacle; exit(not obstacle("docker"))'; \
+	then \
+		echo "Docker runs, but no image registry answers. Installing mmdebstrap, to make the base image here."; \
+		apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
+			apt-get install -qq --no-install-recommends mmdebstrap debian-archive-keyring >/dev/null \
+			|| echo "That failed, so orch will run without containers."; \
+	fi

@@ -1,0 +1,12 @@
+description: A ten-minute look at one machine, once its images are built. Short windows, so wide error bars.
+size: small
+duration_seconds: 20
+max_heat_seconds: 20
+benchmarks:
+  bf16: {weight: 0}
+  memory-bandwidth: {weight: 0}
+  all-reduce-gpus: {weight: 0}
+  resnet50: {weight: 1}
+  bert-tf32-fp16: {weight: 1}
+  llm-lora-single: {weight: 1}
+  llama: {weight: 1}

@@ -1,0 +1,61 @@
+"""`orch clean`."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+import click
+
+from orchestrator.builder import leftovers
+from orchestrator.catalog.catalog import Catalog
+from orchestrator.cli import options
+from orchestrator.doctor import engines
+from orchestrator.execution.datasets import generated
+from orchestrator.execution.owners import abandoned_scratch, remove_orphans
+from orchestrator.nodes.local import LocalNode
+from orchestrator.places import Base
+from orchestrator.runtimes.container import PROGRAMS, ContainerRuntime
+
+
+@click.command()
+@click.option("--images", is_flag=True, help="Also the images and environments that no workload can use now.")
+@click.option(
+    "--all", "everything", is_flag=True, help="Also all of orch's images, caches and generated data."
+)
+@click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
+@options.workload_dirs
+@options.base
+def command(
+    images: bool, everything: bool, dry_run: bool, workload_dirs: tuple[str, ...], base: Base
+) -> None:
+    """Remove the containers and scratch folders that a dead orch left. Runs and real weights are never removed."""
+    steps = [_containers(dry_run), _folders(abandoned_scratch(base), dry_run)]
+    if images or everything:
+        workloads = list(Catalog.load(workload_dirs).workloads.values())
+        steps.append(leftovers.remove(base, workloads, everything=everything, dry_run=dry_run))
+    if everything:
+        steps.append(_folders([*generated(base), base.cache / "batch-sizes"], dry_run))
+    found = False
+    for what in chain(*steps):
+        found = True
+        click.echo(f"{'Would remove' if dry_run else 'Removed'} {what}")
+    if not found:
+        click.echo("There is nothing to remove.")
+
+
+def _containers(dry_run: bool) -> Iterator[str]:
+    node = LocalNode()
+    for program in PROGRAMS:
+        if not engines.obstacle(program):
+            for name in remove_orphans(node, ContainerRuntime.on(node, program), dry_run=dry_run):
+                yield f"{program} container {name}"
+
+
+def _folders(folders: Iterable[Path], dry_run: bool) -> Iterator[str]:
+    for folder in filter(Path.is_dir, folders):
+        if not dry_run:
+            shutil.rmtree(folder)
+        yield str(folder)

@@ -1,0 +1,31 @@
+"""`orch new`."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+
+import click
+
+from orchestrator.catalog.scaffold import STACKS, write_workload
+
+
+@click.command()
+@click.argument("name")
+@click.option(
+    "--workloads",
+    "parent",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=".",
+    help="Put it under DIR.  [default: here]",
+)
+@click.option(
+    "--stack", type=click.Choice(STACKS), default=STACKS[0], show_default=True, help="Its framework."
+)
+def command(name: str, parent: Path, stack: str) -> None:
+    """Write the folder NAME, with a workload that runs as it is."""
+    folder = parent / name
+    write_workload(folder, stack)
+    run = shlex.join(["orch", "run", "--workloads", str(folder.parent), "--select", f"name:{folder.name}"])
+    click.echo(f"Wrote {folder}/workload.yaml and main.py. Run it with:\n  {run}")

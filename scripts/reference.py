@@ -1,0 +1,118 @@
+"""Write the reference pages that are made from the code: docs/commands.md and docs/benchmarks.md."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from orchestrator.catalog.catalog import Catalog
+from orchestrator.catalog.selection import choose
+from orchestrator.catalog.suite import SuiteFile, shipped_suites
+from orchestrator.catalog.workload import Benchmark, Workload
+from orchestrator.cli.main import orch
+from orchestrator.userfiles.reader import read_model
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+NOTICE = "<!-- Written by `make docs`. Edit the code or the workload.yaml files instead. -->"
+
+COMMANDS_INTRODUCTION = """\
+# Commands
+
+Results go to standard output, and progress to standard error. `orch --debug COMMAND` adds a traceback to an error.
+
+| Exit code | Meaning |
+|---|---|
+| 0 | Success. |
+| 1 | A benchmark, a build, a check or an audit failed. |
+| 2 | Bad usage or input. |
+| 3 | The machine isn't ready, or everything was skipped. |
+| 4 | A contract is inconclusive. |
+| 128 + N | Stopped by signal N. |"""
+
+BENCHMARKS_INTRODUCTION = """\
+# Benchmarks
+
+Every benchmark is a real architecture at its real size, with seeded weights and generated data, so none needs a
+download or an account. That is also how each differs from its namesake in milabench or ezpz, most of which load
+trained weights and a public data set; further differences are listed with each workload. Rates are not comparable
+with those suites' (see [Moving from milabench](milabench.md)).
+
+`debug` takes seconds on a CPU, `small` is sized for a 16 GB card, and `standard` for one or eight 80 GB cards. All
+sizes run the same code. Only `debug` has been run to the end: the other sizes are built on PyTorch's meta device in
+the tests, and their memory needs are estimates. A need is in GiB on each device; `a + b/n` has a part that n devices
+share."""
+
+
+def commands_page() -> str:
+    return (
+        "\n\n".join([NOTICE, COMMANDS_INTRODUCTION, *_commands(click.Context(orch, info_name="orch"))]) + "\n"
+    )
+
+
+def _commands(context: click.Context) -> Iterator[str]:
+    assert isinstance(context.command, click.Group)
+    for name in context.command.list_commands(context):
+        command = context.command.get_command(context, name)
+        assert command
+        inner = click.Context(command, context, name, terminal_width=110, help_option_names=[])
+        yield f"## {inner.command_path}\n\n```text\n{command.get_help(inner)}\n```"
+        if isinstance(command, click.Group):
+            yield from _commands(inner)
+
+
+def benchmarks_page() -> str:
+    catalog = Catalog.load()
+    suites = [
+        (f"`{name}`", str(len(choose(catalog, name).entries)), read_model(path, SuiteFile).description)
+        for name, path in shipped_suites().items()
+    ]
+    tags = sorted({tag for entry in catalog.entries.values() for tag in entry.benchmark.tags})
+    parts = [
+        NOTICE,
+        BENCHMARKS_INTRODUCTION,
+        "## Suites",
+        _table(("Suite", "Benchmarks", "What it is"), suites),
+    ]
+    parts.append(f"`--select` also takes the tags {', '.join(f'`{tag}`' for tag in tags)}.")
+    return "\n\n".join([*parts, *map(_workload, catalog.workloads.values())]) + "\n"
+
+
+def _workload(workload: Workload) -> str:
+    header = ("Benchmark", "What it does", "Layout", "Unit", "Weight", "Sizes (GiB)")
+    rows = [
+        (f"`{name}`", each.description, each.layout, each.unit, f"{each.weight:g}", _sizes(each))
+        for name, each in workload.benchmarks.items()
+    ]
+    differing: dict[str, list[str]] = {}
+    for name, each in workload.benchmarks.items():
+        differing.setdefault(" ".join(each.differences.split()), []).append(f"`{name}`")
+    notes = [f"- {', '.join(names)}: {text}" for text, names in differing.items() if text]
+    summary = f"{workload.description.strip().rstrip('.')}. Stack: `{workload.stack}`."
+    parts = [f"## {workload.name}", summary, _table(header, rows)]
+    return "\n\n".join([*parts, "Differences:", "\n".join(notes)] if notes else parts)
+
+
+def _sizes(benchmark: Benchmark) -> str:
+    def need(size: str) -> str:
+        own, shared = benchmark.memory_gib.get(size), benchmark.sharded_memory_gib.get(size)
+        terms = [*([f"{own:g}"] if own else []), *([f"{shared:g}/n"] if shared else [])]
+        return f"{size} ({' + '.join(terms)})" if terms else size
+
+    aliases = [f"standard is {size}" for alias, size in benchmark.size_aliases.items() if alias == "standard"]
+    return ", ".join([*map(need, benchmark.sizes), *aliases])
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(' '.join(cell.split()) for cell in row)} |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def pages() -> dict[str, str]:
+    return {"commands.md": commands_page(), "benchmarks.md": benchmarks_page()}
+
+
+if __name__ == "__main__":
+    for name, text in pages().items():
+        (DOCS / name).write_text(text)

@@ -1,0 +1,244 @@
+import os
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests import support
+
+HANGING = "hang/*/output.log"
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "phase"),
+    [
+        ("hang", ("--startup-timeout", 2), "start-up"),
+        ("hang", ("--set", "hang.samples=2", "--stall-timeout", 1), "stalled"),
+        ("endless", ("--timeout", 3, "--startup-timeout", 60), "total limit"),
+    ],
+)
+def test_each_limit_ends_a_launch_and_names_its_phase(runs, name, options, phase):
+    runs(name, *options, code=1)
+
+    assert runs.benchmark(name)["status"] == "timeout"
+    assert phase in runs.benchmark(name)["reason"]
+    assert not runs.leftovers()
+
+
+def test_a_workload_that_ignores_sigterm_and_forks_is_gone_after_the_grace_period(runs):
+    runs("hang", "--set", "hang.stubborn=true", "--set", "hang.samples=1", "--stall-timeout", 1, code=1)
+
+    assert runs.benchmark("hang")["status"] == "timeout"
+    assert not runs.leftovers()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_leaves_nothing_running_and_a_report_of_the_finished_part(runs, number):
+    process = runs.start("steady hang endless", until=HANGING)
+
+    process.send_signal(number)
+    shown = process.communicate()[0]
+
+    assert process.returncode == 128 + number
+    statuses = [runs.benchmark(name)["status"] for name in ("steady", "hang", "endless")]
+    assert statuses == ["ok", "interrupted", "interrupted"]
+    assert "orch run --resume" in shown
+    assert not runs.leftovers()
+
+
+def test_a_second_signal_does_not_wait_for_the_grace_period(runs):
+    process = runs.start("hang", "--set", "hang.stubborn=true", until=HANGING)
+
+    process.send_signal(signal.SIGINT)
+    process.send_signal(signal.SIGTERM)
+    process.communicate()
+
+    assert runs.benchmark("hang")["status"] == "interrupted"
+    runs.wait(lambda: not runs.leftovers(), seconds=5)
+
+
+def test_closed_pipes_do_not_harm_the_run(on_host):
+    process = on_host.orch.start(*on_host.arguments("steady second"))
+    process.stdout.close()
+    process.stderr.close()
+
+    assert process.wait() == 0
+    on_host.orch("verify", on_host.folder)
+
+
+def test_a_launch_ends_by_itself_when_orch_is_killed_and_clean_removes_its_container(runs):
+    process = runs.start("steady hang", until=HANGING)
+    runs.orch("clean")
+    assert runs.leftovers(), "a live run's launch is left alone"
+
+    process.kill()
+    process.communicate()
+    runs.wait(
+        lambda: not runs.processes() and all(c.status != "running" for c in runs.containers()), seconds=60
+    )
+    runs.orch("clean")
+
+    assert not runs.leftovers()
+    assert "500" in runs.orch("report", runs.folder, code=None).stdout
+
+
+@pytest.mark.engine
+def test_a_container_ends_by_its_own_deadline_while_orch_is_frozen(in_docker):
+    process = in_docker.start("hang", "--timeout", 4, until=HANGING)
+    process.send_signal(signal.SIGSTOP)
+    try:
+        in_docker.wait(lambda: [c.status for c in in_docker.containers()] == ["exited"], seconds=60)
+    finally:
+        process.send_signal(signal.SIGCONT)
+        process.communicate()
+
+    assert in_docker.benchmark("hang")["status"] == "timeout"
+
+
+def test_exit_137_that_orch_did_not_cause_is_neither_a_timeout_nor_out_of_memory(runs):
+    runs("killed", code=1)
+
+    [result] = runs.results("killed")
+    assert (result["status"], result["ending"]["exit_code"]) == ("failed", 137)
+    assert "which orch didn't send" in result["reason"]
+
+
+@pytest.mark.engine
+@pytest.mark.parametrize("how", ["stop", "kill"])
+def test_a_container_that_someone_else_ends_is_reported_so(in_docker, how):
+    process = in_docker.start("hang", until=HANGING)
+
+    getattr(in_docker.containers()[0], how)()
+    process.communicate()
+
+    assert in_docker.benchmark("hang")["status"] == "failed"
+    assert "from outside orch" in in_docker.benchmark("hang")["reason"]
+
+
+def test_children_do_not_outlive_a_supervisor_that_was_killed(on_host):
+    process = on_host.start("hang", "--set", "hang.stubborn=true", until=HANGING)
+
+    next(p for p in on_host.processes() if "orchestrator.harness.supervisor" in p.cmdline()).kill()
+    process.communicate()
+
+    assert "from outside orch" in on_host.benchmark("hang")["reason"]
+    on_host.wait(lambda: not on_host.leftovers(), seconds=5)
+
+
+@pytest.mark.engine
+@pytest.mark.parametrize("child", [False, True], ids=["itself", "only a worker, so that it exits 0"])
+def test_a_kill_for_want_of_memory_is_oom(in_docker, child):
+    in_docker("hungry", "--memory-limit", "150m", "--set", f"hungry.child={child}", code=1)
+
+    assert in_docker.benchmark("hungry")["status"] == "oom"
+
+
+def test_a_flood_keeps_the_start_and_the_end_of_the_log(runs):
+    runs("flood")
+
+    log = next(runs.folder.glob("flood/*/output.log")).read_text()
+    assert len(log) < 10 << 20
+    assert log.startswith("the first line\n")
+    assert log.endswith("the last line\n")
+    assert "bytes of output are left out" in log
+
+
+def test_links_and_broken_lines_hurt_neither_the_run_nor_the_host(runs, tmp_path):
+    precious = tmp_path / "precious"
+    precious.write_text("untouched")
+
+    runs("vandal steady", "--cpu-devices", 2, "--set", f"vandal.target={precious}", code=None)
+
+    assert precious.read_text() == "untouched"
+    assert runs.benchmark("steady")["status"] == "ok"
+    assert all(not path.is_symlink() and (path.is_dir() or path.is_file()) for path in runs.folder.rglob("*"))
+    assert not any(b"untouched" in path.read_bytes() for path in runs.folder.rglob("*") if path.is_file())
+
+
+def test_no_secret_reaches_the_run_folder_or_the_terminal(runs):
+    given = (
+        "--env",
+        "MY_TOKEN=hunter2-given",
+        "--env",
+        "MIRROR=https://me:hunter2-url@mirror.invalid/simple",
+    )
+    inherited = {"HF_TOKEN": "hunter2-inherited", "SOME_URL": "https://me:hunter2-other@mirror.invalid"}
+
+    done = runs("leak", *given, env=inherited, code=1)
+
+    assert "*** was refused by https://***@mirror.invalid" in runs.benchmark("leak")["reason"]
+    assert "hunter2" not in done.stdout + done.stderr
+    assert [
+        path for path in runs.folder.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()
+    ] == []
+
+
+def test_two_runs_on_one_cpu_both_say_so(on_host, tmp_path):
+    slow = on_host.start("endless", until="endless/*/samples.jsonl")
+    first_folder, first_run = on_host.folder, on_host.read("plan.json")["run_id"]
+    on_host.folder = tmp_path / "second"
+
+    on_host("steady", "--set", "steady.samples=120")
+    slow.terminate()
+    slow.communicate()
+
+    second_run = on_host.read("plan.json")["run_id"]
+    assert first_run in on_host.results("steady")[0]["other_runs"]
+    assert any("busy" in flag for flag in on_host.benchmark("steady")["flags"])
+    on_host.folder = first_folder
+    assert second_run in on_host.results("endless")[0]["other_runs"]
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=20m", "tmpfs", disk], check=False).returncode:
+        support.missing("a small file system can't be mounted without root")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_a_full_disk_gives_a_clear_stop_and_a_run_that_resumes(runs, small_disk):
+    runs.folder = small_disk / "run"
+    process = runs.start("steady endless", "--set", "endless.samples=100", until="endless/*/samples.jsonl")
+
+    with (small_disk / "filler").open("wb", buffering=0) as filler, pytest.raises(OSError, match="No space"):
+        while True:
+            filler.write(bytes(4096))
+    complaint = process.communicate()[1]
+
+    assert process.returncode == 3
+    assert "Free some space" in complaint
+    assert "Traceback" not in complaint
+    assert not runs.leftovers()
+    assert runs.results("steady")[0]["status"] == "ok"
+    (small_disk / "filler").unlink()
+    runs.orch("run", "--resume", runs.folder)
+    runs.orch("verify", runs.folder)
+
+
+@pytest.mark.engine
+def test_a_user_with_no_passwd_entry_owns_every_output(in_docker):
+    if os.getuid():
+        support.missing("only root can act as another user")
+    uid, engine_group = 54321, Path("/var/run/docker.sock").stat().st_gid
+    # It may read this checkout and its Python, wherever they are, and has no other privilege.
+    reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    in_docker.orch.command[:0] = [
+        "setpriv",
+        f"--reuid={uid}",
+        f"--regid={uid}",
+        f"--groups={engine_group}",
+        *reading,
+    ]
+    with tempfile.TemporaryDirectory() as home:
+        os.chown(home, uid, uid)
+        in_docker.folder, in_docker.orch.base = Path(home, "run"), Path(home, "base")
+
+        in_docker("look reader", env={"HOME": home, "UV_CACHE_DIR": f"{home}/uv"})
+
+        assert in_docker.read("look/r1-d0/seen.json")["uid"] == uid
+        assert {path.lstat().st_uid for path in Path(home).rglob("*")} == {uid}

@@ -1,0 +1,111 @@
+import pytest
+
+from orchestrator.builder.environment import Target
+from orchestrator.catalog.catalog import Catalog
+from orchestrator.catalog.selection import choose
+from orchestrator.errors import InputError
+from orchestrator.execution.planning import make_plan
+from orchestrator.hardware.machine import Device, Machine
+from orchestrator.results.plan import Request
+
+CATALOG = Catalog.load()
+
+
+def plan(*select, gpus=1, gib=80, nodes=1, arch="cuda", lacks=(), config=None, **request):
+    devices = tuple(
+        Device(arch=arch, index=n, id=f"GPU-{n}", name="Card", memory_mib=int(gib * 1024), lacks=lacks)
+        for n in range(gpus)
+    )
+    machine = Machine(
+        hostname="h",
+        arch=arch,
+        platform="linux/amd64",
+        os="",
+        kernel="",
+        cpu="",
+        cpus=(0,),
+        memory_mib=1,
+        devices=devices,
+    )
+    choice = choose(CATALOG, config, select, overrides=request.get("overrides", ()))
+    machines = {f"node{n}": machine for n in range(nodes)}
+    return make_plan(
+        choice, Request(**request), machines, Target(arch=arch), "docker", run_id="r", created_unix_seconds=0
+    )
+
+
+def only(*select, **options):
+    [benchmark] = plan(*(f"name:{name}" for name in select), **options).benchmarks
+    return benchmark
+
+
+def test_the_default_size_is_debug_on_a_cpu_and_standard_on_accelerators():
+    assert (plan("fp32", arch="cpu").size, plan("fp32").size) == ("debug", "standard")
+
+
+def test_an_option_wins_over_the_suite():
+    assert (plan(config="tender").repeats, plan(config="tender", repeats=5).repeats) == (3, 5)
+
+
+def test_layouts_become_launches_on_every_node():
+    trials = plan("name:fp32", "all-reduce-gpus", "all-reduce-nodes", gpus=2, nodes=2).trials
+
+    assert [[(launch.node[-1], launch.positions) for launch in trial.launches] for trial in trials] == [
+        [("0", (0,)), ("0", (1,)), ("1", (0,)), ("1", (1,))],
+        [("0", (0, 1)), ("1", (0, 1))],
+        [("0", (0, 1)), ("1", (0, 1))],
+    ]
+
+
+def test_a_memory_skip_gives_the_need_what_there_is_and_the_size_that_fits():
+    reason = only("llm-lora-single", gib=20).skipped
+
+    assert "GiB on each device, and has 20.0 GiB" in reason
+    assert "--size small" in reason
+
+
+def test_a_changed_batch_size_or_auto_batch_lifts_the_memory_skip():
+    assert only("llm-lora-single", gib=20, overrides=("llm-lora-single.batch_size=1",)).skipped is None
+    assert only("llm-lora-single", gib=20, auto_batch=True).skipped is None
+
+
+def test_sharded_memory_is_divided_among_the_devices():
+    assert only("llm-full-mp-gpus", gpus=2).skipped
+    assert not only("llm-full-mp-gpus", gpus=8, gib=79.6).skipped
+
+
+def test_a_24_gb_card_runs_every_small_one_device_llm_benchmark():
+    benchmarks = [b for b in plan("llm", size="small", gib=22.4).benchmarks if b.layout == "per-device"]
+
+    assert len(benchmarks) >= 3
+    assert [b.name for b in benchmarks if b.skipped] == []
+
+
+def test_small_fits_a_16_gb_card_and_standard_eight_80_gb_cards():
+    small = [b for b in plan(size="small", gib=14.7).benchmarks if b.layout == "per-device"]
+    standard = plan(gpus=8, nodes=2, gib=79.6).benchmarks
+
+    assert {b.name: b.skipped for b in (*small, *standard) if b.skipped} == {}
+
+
+def test_without_tf32_only_the_tf32_matrix_benchmark_is_skipped():
+    assert [b.name for b in plan(gpus=8, nodes=2, lacks=("tf32",)).benchmarks if b.skipped] == ["tf32"]
+
+
+def test_a_framework_that_the_arch_lacks_is_skipped():
+    assert "no jax stack" in only("dqn", arch="hpu").skipped
+
+
+def test_size_aliases_resolve_and_a_mistyped_size_gets_the_nearest():
+    assert only("vit-fsdp", size="Extra-Large").size == "xl"
+    assert only("vit-fsdp").size == "small"
+    with pytest.raises(InputError, match="Did you mean standard"):
+        plan("fp32", size="standart")
+
+
+def test_a_fingerprint_follows_the_work_and_not_the_seed_or_the_device_count():
+    usual = only("resnet50").fingerprint
+
+    assert only("resnet50", seed=3, gpus=4, arch="rocm").fingerprint == usual
+    others = ({"size": "small"}, {"compile": True}, {"overrides": ("resnet50.batch_size=7",)})
+    assert usual not in {only("resnet50", **other).fingerprint for other in others}

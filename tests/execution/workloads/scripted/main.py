@@ -1,0 +1,129 @@
+import getpass
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+JOB = json.loads(Path(os.environ["ORCH_JOB"]).read_text())
+RESULTS = Path(os.environ["ORCH_RESULTS"])
+SLEEP = [sys.executable, "-c", "import signal, time; signal.signal(15, signal.SIG_IGN); time.sleep(600)"]
+
+
+def steady(samples=3, pause=0.02):
+    """Exactly 500 units a second."""
+    for _ in range(samples):
+        time.sleep(pause)
+        with (RESULTS / "samples.jsonl").open("a") as file:
+            print(json.dumps({"units": 500 * pause, "seconds": pause, "loss": 0.5}), file=file)
+
+
+def metered(late):
+    from orchestrator.harness import Job
+
+    job = Job.load()
+    time.sleep(late if job.device_ids == ("cpu1",) else 0)
+    with job.meter() as meter:
+        while meter.running:
+            time.sleep(0.02)
+            meter.step(units=1)
+
+
+def silent():
+    print("nothing to report")
+
+
+def crash(message):
+    raise RuntimeError(message)
+
+
+def flaky():
+    return steady() if JOB["launch"].endswith("a2") else crash("first time unlucky")
+
+
+def look():
+    shm = os.statvfs("/dev/shm")
+    seen = {
+        "uid": os.getuid(),
+        "user": getpass.getuser(),
+        "home_is_writable": os.access(Path.home(), os.W_OK),
+        "interfaces": [name for _, name in socket.if_nameindex()],
+        "shm_mib": shm.f_blocks * shm.f_frsize >> 20,
+        "init": Path("/proc/1/comm").read_text().strip(),
+        "cpus": sorted(os.sched_getaffinity(0)),
+        "env": sorted(os.environ),
+    }
+    (RESULTS / "seen.json").write_text(json.dumps(seen))
+    steady()
+
+
+def hang(samples, stubborn):
+    if stubborn:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        subprocess.Popen(SLEEP, start_new_session=True)
+    steady(samples)
+    print("hanging")
+    time.sleep(600)
+
+
+def daemon():
+    subprocess.Popen(SLEEP, start_new_session=True)
+    steady(10)
+
+
+def killed():
+    steady()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def hungry(child, batch_size, mib_each, late_mib_each):
+    """`late_mib_each` is needed only by a real launch, as when memory fragments after a probe's few steps."""
+    mib = batch_size * (mib_each + (0 if JOB["measure"]["steps"] else late_mib_each))
+    if child:
+        subprocess.run([sys.executable, "-c", f"b'x' * ({mib} << 20)"], check=False)
+    else:
+        assert b"x" * (mib << 20)
+    steady()
+
+
+def flood():
+    print("the first line")
+    for _ in range(40):
+        sys.stdout.write(("x" * 1023 + "\n") * 1024)
+    print("the last line")
+    steady()
+
+
+def vandal(target):
+    steady()
+    with (RESULTS / "samples.jsonl").open("a") as file:
+        file.write('not json\n{"units": 1, "sec')
+    for name in ("telemetry.jsonl", "output.log", "result.json", "facts.json", "go", "stop"):
+        (RESULTS / name).unlink(missing_ok=True)
+        (RESULTS / name).symlink_to(target)
+    os.mkfifo(RESULTS / "pipe")
+    time.sleep(1.2)
+
+
+def leak():
+    print(os.environ)
+    raise RuntimeError(f"{os.environ['MY_TOKEN']} was refused by {os.environ['MIRROR']}")
+
+
+def generate(count):
+    numbers = random.Random(JOB["seed"]).sample(range(10**9), count)
+    (RESULTS / "numbers.json").write_text(json.dumps(numbers))
+
+
+def reader():
+    data = Path(JOB["data_dir"])
+    seen = {"numbers": json.loads((data / "numbers.json").read_text()), "writable": os.access(data, os.W_OK)}
+    (RESULTS / "seen.json").write_text(json.dumps(seen))
+    steady()
+
+
+globals()[JOB["args"].pop("act")](**JOB["args"])
