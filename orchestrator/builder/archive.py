@@ -6,11 +6,62 @@ import hashlib
 import io
 import json
 import tarfile
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+from orchestrator.builder.layers import StoredImage, short_name
+from orchestrator.builder.log import BuildLog
+from orchestrator.errors import BuildError
 from orchestrator.files import file_sha256
+
+
+class Archive:
+    """Read where it lies, so that a prefix costs only its own layers."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._images: dict[str, tuple[StoredImage, list[str]]] = {}
+        try:
+            self._tar = tarfile.open(path)  # noqa: SIM115 (open for as long as the archive is)
+            for entry in json.load(self._open("manifest.json")):
+                image = StoredImage.from_config(self._open(entry["Config"]).read())
+                self._images |= {short_name(tag): (image, entry["Layers"]) for tag in entry["RepoTags"] or ()}
+        except (tarfile.TarError, EOFError, KeyError, TypeError, ValueError) as error:
+            cause = f"{path} is not an image archive, or is cut short."
+            raise BuildError(cause, "`orch build --save` writes one.") from error
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def find(self, reference: str) -> StoredImage | None:
+        return self._images.get(short_name(reference), (None,))[0]
+
+    def open_layer(self, reference: str, index: int) -> IO[bytes]:
+        return self._open(self._images[short_name(reference)][1][index])
+
+    def close(self) -> None:
+        self._tar.close()
+
+    def _open(self, name: str) -> IO[bytes]:
+        file = self._tar.extractfile(name)
+        if file is None:
+            raise KeyError(name)
+        return file
+
+
+def write_archive(path: Path, chunks: Iterable[bytes], log: BuildLog) -> None:
+    """An earlier archive at `path` stays until the new one is whole."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            for chunk in chunks:
+                file.write(chunk)
+                log.show(f"{file.tell() / 1e9:.1f} GB")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def wrap_root(root: Path, reference: str, platform: str, config: dict[str, Any]) -> Path:

@@ -12,11 +12,10 @@ from typing import Any
 from orchestrator.builder import bases
 from orchestrator.builder.context import apt_arguments
 from orchestrator.builder.engine import BASE_LABEL, Engine
-from orchestrator.builder.environment import Environment
 from orchestrator.builder.installer import Installer
 from orchestrator.builder.inventory import PROBE, Inventory, check_dependencies, check_framework, check_python
 from orchestrator.builder.log import BuildLog
-from orchestrator.builder.prefix import CODE, PYTHON, write_prefix
+from orchestrator.builder.prefix import CODE, PYTHON, Manifest, write_prefix
 from orchestrator.builder.recipe import LIBRARIES_PREFIX, STACK_PREFIX, WORKLOAD_PREFIX, Image, Recipe
 from orchestrator.builder.stacks import this_platform
 from orchestrator.builder.workshop import Workshop
@@ -90,7 +89,7 @@ class Assembly:
         prefixes = [LIBRARIES_PREFIX, *self._stack_prefixes] if recipe.lock else self._stack_prefixes
         inventory = self._inventory(recipe.libraries.reference, prefixes)
         check_framework(inventory, recipe.stack, recipe.origin.reference)
-        manifest = Environment(
+        manifest = Manifest(
             workload=recipe.workload.name,
             arch=recipe.stack.target.arch,
             stack=recipe.stack.name,
@@ -102,6 +101,7 @@ class Assembly:
             packages=inventory.packages,
             tuned=recipe.tuned,
             notes=recipe.notes,
+            shared_layers=len(self.engine.get(recipe.foundation.reference).layers),
         )
         write_prefix(files, recipe.workload, inventory, manifest)
         with self.log.step("adding the code"), self._building(recipe.final, files) as image:

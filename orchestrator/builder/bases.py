@@ -9,9 +9,12 @@ from pathlib import Path
 from docker.utils import parse_repository_tag
 
 from orchestrator.builder import network
-from orchestrator.builder.engine import BASE_LABEL, ENGINE_ERRORS, Engine, StoredImage, explained
+from orchestrator.builder.archive import wrap_root
+from orchestrator.builder.engine import BASE_LABEL, ENGINE_ERRORS, Engine, explained
+from orchestrator.builder.layers import StoredImage
 from orchestrator.builder.log import BuildLog
 from orchestrator.builder.recipe import debian_suite
+from orchestrator.builder.registry import Registry
 from orchestrator.builder.stacks import default_base
 from orchestrator.errors import BuildError
 
@@ -74,29 +77,23 @@ def bootstrap(engine: Engine, reference: str, platform: str, scratch: Path, log:
         _import(engine, tarball, reference, platform, log)
 
 
-def base_obstacle(engine: Engine) -> str | None:
-    if can_bootstrap() or engine.api.images(quiet=True, filters={"label": BASE_LABEL}):
+def base_obstacle(engine: Engine, platform: str) -> str | None:
+    built_before = engine.api.images(quiet=True, filters={"label": BASE_LABEL})
+    if built_before or can_bootstrap() or local_base(engine, default_base(), platform):
         return None
     source = network.through_hub_mirror(default_base())
-    if engine.find(default_base()) or engine.find(source):
-        return None
-    if engine.name == "docker":
-        try:
+    try:
+        if engine.name == "docker":
             engine.api.inspect_distribution(source)
-            return None
-        except ENGINE_ERRORS as error:
-            reason: str | None = explained(error)
-    else:  # Podman has no such call, and reaches registries as this process does
-        from orchestrator.builder.registry import Registry
-
-        reason = Registry("linux/amd64").why_not(source)
-    return reason and f"There is no base image, and {source} can't be pulled ({reason}). {NO_BASE_REMEDY}"
+        elif Registry(platform).find(source) is None:  # Podman has no such call, and no proxy of its own
+            raise BuildError("it is not there")
+    except (*ENGINE_ERRORS, BuildError) as error:
+        return f"There is no base image, and {source} can't be pulled ({explained(error)}). {NO_BASE_REMEDY}"
+    return None
 
 
 def _import(engine: Engine, tarball: Path, reference: str, platform: str, log: BuildLog) -> None:
     """Loaded as an archive, because the SDK's import can't name a platform."""
-    from orchestrator.builder.archive import wrap_root
-
     config = {"Env": [f"PATH={_PATH}"], "Cmd": ["bash"], "Labels": {BASE_LABEL: reference}}
     archive = wrap_root(tarball, reference, platform, config)
     if engine.find(reference) is None and (failure := engine.load(archive, log)):

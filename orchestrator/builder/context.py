@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator.builder import network
+from orchestrator.builder.layers import CHUNK_BYTES
 from orchestrator.errors import BuildError
 
-CHUNK_BYTES = 1 << 20
 # Linux starts no program with a variable over 128 KiB.
 ARGUMENT_BYTES = 120_000
 _WITH_CERTIFICATES = """

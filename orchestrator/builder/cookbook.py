@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from orchestrator.builder.environment import BuildOptions, Target
@@ -36,3 +36,10 @@ class Cookbook:
         origins = [Origin(given, self._identities[given])] if given else own_origins(stack)
         ways = stack.wheels or (None,)
         return [Recipe(workload, lock, stack, origin, wheels, tuned) for origin in origins for wheels in ways]
+
+
+def dockerfiles(workloads: Iterable[Workload], cookbook: Cookbook) -> str:
+    """Every Dockerfile of the preferred recipes, once each, in the order in which they would be built."""
+    chains = (cookbook.recipes(workload, None)[0].chain for workload in workloads)
+    images = {image.reference: image for chain in chains for image in chain}
+    return "\n".join(f"# {reference}\n{image.dockerfile()}" for reference, image in images.items())

@@ -9,9 +9,8 @@ import secrets
 import tarfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from docker.errors import APIError, DockerException, NotFound
 from docker.utils import parse_repository_tag
@@ -19,11 +18,11 @@ from requests import RequestException
 from urllib3.exceptions import HTTPError
 
 from orchestrator.builder.connection import ENGINES, EngineName, connect
-from orchestrator.builder.context import CHUNK_BYTES, context_chunks
+from orchestrator.builder.context import context_chunks
+from orchestrator.builder.layers import CHUNK_BYTES, StoredImage
 from orchestrator.builder.log import BuildLog
 from orchestrator.builder.network import redacted
 from orchestrator.errors import BuildError, NotReadyError
-from orchestrator.files import value_sha256
 
 BASE_LABEL = "orch.base"
 """Every image that orch builds has it, and no other."""
@@ -32,21 +31,6 @@ ENGINE_ERRORS = (DockerException, RequestException, HTTPError)
 _STEP_IMAGE = re.compile(r"^ ?-{2,3}> ([0-9a-f]{11,64})$", re.MULTILINE)
 _STEP_CONTAINER = re.compile(r"Running in ([0-9a-f]{12})")
 _STEP_FROM = re.compile(r"^step \d+/\d+ ?: (FROM)?", re.IGNORECASE | re.MULTILINE)
-
-
-@dataclass(frozen=True)
-class StoredImage:
-    id: str
-    platform: str
-    layers: tuple[str, ...]
-    env: tuple[str, ...] = ()
-    labels: dict[str, str] = field(default_factory=dict)
-    digests: tuple[str, ...] = ()
-
-    @property
-    def identity(self) -> str:
-        """Unlike the ID, it is the same in every engine, archive and registry."""
-        return value_sha256([self.layers, self.env])
 
 
 class Engine:
@@ -131,16 +115,22 @@ class Engine:
             code = self.api.wait(container)["StatusCode"]
             return code, self.api.logs(container, stdout=True, stderr=code != 0).decode(errors="replace")
 
-    def read(self, image: str, path: str) -> bytes | None:
-        """A file of an image, which needn't be able to run here."""
+    def copy_out(self, image: str, path: str, destination: IO[bytes]) -> None:
+        """A tar stream of a path in an image, which needn't be able to run here."""
         with self._container(image, ["true"]) as container:
-            try:
-                chunks, _ = self.api.get_archive(container, path)
-            except NotFound:
-                return None
-            with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as tar:
-                file = tar.extractfile(tar.getmembers()[0])
-                return file.read() if file else None
+            destination.writelines(self.api.get_archive(container, path)[0])
+        destination.seek(0)
+
+    def read(self, image: str, path: str) -> bytes:
+        """Empty if there is no such file."""
+        stream = io.BytesIO()
+        try:
+            self.copy_out(image, path, stream)
+        except NotFound:
+            return b""
+        with tarfile.open(fileobj=stream) as tar:
+            file = tar.extractfile(tar.getmembers()[0])
+            return file.read() if file else b""
 
     @contextlib.contextmanager
     def _container(self, image: str, command: list[str]) -> Iterator[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from functools import cached_property
 from pathlib import Path
 
 from orchestrator.builder import bases
@@ -14,9 +13,8 @@ from orchestrator.builder.engine import ENGINE_ERRORS, Engine, explained
 from orchestrator.builder.environment import BuildOptions, Environment, Target
 from orchestrator.builder.installer import reachable_wheels
 from orchestrator.builder.log import BuildLog
-from orchestrator.builder.prefix import MANIFEST, checked_manifest
+from orchestrator.builder.prefix import MANIFEST
 from orchestrator.builder.recipe import WORKLOAD_PREFIX, Origin, Recipe, in_registry
-from orchestrator.builder.stacks import stack_for
 from orchestrator.builder.workshop import Workshop
 from orchestrator.catalog.workload import Workload
 from orchestrator.errors import BuildError
@@ -25,10 +23,11 @@ from orchestrator.errors import BuildError
 class ImageProvider:
     def __init__(self, engine: Engine, target: Target, options: BuildOptions, workshop: Workshop) -> None:
         self.engine = engine
-        self.cookbook = Cookbook(target, options, workshop.base, self._identify)
+        self.cookbook = Cookbook(target, options, workshop.base, self.identify)
         self._target = target
         self._options = options
         self._workshop = workshop
+        self._unloaded = [Path(options.image_archive)] if options.image_archive else []
 
     def provide(self, workload: Workload) -> Environment:
         log = self.log(workload)
@@ -38,7 +37,7 @@ class ImageProvider:
             return self._environment(recipe)
 
     def log(self, workload: Workload) -> BuildLog:
-        return self._workshop.log(workload.name, stack_for(workload.stack, self._target).name)
+        return self._workshop.log(workload, self._target)
 
     @contextlib.contextmanager
     def engine_failures(self, log: BuildLog) -> Iterator[None]:
@@ -77,17 +76,16 @@ class ImageProvider:
                 )
         return True
 
-    @cached_property
-    def _unloaded(self) -> list[Path]:
-        return [Path(self._options.image_archive)] if self._options.image_archive else []
-
     def _from_registry(self, recipes: list[Recipe], log: BuildLog) -> Recipe | None:
         if not (registry := self._options.registry):
             return None
         with log.step(f"looking in {registry}"):
             for recipe in recipes:
                 if not (failure := self._pull(recipe.final.reference, registry, log)):
-                    self._pull(recipe.framework.reference, registry, log)  # no more bytes, and saves a build
+                    for image in recipe.chain[
+                        :-1
+                    ]:  # no more bytes, and then an edit to the code needs no index
+                        self._pull(image.reference, registry, log)
                     return recipe
             log.announce(f"{recipes[0].workload.name} can't be pulled, so it is built here: {failure}.")
             if not any(self.engine.find(recipe.framework.reference) for recipe in recipes):
@@ -139,7 +137,7 @@ class ImageProvider:
             )
         return last
 
-    def _identify(self, reference: str, log: BuildLog | None) -> str:
+    def identify(self, reference: str, log: BuildLog | None) -> str:
         local = bases.local_base(self.engine, reference, self._target.platform)
         if local or log is None:
             return local[1].identity if local else reference
@@ -151,12 +149,7 @@ class ImageProvider:
         image = self.engine.get(recipe.final.reference)
 
         def read() -> str:
-            return (self.engine.read(image.id, f"{WORKLOAD_PREFIX}/{MANIFEST}") or b"").decode(
-                errors="replace"
-            )
+            return self.engine.read(image.id, f"{WORKLOAD_PREFIX}/{MANIFEST}").decode(errors="replace")
 
         text = self._workshop.remembered(f"manifest-{image.id[-64:]}", read)
-        manifest = checked_manifest(
-            text, recipe.final.reference, recipe.final.identity, self._target, image.platform
-        )
-        return manifest.model_copy(update={"image_id": image.id, "layers": image.layers})
+        return recipe.checked(text, image).environment(image_id=image.id, layers=image.layers)

@@ -8,16 +8,17 @@ import re
 import sys
 from pathlib import Path
 
+from orchestrator.harness.redaction import redact
+
 TORCH_INDEX = "https://download.pytorch.org/whl"
 REACH_SECONDS = 15
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 
 
 def redacted(text: str) -> str:
     """Text less the user names and passwords in its URLs."""
-    return _CREDENTIALS.sub("****@", text)
+    return redact(text, [])
 
 
 def torch_index(folder: str) -> str:
@@ -68,12 +69,17 @@ def unreachable(url: str) -> str | None:
     try:
         with requests.get(url, stream=True, timeout=REACH_SECONDS, verify=verify) as response:
             return None if response.ok else f"HTTP {response.status_code}"
-    except requests.exceptions.SSLError:
+    except requests.RequestException as error:
+        return explain(error)
+
+
+def explain(error: Exception) -> str:
+    """A failed request in a few words, and none from the URL."""
+    import requests
+
+    if isinstance(error, requests.exceptions.SSLError):
         return "its certificate is not trusted; name your site's CA bundle in SSL_CERT_FILE"
-    except requests.Timeout:
-        return f"no answer in {REACH_SECONDS} s"
-    except requests.RequestException:
-        return "no connection"
+    return "no answer in time" if isinstance(error, requests.Timeout) else "no connection"
 
 
 def system_certificates() -> str | bool:

@@ -6,12 +6,9 @@ import shutil
 from functools import cache
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from orchestrator.builder.environment import Environment, Target
+from orchestrator.builder.environment import Environment
 from orchestrator.builder.inventory import Inventory
 from orchestrator.catalog.workload import Workload
-from orchestrator.errors import BuildError
 from orchestrator.files import file_sha256, source_files, value_sha256
 from orchestrator.places import PACKAGE
 
@@ -22,13 +19,24 @@ CODE = "code"
 MANIFEST = "environment.json"
 
 
+class Manifest(Environment):
+    """What an image or a virtual environment says of itself."""
+
+    shared_layers: int = 0
+    """How many of an image's layers lie under the prefix."""
+
+    def environment(self, **known_outside: object) -> Environment:
+        fields = {name: getattr(self, name) for name in Environment.model_fields}
+        return Environment.model_validate({**fields, **known_outside})
+
+
 def code_sha256(workload: Workload) -> str:
     """The hash of all that `write_prefix` copies."""
     executable = [path.relative_to(workload.folder).as_posix() for path in workload.code_files if _runs(path)]
     return value_sha256([LAYOUT, _harness_sha256(), workload.name, workload.code_sha256, executable])
 
 
-def write_prefix(prefix: Path, workload: Workload, inventory: Inventory, manifest: Environment) -> None:
+def write_prefix(prefix: Path, workload: Workload, inventory: Inventory, manifest: Manifest) -> None:
     """Nothing in it names its own place, so that it can be copied into an image or mounted on one."""
     site = prefix / "lib" / f"python{inventory.python_version}" / "site-packages"
     for folder in (site, prefix / CODE, prefix / "bin"):
@@ -43,23 +51,6 @@ def write_prefix(prefix: Path, workload: Workload, inventory: Inventory, manifes
     for name, target in {**links, "python": inventory.executable, "python3": "python"}.items():
         (prefix / "bin" / name).symlink_to(target)
     (prefix / MANIFEST).write_text(manifest.model_dump_json(indent=1))
-
-
-def checked_manifest(
-    text: str, reference: str, content_hash: str, target: Target, platform: str
-) -> Environment:
-    """Anyone can put a tag on any image. So compare the tag with what the image says that it is."""
-    remedy = "Remove that tag, and orch will build the right image."
-    try:
-        manifest = Environment.model_validate_json(text)
-    except ValidationError:
-        raise BuildError(f"{reference} is not an image that orch built.", remedy) from None
-    if (manifest.arch, platform) != (target.arch, target.platform):
-        built_for, wanted = f"{manifest.arch} on {platform}", f"{target.arch} on {target.platform}"
-        raise BuildError(f"{reference} was built for {built_for}, not for {wanted}.", remedy)
-    if manifest.content_hash != content_hash:
-        raise BuildError(f"{reference} is really {manifest.reference}.", remedy)
-    return manifest
 
 
 def _copy(files: list[Path], source: Path, destination: Path) -> None:

@@ -3,9 +3,6 @@
 It imports no framework, and nothing of orch.
 """
 
-# ruff: noqa: PTH
-
-import glob
 import importlib.metadata
 import importlib.util
 import json
@@ -14,6 +11,7 @@ import platform
 import runpy
 import site
 import sys
+from pathlib import Path
 
 
 def distributions() -> "list[dict[str, object]]":
@@ -29,7 +27,7 @@ def torch_archs() -> "list[str]":
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
         return []
-    built = runpy.run_path(os.path.join(os.path.dirname(spec.origin), "version.py"))
+    built = runpy.run_path(str(Path(spec.origin).with_name("version.py")))
     found = {"cuda": built.get("cuda"), "rocm": built.get("hip"), "xpu": built.get("xpu")}
     found["hpu"] = importlib.util.find_spec("habana_frameworks")
     return ["cpu", *(arch for arch, sign in found.items() if sign)]
@@ -50,16 +48,16 @@ def markers() -> "dict[str, str]":
 
 
 def main(prefixes: "list[str]") -> None:
-    sites = [os.path.join(prefix, "lib/python/site-packages") for prefix in prefixes]
+    sites = [f"{prefix}/lib/python/site-packages" for prefix in prefixes]
     sys.path[:1] = sites
     if not sys.flags.no_site:
-        sites += [folder for folder in site.getsitepackages() if os.path.isdir(folder)]
+        sites += [folder for folder in site.getsitepackages() if Path(folder).is_dir()]
     inventory = {
         "executable": os.path.realpath(sys.executable),
         "glibc": platform.libc_ver()[1],
         "markers": markers(),
         "sites": sites,
-        "scripts": [path for prefix in prefixes for path in glob.glob(glob.escape(prefix) + "/bin/*")],
+        "scripts": [str(path) for prefix in prefixes for path in sorted(Path(prefix).glob("bin/*"))],
         "distributions": distributions(),
         "torch_archs": torch_archs(),
     }

@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+from typing import TYPE_CHECKING
+
+from orchestrator.builder.cookbook import Cookbook
 from orchestrator.builder.environment import BuildOptions, Provider, RuntimeName, Target
+from orchestrator.builder.recipe import checked_reference
+from orchestrator.builder.stacks import default_base, stack_for, supports, this_platform
 from orchestrator.builder.workshop import Workshop
 from orchestrator.errors import InputError, NotReadyError
 from orchestrator.places import Base
 from orchestrator.terminal import Progress
+
+if TYPE_CHECKING:
+    from orchestrator.builder.shipping import Shipper
 
 
 def provider(
@@ -32,9 +41,40 @@ def provider(
     return ImageProvider(Engine(runtime), target, options, workshop)
 
 
-def obstacle(runtime: RuntimeName, options: BuildOptions | None = None) -> str | None:
+def shipper(
+    runtime: RuntimeName, target: Target, options: BuildOptions, base: Base, progress: Progress
+) -> Shipper:
+    """Builds with Docker or Podman, and sends the images on."""
+    from orchestrator.builder.engine import Engine
+    from orchestrator.builder.images import ImageProvider
+    from orchestrator.builder.shipping import Shipper
+
+    if runtime != "docker" and runtime != "podman":
+        raise InputError(
+            f"--push and --save need Docker or Podman, not {runtime}.", "Apptainer can use the result."
+        )
+    check_options(runtime, target, options)
+    workshop = Workshop(base, progress)
+    return Shipper(ImageProvider(Engine(runtime), target, options, workshop), options.registry, workshop)
+
+
+def cookbook(target: Target, options: BuildOptions, base: Base) -> Cookbook:
+    """For a dry run, which needs no engine. Without one, the hashes over a user's image are provisional."""
+
+    def identify(reference: str, _log: object) -> str:
+        from orchestrator.builder.engine import any_engine
+
+        with contextlib.suppress(NotReadyError):
+            if image := any_engine().find(reference):
+                return image.identity
+        return reference
+
+    check_options("docker", target, options)
+    return Cookbook(target, options, base, identify)
+
+
+def obstacle(runtime: RuntimeName, target: Target, options: BuildOptions) -> str | None:
     """Why no image can be had for this runtime, with the remedy."""
-    options = options or BuildOptions()
     if runtime in ("venv", "host") or options.registry or options.image_archive:
         return None
     from orchestrator.builder.bases import base_obstacle
@@ -44,13 +84,13 @@ def obstacle(runtime: RuntimeName, options: BuildOptions | None = None) -> str |
         engine = any_engine() if runtime == "apptainer" else Engine(runtime)
     except NotReadyError as error:
         return str(error)
-    return None if options.base_image or options.stack_image else base_obstacle(engine)
+    vendors_base = supports("torch", target) and stack_for("torch", target).base != default_base()
+    if options.base_image or options.stack_image or vendors_base:
+        return None
+    return base_obstacle(engine, target.platform)
 
 
 def check_options(runtime: RuntimeName, target: Target, options: BuildOptions) -> None:
-    from orchestrator.builder.recipe import checked_reference
-    from orchestrator.builder.stacks import this_platform
-
     given = {f"--{name.replace('_', '-')}": value for name, value in options if value}
     if runtime in ("venv", "host"):
         if target.platform != this_platform():

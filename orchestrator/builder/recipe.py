@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
 
+from pydantic import ValidationError
+
 from orchestrator.builder import prefix
+from orchestrator.builder.layers import StoredImage
 from orchestrator.builder.locks import Lock
 from orchestrator.builder.stacks import Stack, Wheels, default_base
 from orchestrator.catalog.workload import Workload
-from orchestrator.errors import InputError
+from orchestrator.errors import BuildError, InputError
 from orchestrator.files import value_sha256
 from orchestrator.places import shipped
 
@@ -31,6 +34,10 @@ class Origin:
     identity: str
     """What stands for it in hashes: the name of one of orch's own bases, or the content of a user's."""
     note: str | None = None
+
+    @property
+    def given(self) -> bool:
+        return self.identity != self.reference
 
     @property
     def bootstrapped(self) -> bool:
@@ -124,6 +131,21 @@ class Recipe:
     @property
     def notes(self) -> tuple[str, ...]:
         return tuple(filter(None, [self.origin.note, self.wheels and self.wheels.note, self.lock.note]))
+
+    def checked(self, manifest_text: str, image: StoredImage) -> prefix.Manifest:
+        """Anyone can put a tag on any image. So compare the tag with what the image says that it is."""
+        reference, target = self.final.reference, self.stack.target
+        remedy = "Remove that tag, and orch will build the right image."
+        try:
+            manifest = prefix.Manifest.model_validate_json(manifest_text)
+        except ValidationError:
+            raise BuildError(f"{reference} is not an image that orch built.", remedy) from None
+        built_for, wanted = f"{manifest.arch} on {image.platform}", f"{target.arch} on {target.platform}"
+        if built_for != wanted:
+            raise BuildError(f"{reference} was built for {built_for}, not for {wanted}.", remedy)
+        if manifest.content_hash != self.final.identity:
+            raise BuildError(f"{reference} is really {manifest.reference}.", remedy)
+        return manifest
 
 
 def own_origins(stack: Stack) -> list[Origin]:

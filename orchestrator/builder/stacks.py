@@ -155,6 +155,15 @@ def stack_for(framework: Framework, target: Target, stack_image: str | None = No
     )
 
 
+def all_targets() -> list[Target]:
+    return [
+        Target(arch=arch, variant=variant, platform=platform)
+        for arch in get_args(Arch)
+        for variant in _file().variants.get(arch) or (None,)
+        for platform in PLATFORMS
+    ]
+
+
 def default_base() -> str:
     return _file().base
 

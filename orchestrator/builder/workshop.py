@@ -5,15 +5,20 @@ from __future__ import annotations
 import contextlib
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.builder.environment import Target
 from orchestrator.builder.log import BuildLog
+from orchestrator.builder.stacks import stack_for
+from orchestrator.catalog.workload import Workload
 from orchestrator.errors import BuildError
 from orchestrator.files import exclusive, write_atomically
 from orchestrator.places import Base
 from orchestrator.terminal import Progress
+
+NEEDS = "needs.txt"
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,7 @@ class Workshop:
     base: Base
     progress: Progress
     _failures: dict[str, BuildError] = field(default_factory=dict)
+    _logs: dict[Path, BuildLog] = field(default_factory=dict)
     _announced: set[str] = field(default_factory=set)
 
     @property
@@ -28,8 +34,18 @@ class Workshop:
         """On the file system of uv's cache, so that packages are linked and not copied."""
         return self.base.cache / "building"
 
-    def log(self, workload: str, stack: str) -> BuildLog:
-        return BuildLog(self.base.logs / f"build-{workload}-{stack}.log", workload, self.progress)
+    @property
+    def environments(self) -> Path:
+        """Virtual environments, SIF files and their prefixes."""
+        return self.base.cache / "environments"
+
+    @property
+    def facts(self) -> Path:
+        return self.base.cache / "facts"
+
+    def log(self, workload: Workload, target: Target) -> BuildLog:
+        path = self.base.logs / f"build-{workload.name}-{stack_for(workload.stack, target).name}.log"
+        return self._logs.setdefault(path, BuildLog(path, workload.name, self.progress))
 
     def announce(self, notes: tuple[str, ...]) -> None:
         for note in notes:
@@ -76,9 +92,14 @@ class Workshop:
         self.ensure(path.name, path.exists, make_and_move)
         return path
 
+    def note_use(self, environment: Path, needs: Iterable[Path]) -> None:
+        """`orch clean` keeps each workload's last used environment, and what that needs."""
+        with contextlib.suppress(OSError):  # a base may be shared read-only
+            write_atomically(environment / NEEDS, "\n".join(path.name for path in needs))
+
     def remembered(self, key: str, find_out: Callable[[], str]) -> str:
         """A fact about something that never changes, such as an image with a given ID."""
-        path = self.base.cache / "facts" / f"{key}.json"
+        path = self.facts / f"{key}.json"
         if not path.exists():
             answer = find_out()
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -31,7 +31,9 @@ class ApptainerRuntime:
         options += [] if spec.network else ["--net", "--network=none", "--hostname=localhost"]
         options += ["--no-privs"] if self._is_root else []
         shared = ("/etc/hosts", *spec.passthrough.read_only_paths)
-        options += [f"--mount={mount_option(mount)}" for mount in (*spec.mounts, *(Mount(p, p) for p in shared))]
+        options += [
+            f"--mount={mount_option(mount)}" for mount in (*spec.mounts, *(Mount(p, p) for p in shared))
+        ]
         options += [*spec.passthrough.apptainer_flags, f"--pwd={spec.environment.workdir}"]
         # Apptainer's --env splits values at commas and refuses HOME, so the variables are set inside.
         variables = [f"{name}={value}" for name, value in (spec.env | spec.passthrough.process_env).items()]

@@ -1,0 +1,138 @@
+"""What builds leave behind, for `orch clean`: stale images, old environments and caches."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import shutil
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from orchestrator.builder.connection import ENGINES
+from orchestrator.builder.cookbook import Cookbook
+from orchestrator.builder.engine import BASE_LABEL, HELPER_PREFIX, Engine
+from orchestrator.builder.environment import BuildOptions
+from orchestrator.builder.layers import short_name
+from orchestrator.builder.recipe import HASH_LENGTH
+from orchestrator.builder.stacks import all_targets
+from orchestrator.builder.workshop import NEEDS, Workshop
+from orchestrator.catalog.workload import Workload
+from orchestrator.errors import BuildError, NotReadyError
+from orchestrator.places import Base
+from orchestrator.terminal import Progress
+
+ABANDONED_SECONDS = 3600
+"""A younger untagged image or probe may belong to a build that is going on under another --base."""
+
+
+def remove(
+    base: Base, workloads: Sequence[Workload], *, everything: bool = False, dry_run: bool = False
+) -> Iterator[str]:
+    """Yields what it removes: whatever no workload can use any more, or else all that orch built."""
+    workshop = Workshop(base, Progress())
+    if any(map(_is_held, workshop.scratch.glob("*.lock"))):
+        raise NotReadyError(f"Another orch is building in {base.root}.", "Clean up when it has ended.")
+    for path in _all_files(workshop) if everything else _stale_files(workshop):
+        if not dry_run:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        yield str(path)
+    for name in ENGINES:
+        with contextlib.suppress(NotReadyError):
+            engine = Engine(name)
+            yield from _remove_probes(engine, dry_run)
+            for reference in all_images(engine) if everything else stale_images(engine, base, workloads):
+                if dry_run or engine.remove(reference):
+                    yield f"{name} image {reference}"
+
+
+def all_images(engine: Engine) -> list[str]:
+    """The newest first, so that each is removed before the one that it was built on."""
+    return [*_tagged(engine), *_abandoned(engine)]
+
+
+def stale_images(engine: Engine, base: Base, workloads: Sequence[Workload]) -> list[str]:
+    """Where today's hash is known, others are stale. Elsewhere, all but the newest of a name are."""
+    current, known = _current(base, workloads)
+    tagged = _tagged(engine)
+    kept, seen = [], set()
+    for reference, image in tagged.items():
+        kind = (reference[:-HASH_LENGTH], image["Labels"][BASE_LABEL])
+        judged = kind[0] in known and _is_own_base(kind[1], current)
+        newest = reference.startswith("orch/") and not judged and kind not in seen
+        if reference in current or newest:
+            kept.append(engine.get(reference).layers)
+        seen.add(kind)
+    layers = {reference: engine.get(reference).layers for reference in tagged}
+
+    def is_kept(reference: str) -> bool:
+        own = layers[reference]
+        return any(
+            other == own if reference.startswith("orch/") else other[: len(own)] == own for other in kept
+        )
+
+    return [*(reference for reference in tagged if not is_kept(reference)), *_abandoned(engine)]
+
+
+def _current(base: Base, workloads: Sequence[Workload]) -> tuple[set[str], set[str]]:
+    """The references that these workloads could use on any target, and their images' names less the hash."""
+    current, known = set(), set()
+    for target in all_targets():
+        cookbook = Cookbook(target, BuildOptions(), base, lambda reference, _log: reference)
+        for workload in workloads:
+            with contextlib.suppress(BuildError):  # it has no stack there, or its lock is stale
+                for recipe in cookbook.recipes(workload, None):
+                    current |= {recipe.origin.reference, *(image.reference for image in recipe.chain)}
+                    known.add(recipe.final.name)
+    return current, known
+
+
+def _is_own_base(label: str, current: Iterable[str]) -> bool:
+    """A pulled base is labelled with its digest and perhaps a mirror's name, so only its last name counts."""
+    name = label.partition("@")[0].rpartition("/")[2]
+    return any(name in (own := reference.rpartition("/")[2], own.partition(":")[0]) for reference in current)
+
+
+def _tagged(engine: Engine) -> dict[str, dict[str, Any]]:
+    """Users' own images inherit the label when they are built on orch's, so the name must fit too."""
+    images = sorted(engine.api.images(filters={"label": BASE_LABEL}), key=lambda image: -image["Created"])
+    named = ((short_name(tag), image) for image in images for tag in image.get("RepoTags") or ())
+    ours = ("orch/", "orch-base:", "orch-system:", "orch-stack:", "orch-packages:", "orch-libraries:")
+    return {name: image for name, image in named if name.startswith(ours)}
+
+
+def _abandoned(engine: Engine) -> list[str]:
+    dangling = engine.api.images(filters={"label": BASE_LABEL, "dangling": True})
+    return [image["Id"] for image in dangling if time.time() - image["Created"] > ABANDONED_SECONDS]
+
+
+def _remove_probes(engine: Engine, dry_run: bool) -> Iterator[str]:
+    for container in engine.api.containers(all=True, filters={"name": HELPER_PREFIX, "label": BASE_LABEL}):
+        if time.time() - container["Created"] > ABANDONED_SECONDS:
+            if not dry_run:
+                engine.api.remove_container(container["Id"], force=True, v=True)
+            yield f"{engine.name} container {container['Names'][0].lstrip('/')}"
+
+
+def _all_files(workshop: Workshop) -> list[Path]:
+    caches = [workshop.environments, workshop.scratch, workshop.facts, workshop.base.cache / "uv"]
+    return [path for path in caches if path.exists()]
+
+
+def _stale_files(workshop: Workshop) -> list[Path]:
+    """All but the last used environment of each workload, runtime and stack, and what those need."""
+    uses = sorted(workshop.environments.glob(f"*/{NEEDS}"), key=lambda path: path.stat().st_mtime_ns)
+    last = {use.parent.name[:-HASH_LENGTH]: use for use in uses}.values()
+    kept = {name for use in last for name in (use.parent.name, *use.read_text().splitlines())}
+    unfinished = [path for path in workshop.scratch.glob("*") if path.is_dir()]
+    return [*unfinished, *sorted(path for path in workshop.environments.glob("*") if path.name not in kept)]
+
+
+def _is_held(lock: Path) -> bool:
+    with lock.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False

@@ -1,0 +1,217 @@
+"""Environments for Apptainer. SIF files share no layers, so a stack is one file and each prefix is a folder."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import tempfile
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Protocol
+
+from pydantic import TypeAdapter
+
+from orchestrator.builder import network
+from orchestrator.builder.archive import Archive, write_archive
+from orchestrator.builder.cookbook import Cookbook
+from orchestrator.builder.engine import ENGINE_ERRORS, any_engine, explained
+from orchestrator.builder.environment import BuildOptions, Environment, Target
+from orchestrator.builder.images import ImageProvider
+from orchestrator.builder.layers import LayerSource, StoredImage, extract_folder, fetch_layer, write_layout
+from orchestrator.builder.log import BuildLog
+from orchestrator.builder.prefix import MANIFEST, Manifest
+from orchestrator.builder.recipe import HASH_LENGTH, WORKLOAD_PREFIX, Recipe, in_registry
+from orchestrator.builder.registry import Registry
+from orchestrator.builder.workshop import Workshop
+from orchestrator.catalog.workload import Workload
+from orchestrator.errors import BuildError, NotReadyError
+
+IMAGE_RECORD = "image.json"
+# The default, gzip, takes several times as long on a stack. Not every mksquashfs has zstd.
+COMPRESSIONS = (("--mksquashfs-args", "-comp zstd -Xcompression-level 1"), ())
+
+
+class _Holder(Protocol):
+    """Where one workload's image is."""
+
+    @property
+    def recipe(self) -> Recipe: ...
+
+    @property
+    def image(self) -> StoredImage: ...
+
+    def extract_prefix(self, destination: Path, log: BuildLog) -> None: ...
+
+    def write_layout(self, stack: StoredImage, folder: Path, log: BuildLog) -> None: ...
+
+
+class SifProvider:
+    def __init__(self, target: Target, options: BuildOptions, workshop: Workshop) -> None:
+        self.cookbook = Cookbook(target, options, workshop.base, self._identify)
+        self._target, self._options, self._workshop = target, options, workshop
+
+    def provide(self, workload: Workload) -> Environment:
+        log = self._workshop.log(workload, self._target)
+        try:
+            recipes = self.cookbook.recipes(workload, log)
+            converted = (self._converted(recipe) for recipe in recipes)
+            environment = next(filter(None, converted), None) or self._convert(
+                self._locate(recipes, log), log
+            )
+        except ENGINE_ERRORS as error:
+            raise log.failure(f"The image could not be fetched: {explained(error)}.") from error
+        self._workshop.announce(environment.notes)
+        return environment
+
+    @cached_property
+    def images(self) -> ImageProvider:
+        """An engine's images, for what no archive or registry has."""
+        try:
+            return ImageProvider(any_engine(), self._target, self._options, self._workshop)
+        except NotReadyError as error:
+            raise BuildError(error.cause, error.remedy) from None
+
+    def _converted(self, recipe: Recipe) -> Environment | None:
+        prefix = self._prefix(recipe)
+        if not prefix.exists():
+            return None
+        image = TypeAdapter(StoredImage).validate_json((prefix / IMAGE_RECORD).read_bytes())
+        manifest = recipe.checked((prefix / MANIFEST).read_text(), image)
+        sif = self._sif(manifest, _stack_of(image, manifest))
+        if not sif.exists():
+            return None
+        self._workshop.note_use(prefix, [sif])
+        mounts = {str(prefix): WORKLOAD_PREFIX}
+        return manifest.environment(reference=str(sif), mounts=mounts, image_id=image.id, layers=image.layers)
+
+    def _convert(self, holder: _Holder, log: BuildLog) -> Environment:
+        def unpack(prefix: Path) -> None:
+            prefix.mkdir()
+            with log.step("unpacking its prefix"):
+                holder.extract_prefix(prefix, log)
+            holder.recipe.checked(_manifest_text(prefix), holder.image)
+            (prefix / IMAGE_RECORD).unlink(missing_ok=True)
+            (prefix / IMAGE_RECORD).write_bytes(TypeAdapter(StoredImage).dump_json(holder.image))
+
+        def convert(sif: Path) -> None:
+            with log.step(f"converting the {manifest.stack} stack for Apptainer"):
+                holder.write_layout(stack, sif.parent / "layout", log)
+                _build_sif(sif, log)
+
+        prefix = self._workshop.ensure_path(self._prefix(holder.recipe), unpack)
+        manifest = holder.recipe.checked(_manifest_text(prefix), holder.image)
+        stack = _stack_of(holder.image, manifest)
+        self._workshop.ensure_path(self._sif(manifest, stack), convert)
+        if environment := self._converted(holder.recipe):
+            return environment
+        raise BuildError(f"{prefix} was unpacked from another build of this image.", "Remove that folder.")
+
+    def _locate(self, recipes: list[Recipe], log: BuildLog) -> _Holder:
+        reasons = []
+        for source, registry in self._sources():
+            try:
+                for recipe in recipes:
+                    reference = (
+                        in_registry(recipe.final.reference, registry) if registry else recipe.final.reference
+                    )
+                    if image := source.find(reference):
+                        return _InLayers(recipe, image, source, reference)
+                reasons.append(
+                    f"{registry or source} has no {recipes[0].final.name}* for these sources and options."
+                )
+            except BuildError as error:
+                reasons.append(str(error))
+        try:
+            images = self.images
+        except BuildError as error:
+            raise BuildError(" ".join([*reasons, error.cause]), error.remedy) from None
+        recipe = images.recipe(recipes[0].workload, log)
+        return _InEngine(recipe, images.engine.get(recipe.final.reference), images)
+
+    def _sources(self) -> Iterator[tuple[LayerSource, str | None]]:
+        if self._options.image_archive:
+            yield self._archive, None
+        if self._options.registry:
+            yield Registry(self._target.platform), self._options.registry
+
+    @cached_property
+    def _archive(self) -> Archive:
+        return Archive(Path(self._options.image_archive or ""))
+
+    def _identify(self, reference: str, log: BuildLog | None) -> str:
+        for source, registry in self._sources():
+            with contextlib.suppress(BuildError):  # the engine is the last resort, and has the last word
+                if image := source.find(network.through_hub_mirror(reference) if registry else reference):
+                    return image.identity
+        return self.images.identify(reference, log)
+
+    def _prefix(self, recipe: Recipe) -> Path:
+        name = f"apptainer+{recipe.workload.name}+{recipe.stack.name}-{recipe.final.identity}"
+        return self._workshop.environments / name
+
+    def _sif(self, manifest: Manifest, stack: StoredImage) -> Path:
+        framework = manifest.stack.partition("-")[0]
+        return self._workshop.environments / f"{framework}-{stack.identity[:HASH_LENGTH]}.sif"
+
+
+@dataclasses.dataclass(frozen=True)
+class _InLayers:
+    recipe: Recipe
+    image: StoredImage
+    source: LayerSource
+    reference: str
+
+    def extract_prefix(self, destination: Path, log: BuildLog) -> None:
+        """The top layer has the manifest, which says how many more belong to the prefix."""
+        *lower, top = range(len(self.image.layers))
+        self._extract(top, destination, log)
+        for index in lower[self.recipe.checked(_manifest_text(destination), self.image).shared_layers :]:
+            self._extract(index, destination, log)
+
+    def write_layout(self, stack: StoredImage, folder: Path, log: BuildLog) -> None:
+        write_layout(self.source, self.reference, stack, folder, log)
+
+    def _extract(self, index: int, destination: Path, log: BuildLog) -> None:
+        stream = self.source.open_layer(self.reference, index)
+        with fetch_layer(stream, self.image.layers[index], destination.parent, log).open("rb") as layer:
+            extract_folder(layer, WORKLOAD_PREFIX, destination)
+
+
+@dataclasses.dataclass(frozen=True)
+class _InEngine:
+    recipe: Recipe
+    image: StoredImage
+    images: ImageProvider
+
+    def extract_prefix(self, destination: Path, log: BuildLog) -> None:
+        with tempfile.TemporaryFile(dir=destination.parent) as copy:
+            self.images.engine.copy_out(self.image.id, WORKLOAD_PREFIX, copy)
+            extract_folder(copy, PurePosixPath(WORKLOAD_PREFIX).name, destination)
+
+    def write_layout(self, stack: StoredImage, folder: Path, log: BuildLog) -> None:
+        reference, saved = self.recipe.final.reference, folder.with_suffix(".tar")
+        write_archive(saved, self.images.engine.save([reference]), log)
+        with contextlib.closing(Archive(saved)) as archive:
+            write_layout(archive, reference, stack, folder, log)
+        saved.unlink()
+
+
+def _manifest_text(prefix: Path) -> str:
+    path = prefix / MANIFEST
+    return path.read_text(errors="replace") if path.is_file() else ""
+
+
+def _stack_of(image: StoredImage, manifest: Manifest) -> StoredImage:
+    return dataclasses.replace(image, layers=image.layers[: manifest.shared_layers])
+
+
+def _build_sif(sif: Path, log: BuildLog) -> None:
+    """From the layout beside it, with all of Apptainer's own files there too: /tmp is seldom large enough."""
+    scratch = {f"APPTAINER_{name}": str(sif.parent) for name in ("TMPDIR", "CACHEDIR")}
+    for compression in COMPRESSIONS:
+        command = ["apptainer", "build", "--force", "--disable-cache", *compression, sif.name, "oci:layout"]
+        if log.run(command, {**os.environ, **scratch}, cwd=sif.parent):
+            return
+    raise log.failure("Apptainer could not convert the stack.")

@@ -1,0 +1,126 @@
+"""Environments for the `venv` runtime: the same stack, lock and prefix as an image's, on this Python."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.builder.environment import Environment, Target
+from orchestrator.builder.installer import Installer, reachable_wheels
+from orchestrator.builder.inventory import PROBE, Inventory, check_dependencies, check_framework
+from orchestrator.builder.locks import Lock, lock_for
+from orchestrator.builder.log import BuildLog
+from orchestrator.builder.prefix import CODE, MANIFEST, PYTHON, Manifest, code_sha256, write_prefix
+from orchestrator.builder.recipe import HASH_LENGTH, libraries_sha256, wheels_sha256
+from orchestrator.builder.stacks import Stack, Wheels, stack_for
+from orchestrator.builder.workshop import Workshop
+from orchestrator.catalog.workload import Workload
+from orchestrator.errors import BuildError
+from orchestrator.files import value_sha256
+
+
+class VenvProvider:
+    def __init__(self, target: Target, workshop: Workshop) -> None:
+        self._target, self._workshop = target, workshop
+
+    def provide(self, workload: Workload) -> Environment:
+        stack, log = stack_for(workload.stack, self._target), self._workshop.log(workload, self._target)
+        if stack.preinstalled:
+            raise BuildError(
+                f"{workload.stack} for {self._target.arch} comes only in the vendor's image.",
+                "Use a container runtime, or run orch inside that image with --runtime host.",
+            )
+        lock = lock_for(workload, self._workshop.base, log)
+        ways = [
+            _Venv(workload, lock, stack, wheels, self._workshop, log) for wheels in stack.wheels or (None,)
+        ]
+        venv = next((way for way in ways if way.wheels is None or way.stack_folder.exists()), None)
+        if venv is None:
+            with self._workshop.once(stack.name):
+                venv = ways[stack.wheels.index(reachable_wheels(stack, log))]
+        self._workshop.announce(venv.notes)
+        return venv.complete()
+
+
+@dataclass(frozen=True)
+class _Venv:
+    workload: Workload
+    lock: Lock
+    stack: Stack
+    wheels: Wheels | None
+    workshop: Workshop
+    log: BuildLog
+
+    @property
+    def stack_folder(self) -> Path:
+        python = [os.path.realpath(sys.executable), sys.version]
+        return self._folder(self.stack.framework, python, self.wheels and wheels_sha256(self.wheels))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        packages = ", ".join(self.workload.system_packages)
+        unmet = packages and f"{self.workload.name} expects this machine to have {packages}."
+        return tuple(filter(None, [self.wheels and self.wheels.note, self.lock.note, unmet]))
+
+    def complete(self) -> Environment:
+        prefixes = [self.workshop.ensure_path(self.stack_folder, self._framework)] if self.wheels else []
+        libraries = self._folder(
+            "libraries", self.stack_folder.name, libraries_sha256(self.workload, self.lock)
+        )
+        if self.lock:
+            prefixes.insert(
+                0, self.workshop.ensure_path(libraries, lambda new: self._libraries(new, prefixes))
+            )
+        inputs = [str(libraries), code_sha256(self.workload), self.stack.name, self.notes]
+        folder = self._folder(f"venv+{self.workload.name}+{self.stack.name}", *inputs)
+        self.workshop.ensure_path(folder, lambda new: self._prefix(new, folder, prefixes))
+        self.workshop.note_use(folder, prefixes)
+        return Manifest.model_validate_json((folder / MANIFEST).read_bytes()).environment()
+
+    def _framework(self, prefix: Path) -> None:
+        assert self.wheels
+        before = _inventory([])
+        with self.log.step(f"installing the {self.stack.name} stack"):
+            Installer(before, self.workshop.base, self.log, native=True).framework(self.wheels, prefix)
+        after = _inventory([prefix])
+        check_framework(after, self.stack, f"the {self.stack.name} stack")
+        check_dependencies(before, after, self.stack, ())
+
+    def _libraries(self, prefix: Path, under: list[Path]) -> None:
+        before = _inventory(under)
+        with self.log.step("installing libraries"):
+            installer = Installer(before, self.workshop.base, self.log, native=True)
+            installer.libraries(self.lock, prefix, self.workload.folder)
+        check_dependencies(before, _inventory([prefix, *under]), self.stack, (p.name for p in self.lock.pins))
+
+    def _prefix(self, prefix: Path, place: Path, under: list[Path]) -> None:
+        inventory = _inventory(under)
+        check_framework(inventory, self.stack, f"the {self.stack.name} stack")
+        manifest = Manifest(
+            workload=self.workload.name,
+            arch=self.stack.target.arch,
+            stack=self.stack.name,
+            content_hash=place.name[-HASH_LENGTH:],
+            reference=str(place),
+            python=str(place / PYTHON),
+            workdir=str(place / CODE),
+            env={"PYTHONPATH": ""},  # the caller's would come before the locked packages
+            packages=inventory.packages,
+            notes=self.notes,
+        )
+        with self.log.step("adding the code"):
+            write_prefix(prefix, self.workload, inventory, manifest)
+
+    def _folder(self, name: str, *inputs: object) -> Path:
+        return self.workshop.environments / f"{name}-{value_sha256(inputs)[:HASH_LENGTH]}"
+
+
+def _inventory(prefixes: list[Path]) -> Inventory:
+    command = [sys.executable, "-B", "-S", "-E", "-c", PROBE.read_text(), *map(str, prefixes)]
+    probe = subprocess.run(command, capture_output=True, text=True, check=False)
+    if probe.returncode:
+        raise BuildError(f"The installed packages can't be listed:\n{probe.stderr.strip()}")
+    return Inventory.parse(probe.stdout)

@@ -1,0 +1,130 @@
+"""`orch build`"""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import click
+
+from orchestrator.builder import providers
+from orchestrator.builder.cookbook import dockerfiles
+from orchestrator.builder.environment import BuildOptions, Environment, Target
+from orchestrator.builder.stacks import choose_target, split_arch, supports
+from orchestrator.catalog.catalog import Catalog
+from orchestrator.catalog.selection import choose
+from orchestrator.catalog.workload import Workload
+from orchestrator.cli import options
+from orchestrator.errors import BuildError, InputError, NotReadyError
+from orchestrator.hardware.survey import survey
+from orchestrator.places import Base
+from orchestrator.runtimes.choice import choose_runtime
+from orchestrator.terminal import Progress, duration
+
+
+@click.command()
+@options.selection
+@options.building
+@click.option("--push", is_flag=True, help="Push the images to --registry.")
+@click.option(
+    "--save",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Write the images to one archive, for --image-archive on another machine.",
+)
+@click.option("--dry-run", is_flag=True, help="Print the Dockerfiles, and build nothing.")
+@options.as_json
+@options.base
+def command(
+    *,
+    config: str | None,
+    select: tuple[str, ...],
+    exclude: tuple[str, ...],
+    workload_dirs: tuple[str, ...],
+    arch: str | None,
+    platform: str | None,
+    runtime: str,
+    push: bool,
+    save: Path | None,
+    dry_run: bool,
+    as_json: bool,
+    base: Base,
+    **chosen: str | None,
+) -> None:
+    """Build an image for each workload.
+
+    Only what has changed is built. A workload that fails doesn't stop the others.
+    """
+    build, progress = BuildOptions.model_validate(chosen), Progress()
+    if push and not build.registry:
+        raise InputError("--push needs to know where.", "Add --registry HOST/PATH.")
+    if save and not save.absolute().parent.is_dir():
+        raise InputError(f"--save: there is no folder {save.parent}.")
+    target = _target(arch, platform)
+    selected = choose(Catalog.load(workload_dirs), config, select, exclude).workloads
+    workloads = _supported(selected, target, progress)
+    if dry_run:
+        click.echo(dockerfiles(workloads, providers.cookbook(target, build, base)), nl=False)
+        return
+    name = choose_runtime(runtime, target, build, progress)
+    if push or save:
+        shipper = providers.shipper(name, target, build, base, progress)
+        built = _each(workloads, shipper.push if push else shipper.provide, progress, as_json)
+        if save and len(built) == len(workloads):
+            shipper.save(workloads, save)
+    else:
+        built = _each(
+            workloads, providers.provider(name, target, build, base, progress).provide, progress, as_json
+        )
+    if failed := [workload.name for workload in workloads if workload.name not in built]:
+        raise BuildError(f"{len(failed)} of {len(workloads)} could not be built: {', '.join(failed)}.")
+    progress.say(f"{len(built)} of {len(workloads)} ready for {name}.")
+
+
+def _target(arch: str | None, platform: str | None) -> Target:
+    """A build may be for another machine, so this one's lack of the named arch is no obstacle."""
+    named, variant = split_arch(arch)
+    try:
+        machine = None if variant or named == "cpu" else survey(named, (), None)
+    except NotReadyError:
+        if named is None:
+            raise
+        machine = None
+    return choose_target(arch, platform, machine)
+
+
+def _supported(workloads: Sequence[Workload], target: Target, progress: Progress) -> list[Workload]:
+    where = f"{target.arch} on {target.platform}"
+    for workload in workloads:
+        if not supports(workload.stack, target):
+            progress.say(f"Skipping {workload.name}: there is no {workload.stack} stack for {where}.")
+    if supported := [workload for workload in workloads if supports(workload.stack, target)]:
+        return supported
+    raise NotReadyError(f"Nothing that was selected has a stack for {where}.", "Change --arch or --select.")
+
+
+def _each(
+    workloads: Sequence[Workload],
+    provide: Callable[[Workload], Environment],
+    progress: Progress,
+    as_json: bool,
+) -> dict[str, Environment]:
+    built, errors = {}, {}
+    for number, workload in enumerate(workloads, 1):
+        started, count = time.monotonic(), f"[{number}/{len(workloads)}] {workload.name}"
+        try:
+            environment = built[workload.name] = provide(workload)
+        except BuildError as error:
+            earlier = next((name for name, text in errors.items() if text == str(error)), None)
+            progress.say(f"{count} failed: {f'as {earlier} did.' if earlier else error}")
+            errors[workload.name] = str(error)
+            continue
+        progress.say(f"{count} is ready ({duration(time.monotonic() - started)})")
+        if not as_json:
+            click.echo(f"{workload.name}\t{environment.reference}")
+    if as_json:
+        environments = {name: environment.model_dump(mode="json") for name, environment in built.items()}
+        click.echo(json.dumps({"format": 1, "environments": environments, "errors": errors}, indent=2))
+    return built
