@@ -11,6 +11,7 @@ from orchestrator.decisions.clauses import Acceptance
 from orchestrator.decisions.comparison import Comparison
 from orchestrator.decisions.verify import Verification
 from orchestrator.harness.job import Job
+from orchestrator.milabench.runs import MilabenchRun
 from orchestrator.results.plan import Env, Plan
 from orchestrator.results.result import LaunchResult
 from orchestrator.results.summary import Summary
@@ -25,6 +26,7 @@ MODELS: dict[str, type] = {
     "compare": Comparison,
     "check": Acceptance,
     "verify": Verification,
+    "milabench": MilabenchRun,
 }
 
 

@@ -9,11 +9,11 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from orchestrator.errors import InputError
 
@@ -61,7 +61,7 @@ def stem(path: Path) -> str:
 
 
 def walk(folder: Path) -> Iterator[tuple[str, bool]]:
-    """Each thing under a folder but folders and litter, in order: its path, and whether it is a plain file."""
+    """All under a folder but folders and litter, in order: its path, and whether it is a plain file."""
     pending = [("", folder)]
     while pending:
         prefix, parent = pending.pop()
@@ -199,8 +199,8 @@ def _zip_entries(file: IO[bytes]) -> Iterator[_Entry]:
 def _tar_entries(file: IO[bytes], limits: Limits) -> Iterator[_Entry]:
     import tarfile
 
-    extended = (tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.SOLARIS_XHDTYPE)
-    extended += (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK)  # type: ignore[assignment]
+    extended = {tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.SOLARIS_XHDTYPE}
+    extended |= {tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK}
 
     class BoundedInfo(tarfile.TarInfo):
         def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:  # tarfile's hook for subclasses
@@ -221,19 +221,20 @@ def _pack_zip(files: dict[str, Path], file: IO[bytes]) -> None:
             archive.write(path, name)
 
 
-def _pack_tar(files: dict[str, Path], file: IO[bytes], suffix: str) -> None:
+def _compressing(file: IO[bytes], suffix: str) -> AbstractContextManager[Any]:
     import gzip
-    import tarfile
-    from contextlib import nullcontext
 
     import zstandard
 
-    compressors = {
-        ".tar": lambda: nullcontext(file),
-        ".tar.zst": lambda: zstandard.ZstdCompressor(write_checksum=True).stream_writer(file, closefd=False),
-    }
-    compressor = compressors.get(suffix, lambda: gzip.GzipFile("", "wb", fileobj=file, mtime=0))
-    with compressor() as stream, tarfile.open(fileobj=stream, mode="w|") as archive:
+    if suffix == ".tar.zst":
+        return zstandard.ZstdCompressor(write_checksum=True).stream_writer(file, closefd=False)
+    return nullcontext(file) if suffix == ".tar" else gzip.GzipFile("", "wb", fileobj=file, mtime=0)
+
+
+def _pack_tar(files: dict[str, Path], file: IO[bytes], suffix: str) -> None:
+    import tarfile
+
+    with _compressing(file, suffix) as stream, tarfile.open(fileobj=stream, mode="w|") as archive:
         for name, path in files.items():
             with path.open("rb") as source:
                 facts = os.fstat(source.fileno())

@@ -1,0 +1,1 @@
+"""The audits of `orch verify`. Each is a function from a run to its deviations."""

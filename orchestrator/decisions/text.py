@@ -1,0 +1,99 @@
+"""A comparison, a contract's verdict and an audit, for a terminal."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from orchestrator.decisions import outline
+from orchestrator.report import escape
+from orchestrator.report.columns import some
+from orchestrator.report.outline import count
+from orchestrator.report.table import Columns
+from orchestrator.report.text import WIDTH, section
+
+if TYPE_CHECKING:
+    from orchestrator.decisions.clauses import Acceptance, Clause
+    from orchestrator.decisions.comparison import Comparison
+    from orchestrator.decisions.verify import Verification
+
+MAX_DEVIATIONS = 20
+
+
+def of_comparison(comparison: Comparison) -> str:
+    baseline = escape.line(comparison.baseline)
+    tables = {
+        **{
+            f"{escape.line(outline.label(run))} against {baseline}": outline.pair_table(comparison, run)
+            for run in outline.challengers(comparison)
+        },
+        **outline.work_tables(comparison),
+        "What differs": outline.differences_table(comparison),
+        f"Scores against {baseline}": outline.scores_table(comparison),
+    }
+    left_out = _paragraphs(f"{run}: {text}" for run, text in outline.left_out(comparison))
+    return _blocks(
+        *(section(title, table.text()) for title, table in tables.items() if table.rows),
+        left_out and section("Left out", left_out),
+        comparison.leader and section("Ranks", outline.ranks_table(comparison).text()),
+        comparison.leader and _paragraphs([f"{outline.coverage(comparison)} {outline.RULE}"], indent=""),
+        _paragraphs(comparison.notices),
+        _paragraphs([outline.headline(comparison), outline.robustness(comparison)]),
+    )
+
+
+def of_acceptance(acceptance: Acceptance) -> str:
+    columns: Columns[Clause] = Columns(
+        {
+            "outcome": lambda clause: clause.outcome,
+            "clause": lambda clause: clause.clause,
+            "of": lambda clause: clause.subject,
+            "required": lambda clause: clause.required,
+            "found (95% interval)": lambda clause: clause.found,
+        }
+    )
+    subjects: dict[tuple[str, str], list[str]] = {}
+    for clause in acceptance.clauses:
+        if clause.reason:
+            subjects.setdefault((clause.clause, clause.reason), []).extend(filter(None, [clause.subject]))
+    counts = Counter(clause.outcome for clause in acceptance.clauses)
+    tally = ", ".join(f"{number} {outcome}" for outcome, number in counts.most_common())
+    return _blocks(
+        _paragraphs([acceptance.description]),
+        columns.table(acceptance.clauses).text(),
+        _paragraphs(
+            f"{key}{f' of {some(of)}' if of else ''}: {reason}" for (key, reason), of in subjects.items()
+        ),
+        _paragraphs([*acceptance.notices, f"Contract: {acceptance.outcome.upper()} ({tally})"]),
+    )
+
+
+def of_verification(verification: Verification) -> str:
+    lines = []
+    for audit in verification.audits:
+        lines.append(f"{audit.name:<10} {'ok' if audit.passed else 'FAILED'}")
+        deviations = sorted(audit.deviations, key=lambda deviation: not deviation.fatal)
+        for each in deviations[:MAX_DEVIATIONS]:
+            text = f"{'' if each.fatal else 'Note: '}{f'{each.path}: ' if each.path else ''}{each.detail}"
+            lines.append(textwrap.indent(_paragraphs([text]), "  "))
+        if len(deviations) > MAX_DEVIATIONS:
+            lines.append(f"  And {len(deviations) - MAX_DEVIATIONS} more: see --json.")
+    run = f"the run {verification.run_id}, with {count(verification.launches, 'launch', 'launches')}"
+    verdict = (
+        f"PASS: {run}, is whole and agrees with its raw samples. "
+        "That does not prove where the samples came from: choose the seed, and rerun at delivery."
+        if verification.passed
+        else f"FAIL: {run}, is not a finished run as orch wrote it."
+    )
+    return _blocks("\n".join(lines), _paragraphs([verdict], indent=""))
+
+
+def _paragraphs(texts: Iterable[str], indent: str = "  ") -> str:
+    wrapper = textwrap.TextWrapper(WIDTH, "", indent, break_long_words=False, break_on_hyphens=False)
+    return "\n".join(wrapper.fill(escape.line(text)) for text in texts if text)
+
+
+def _blocks(*blocks: str | None) -> str:
+    return "\n\n".join(filter(None, blocks)) + "\n"
