@@ -9,13 +9,14 @@ import torch
 from torch import nn
 
 from orchestrator.harness.pytorch import Device, checked
+from orchestrator.harness.pytorch.checks import weights_checked
 
 if TYPE_CHECKING:
     from orchestrator.harness.meter import Meter
 
 
 class ForeignLoop(ExitStack):
-    """Enter it around the loop, and call it from the library's hooks. The first step is checked, the rest timed."""
+    """Enter it around the loop, and call it from its hooks. The first step is checked, and the rest timed."""
 
     def __init__(self, device: Device, units: int) -> None:
         """`units` are this rank's in each step."""
@@ -23,6 +24,7 @@ class ForeignLoop(ExitStack):
         self._device = device
         self._units = units
         self._checks = self.enter_context(ExitStack())
+        self._parameters: list[nn.Parameter] = []
         self._meter: Meter | None = None
 
     @property
@@ -32,12 +34,15 @@ class ForeignLoop(ExitStack):
 
     def before_step(self, model: nn.Module) -> None:
         if self._meter is None:
-            self._device.job.record(parameters=sum(parameter.numel() for parameter in model.parameters()))
+            self._parameters = list(model.parameters())
+            self._device.job.record(parameters=sum(parameter.numel() for parameter in self._parameters))
             self._checks.enter_context(checked(self._device, units=self._units))
 
     def after_step(self, loss: torch.Tensor) -> None:
         if self._meter is None:
             self._checks.close()
+            self._device.reset_peak_memory()
+            self.enter_context(weights_checked(self._device, self._parameters))
             self._meter = self.enter_context(self._device.job.meter())
         else:
             self._meter.step(units=self._units, loss=loss)

@@ -16,14 +16,14 @@ from orchestrator.harness.datasets.text import token_loader
 from orchestrator.harness.job import Job
 from orchestrator.harness.pytorch import Task
 
-# Under its usual name, this attention has the host wait for the device in every step to learn whether a mask is
-# needed, and when compiled always gets one, which rules out the fastest kernels. Full sequences need none.
+# Under its usual name, this attention has the host wait for the device in every step, to learn whether it
+# needs a mask. Compiled, it always gets one, which rules out the fastest kernels. Full sequences need none.
 UNMASKED = "unmasked_sdpa"
 AttentionInterface.register(UNMASKED, sdpa_attention_forward)
 
 
 def load_model(auto_class: Any, config: Any, job: Job, dtype: torch.dtype, new: tuple[str, ...] = ()) -> Any:
-    """The architecture is always that of `config`. Real weights must fill all of it but the modules in `new`."""
+    """The architecture is always `config`'s. Real weights must fill all of it but the modules in `new`."""
     config = copy.deepcopy(config)
     if job.weights_dir is None:
         return auto_class.from_config(config, dtype=dtype)
@@ -40,8 +40,8 @@ def load_model(auto_class: Any, config: Any, job: Job, dtype: torch.dtype, new: 
     unfilled = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
     if wrong := sorted(name for name in unfilled if not name.startswith(new)):
         raise SystemExit(
-            f"The weights are not those of {job.benchmark}'s model: {len(wrong)} tensors, such as {wrong[0]}, "
-            "are missing or of another shape. Prepare the right model, or leave out --pretrained."
+            f"The weights are not those of {job.benchmark}'s model: {len(wrong)} tensors are missing or of "
+            f"another shape, such as {wrong[0]}. Prepare the right model, or leave out --pretrained."
         )
     return model
 

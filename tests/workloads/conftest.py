@@ -6,8 +6,8 @@ import json
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from functools import cache
-from pathlib import Path
 
 import pytest
 import yaml
@@ -17,6 +17,24 @@ from orchestrator.harness.job import Job, Measure
 from orchestrator.places import shipped
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+_MODULES = defaultdict(dict)
+"""By workload folder."""
+
+
+def _put_modules_aside():
+    for folder in _MODULES:
+        if str(folder) in sys.path:
+            sys.path.remove(str(folder))
+            names = {path.stem for path in folder.iterdir()}
+            for name in [name for name in sys.modules if name.partition(".")[0] in names]:
+                _MODULES[folder][name] = sys.modules.pop(name)
+
+
+@pytest.fixture(autouse=True)
+def _no_workload_stays_importable():
+    yield
+    _put_modules_aside()
 
 
 @dataclasses.dataclass
@@ -63,23 +81,13 @@ class WorkloadUnderTest:
         )
         self._new_folder = new_folder
         self._prepared = prepared
-        self._modules = {}
 
     def module(self, name="main"):
-        """Many workloads have a `main` or a `models`, so `sys.modules` holds one workload's at a time."""
-        for known, module in list(sys.modules.items()):
-            if "." not in known and Path(
-                getattr(module, "__dict__", {}).get("__file__") or ""
-            ).is_relative_to(self.folder.parent):
-                del sys.modules[known]
-        sys.modules.update(self._modules)
+        """Many workloads have a `main` or a `models`, so only one at a time can be imported."""
+        _put_modules_aside()
+        sys.modules.update(_MODULES[self.folder])
         sys.path.insert(0, str(self.folder))
-        try:
-            return importlib.import_module(name)
-        finally:
-            sys.path.remove(str(self.folder))
-            own = {path.stem for path in self.folder.glob("*.py")}
-            self._modules = {known: sys.modules[known] for known in own & set(sys.modules)}
+        return importlib.import_module(name)
 
     def job(self, benchmark, size="debug", *, steps=3, args=None, **fields):
         """`args` are merged over the benchmark's. Its data set is generated at debug size, whatever `size`."""

@@ -29,6 +29,7 @@ def bert(job: Job, config: Any) -> Parts:
 
 
 def reformer(job: Job, config: Any) -> Parts:
+    config.pad_token_id = None  # or every step waits for the device, to look for padding
     build_masked, batch = bert(job, config)
 
     def build() -> Any:

@@ -70,7 +70,7 @@ benchmarks:
   reformer:
     description: >-
       A six-layer Reformer, with hashed and local attention and reversible layers, trained to fill in masked
-      tokens on sequences of 4,096, in mixed fp16.
+      tokens on sequences of 4,096. Its forward pass is in mixed fp16; the library recomputes layers in fp32.
     differences: *cleared
     tags: [nlp, language-modeling, transformer, noio, monogpu]
     unit: sequences/s

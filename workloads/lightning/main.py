@@ -27,6 +27,8 @@ class Classifier(lightning.LightningModule):
     def __init__(self, task: Task, device: Device, loop: ForeignLoop) -> None:
         super().__init__()
         self.model = task.model().to(memory_format=torch.channels_last)
+        if device.job.compile:
+            self.model.compile(backend=device.compile_backend)
         self._task = task
         self._place = device
         self._loop = loop
@@ -59,8 +61,7 @@ def fit(task: Task, device: Device, batches: Iterable[Any]) -> None:
 def run(job: Job) -> None:
     with Device.open(job) as device:
         described = task(job)
-        assert described.loader, "the benchmark names no data set"
-        fit(described, device, described.loader(device))
+        fit(described, device, described.loader(device) if described.loader else iter(described.batch, None))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Putting Lightning on the device that the harness has claimed. By itself it knows neither Intel's nor Gaudi."""
+"""Putting Lightning on the harness's device. By itself it knows neither Intel's GPUs nor Gaudi."""
 
 from __future__ import annotations
 
@@ -16,31 +16,23 @@ from orchestrator.harness.pytorch import Device, replicated
 MIXED = {torch.bfloat16: "bf16-mixed", torch.float16: "16-mixed"}
 
 
-class Claimed(Accelerator):
-    def __init__(self, device: Device) -> None:
-        self._where = device.where
+def _accelerator(where: torch.device) -> Accelerator:
+    class Claimed(Accelerator):
+        """Lightning puts its questions to the class, not to an instance."""
 
-    def get_parallel_devices(self, devices: int) -> list[torch.device]:
-        """Each rank looks at its own entry only."""
-        return [self._where] * devices
+        name = staticmethod(lambda: where.type)
+        is_available = staticmethod(lambda: True)
+        auto_device_count = staticmethod(lambda: 1)
+        parse_devices = staticmethod(lambda count: count)
+        get_parallel_devices = staticmethod(lambda count: [where] * count)  # a rank reads its own entry only
 
-    def parse_devices(self, devices: int) -> int:
-        return devices
+        def setup_device(self, device: torch.device) -> None:
+            """The harness has."""
 
-    def auto_device_count(self) -> int:
-        return 1
+        def teardown(self) -> None:
+            """The process ends."""
 
-    def is_available(self) -> bool:
-        return True
-
-    def name(self) -> str:
-        return "claimed"
-
-    def setup_device(self, device: torch.device) -> None:
-        pass
-
-    def teardown(self) -> None:
-        pass
+    return Claimed()
 
 
 class Replicas(DDPStrategy):
@@ -60,7 +52,7 @@ def placement(device: Device) -> dict[str, Any]:
     if mixed := MIXED.get(device.precision.dtype):
         plugins.append(MixedPrecision(mixed, device.where.type))
     return {
-        "accelerator": Claimed(device),
+        "accelerator": _accelerator(device.where),
         "strategy": Replicas(device) if several else SingleDeviceStrategy(device.where),
         "devices": device.ranks,
         "plugins": plugins,

@@ -15,6 +15,7 @@ from accelerate import (
     ParallelismConfig,
     PartialState,
 )
+from torch.distributed.fsdp import FSDPModule
 
 from orchestrator.harness import Job
 from orchestrator.harness.foreign_loop import ForeignLoop
@@ -37,7 +38,8 @@ def accelerate_loop(task: Task, device: Device, model: Any, batches: Any, loop: 
     accelerator = Accelerator(
         mixed_precision=MIXED[device.precision.dtype], cpu=not device.accelerated, **options
     )
-    model, optimizer = accelerator.prepare(model, _optimizer(task, device, model))
+    optimizer = task.optimizer(model.parameters(), fused=device.where.type != "hpu")
+    model, optimizer = accelerator.prepare(model, optimizer)
     for tokens in batches:
         loop.before_step(model)
         loss = task.loss(model, to_device(tokens, device))
@@ -84,6 +86,8 @@ def trainer_loop(task: Task, device: Device, model: Any, batches: Any, loop: For
         arguments = transformers.TrainingArguments(
             output_dir=unused,
             max_steps=sys.maxsize,
+            optim="adamw_torch_fused" if device.where.type != "hpu" else "adamw_torch",
+            learning_rate=device.job.args["learning_rate"],
             lr_scheduler_type="constant",
             max_grad_norm=MAX_GRAD_NORM,
             bf16=device.precision.dtype == torch.bfloat16,
@@ -100,7 +104,7 @@ def trainer_loop(task: Task, device: Device, model: Any, batches: Any, loop: For
         )
         if device.ranks > 1:
             _allow_sharding(device)
-        trainer = _TimedTrainer(model, arguments, optimizers=(_optimizer(task, device, model), None))
+        trainer = _TimedTrainer(model, arguments)
         trainer.batches = batches
         trainer.add_callback(_Timing(trainer, loop))
         trainer.train()
@@ -114,12 +118,12 @@ def train_with_library(job: Job, task: Task) -> None:
         raise SystemExit(f"The argument `loop` must be {' or '.join(LOOPS)}, on a benchmark with a data set.")
     with Device.open(job) as device:
         model = task.model().train() if job.weights_dir else build_on(device, task.model)
+        if job.compile:  # FSDP's hooks are outside the compiler's reach
+            for layer in model.model.layers:
+                layer.compile(backend=device.compile_backend)
         with ForeignLoop(device, job.args["batch_size"] * job.args["sequence_length"]) as loop:
             LOOPS[job.args["loop"]](task, device, model, task.loader(device), loop)
-
-
-def _optimizer(task: Task, device: Device, model: Any) -> torch.optim.Optimizer:
-    return task.optimizer(model.parameters(), fused=device.where.type != "hpu")
+        job.record(sharded=isinstance(model, FSDPModule))
 
 
 def _allow_sharding(device: Device) -> None:

@@ -67,25 +67,6 @@ benchmarks:
     memory_gib: {small: 6, medium: 6, large: 7, xl: 6, xxl: 8, xxxl: 8}
     sharded_memory_gib: {small: 2, medium: 4, large: 11, xl: 21, xxl: 82, xxxl: 145}
 
-  text-diffusion:
-    <<: *example
-    description: A transformer that learns to remove noise from token embeddings, sharded by FSDP.
-    differences: ezpz's `diffusion`, on generated tokens in place of IMDB.
-    tags: [ezpz-diffusion, nlp, diffusion, transformer, noio, multigpu]
-    unit: tokens/s
-    args: {model: diffusion, precision: bf16, parallelism: fsdp, vocabulary: 20000, sequence_length: 256,
-           timesteps: 1024, learning_rate: 1.0e-4}
-    sizes:
-      debug: {batch_size: 4, width: 64, layers: 2, heads: 2, vocabulary: 512, sequence_length: 12, timesteps: 32}
-      small: {batch_size: 4, width: 768, layers: 12, heads: 12}
-      medium: {batch_size: 4, width: 1024, layers: 20, heads: 16}
-      large: {batch_size: 2, width: 1280, layers: 24, heads: 16}
-      xl: {batch_size: 2, width: 1536, layers: 32, heads: 16}
-      xxl: {batch_size: 1, width: 3072, layers: 48, heads: 24}
-      xxxl: {batch_size: 1, width: 4096, layers: 56, heads: 32}
-    memory_gib: {small: 3, medium: 3, large: 3, xl: 4, xxl: 6, xxxl: 9}
-    sharded_memory_gib: {small: 2, medium: 5, large: 9, xl: 16, xxl: 83, xxxl: 170}
-
   llama-fsdp-tp:
     <<: *example
     description: A Llama trained with tensor parallelism within pairs of devices, and FSDP across the pairs.
@@ -142,6 +123,25 @@ benchmarks:
                        rope_parameters: {rope_type: default, rope_theta: 500000.0}}
     memory_gib: {small: 10, medium: 13, large: 10, xl: 10, xxl: 38, xxxl: 16, agpt-2b: 47, agpt-20b: 36}
     sharded_memory_gib: {small: 3, medium: 5, large: 9, xl: 21, xxl: 89, xxxl: 170, agpt-2b: 30, agpt-20b: 310}
+
+  text-diffusion:
+    <<: *example
+    description: A transformer that learns to remove noise from token embeddings, sharded by FSDP.
+    differences: ezpz's `diffusion`, on generated tokens in place of IMDB.
+    tags: [ezpz-diffusion, nlp, diffusion, transformer, noio, multigpu]
+    unit: tokens/s
+    args: {model: diffusion, precision: bf16, parallelism: fsdp, vocabulary: 20000, sequence_length: 256,
+           timesteps: 1024, learning_rate: 1.0e-4}
+    sizes:
+      debug: {batch_size: 4, width: 64, layers: 2, heads: 2, vocabulary: 512, sequence_length: 12, timesteps: 32}
+      small: {batch_size: 4, width: 768, layers: 12, heads: 12}
+      medium: {batch_size: 4, width: 1024, layers: 20, heads: 16}
+      large: {batch_size: 2, width: 1280, layers: 24, heads: 16}
+      xl: {batch_size: 2, width: 1536, layers: 32, heads: 16}
+      xxl: {batch_size: 1, width: 3072, layers: 48, heads: 24}
+      xxxl: {batch_size: 1, width: 4096, layers: 56, heads: 32}
+    memory_gib: {small: 3, medium: 3, large: 3, xl: 4, xxl: 6, xxxl: 9}
+    sharded_memory_gib: {small: 2, medium: 5, large: 9, xl: 16, xxl: 83, xxxl: 170}
 
   hf-accelerate: &hugging-face
     <<: *example

@@ -1,4 +1,4 @@
-"""Generated data: recipes that `orch prepare` runs (`jpegs`, `tokens`), and their readers (`images`, `text`)."""
+"""Generated data: the recipes `jpegs` and `tokens`, and their readers `images` and `text`."""
 
 from __future__ import annotations
 

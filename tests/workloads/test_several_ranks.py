@@ -1,0 +1,71 @@
+"""Sharding, tensor parallelism and the libraries' own loops leave the training as it is in one process."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import pytest
+
+from orchestrator.harness import Job
+
+SCALING = [
+    "mlp-ddp",
+    "cnn-fsdp",
+    "vit-fsdp",
+    "llama-fsdp-tp",
+    "text-diffusion",
+    "hf-accelerate",
+    "hf-trainer",
+]
+BENCHMARKS = {
+    **dict.fromkeys(["llm-lora-ddp-gpus", "llm-lora-mp-gpus", "llm-full-mp-gpus"], "llm"),
+    **dict.fromkeys(SCALING, "scaling"),
+    "lightning-gpus": "lightning",
+}
+
+
+@pytest.fixture(scope="module")
+def results(workload, tmp_path_factory):
+    """By number of ranks. All benchmarks share two launches, since starting up costs far more than they do."""
+    folder = tmp_path_factory.mktemp("ranks")
+    for benchmark, name in BENCHMARKS.items():
+        job = workload(name).job(benchmark, steps=4, args={"precision": "fp32", "learning_rate": 0.001})
+        (folder / f"{benchmark}.json").write_text(json.dumps(dataclasses.asdict(job)))
+    jobs = folder / "jobs.json"
+    jobs.write_text(json.dumps([(name, str(folder / f"{b}.json")) for b, name in BENCHMARKS.items()]))
+    for ranks in (1, 2):
+        command = ["python", Path(__file__).with_name("several_ranks.py"), jobs, folder / str(ranks)]
+        workload("scaling").launch(Job(benchmark="all", args={}, seed=0), ranks, command)
+
+    def read(benchmark, ranks):
+        path = folder / str(ranks) / benchmark
+        samples = [json.loads(line) for line in (path / "samples.jsonl").read_text().splitlines()]
+        return samples, json.loads((path / "facts.json").read_text())
+
+    return read
+
+
+@pytest.mark.parametrize("benchmark", BENCHMARKS)
+def test_two_ranks_have_the_falling_losses_of_one(results, benchmark):
+    one, two = ([sample["loss"] for sample in results(benchmark, ranks)[0]] for ranks in (1, 2))
+    assert two == pytest.approx(one, rel=1e-4)
+    assert len(one) == 4 and one[-1] < one[0] - 0.01
+
+
+@pytest.mark.parametrize("benchmark", BENCHMARKS)
+def test_units_double_unless_the_ranks_share_their_batch(results, benchmark):
+    one, two = (sum(sample["units"] for sample in results(benchmark, ranks)[0]) for ranks in (1, 2))
+    assert two == (one if benchmark == "llama-fsdp-tp" else 2 * one)
+
+
+@pytest.mark.parametrize("benchmark", BENCHMARKS)
+def test_every_loop_is_checked_and_counts_the_whole_model(results, benchmark):
+    one, two = (results(benchmark, ranks)[1] for ranks in (1, 2))
+    passed = {check["name"] for check in two["checks"] if check["passed"]}
+    assert passed >= {"kernels", "precision", "finite-loss", "weights-change"}
+    assert two["parameters"] == one["parameters"]
+
+
+@pytest.mark.parametrize("benchmark", ["hf-accelerate", "hf-trainer"])
+def test_the_libraries_really_shard(results, benchmark):
+    assert [results(benchmark, ranks)[1]["sharded"] for ranks in (1, 2)] == [False, True]
