@@ -147,4 +147,6 @@ def _runtime(runtime: str, engine: str | None) -> str:
 
 
 def _gib(memory_mib: int | None) -> str:
-    return f"{memory_mib / 1024:.{1 if memory_mib < 16 << 10 else 0}f} GiB" if memory_mib else ""
+    if not memory_mib:
+        return ""
+    return f"{memory_mib / 1024:.1f} GiB" if 0 < memory_mib < 16 << 10 else f"{(memory_mib + 512) // 1024} GiB"

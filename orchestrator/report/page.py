@@ -11,7 +11,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from orchestrator.report import escape, table
+from orchestrator.report import columns, escape, table
 
 TEMPLATES = Path(__file__).parent / "templates"
 _CODE = re.compile(r"(`orch [a-z -]+`|(?<!\S)--[a-z][a-z-]+)")
@@ -51,6 +51,6 @@ def _environment(folder: Path) -> Environment:
     script_sha256 = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment.globals.update(styles=Markup(styles), script=Markup(script), script_sha256=script_sha256)
     environment.filters.update(
-        figure=lambda value: grouped(table.figure(value)), grouped=grouped, prose=_prose
+        figure=lambda value: grouped(table.figure(value)), grouped=grouped, prose=_prose, some=columns.some
     )
     return environment

@@ -25,7 +25,7 @@ def checksums(folder: Path) -> dict[str, str]:
         if name != CHECKSUMS and not name.startswith(".") and (file := untrusted.open_plain(folder / name)):
             with file:
                 if os.fstat(file.fileno()).st_size <= MAX_FILE_BYTES:
-                    found[name] = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+                    found[name] = hashlib.file_digest(file, "sha256").hexdigest()
     return found
 
 

@@ -8,8 +8,9 @@ import math
 import os
 import stat
 from collections.abc import Iterator
+from io import BufferedReader
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 MAX_LINE_BYTES = 64 << 10
 MAX_DOCUMENT_BYTES = 4 << 20
@@ -18,7 +19,7 @@ LARGEST, SMALLEST = 1e30, 1e-30
 """Beyond any real figure, and far enough from a float's limits that sums, ratios and squares stay finite."""
 
 
-def open_plain(path: Path) -> BinaryIO | None:
+def open_plain(path: Path) -> BufferedReader | None:
     """The file, unless it is missing, unreadable, a link, a pipe or a device."""
     try:
         if not stat.S_ISREG(path.lstat().st_mode):  # merely opening a device can act on it
@@ -55,7 +56,7 @@ def read_object(path: Path) -> dict[str, Any] | None:
     return None if content is None else parse_object(content)
 
 
-def lines(file: BinaryIO, limit_bytes: int) -> Iterator[tuple[int, bytes]]:
+def lines(file: BufferedReader, limit_bytes: int) -> Iterator[tuple[int, bytes]]:
     """The lines that are not blank, numbered, until `limit_bytes` are read. A long one is cut short."""
     line_number, at_start = 0, True
     while limit_bytes > 0 and (piece := file.readline(MAX_LINE_BYTES)):
