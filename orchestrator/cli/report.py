@@ -9,6 +9,7 @@ import click
 
 from orchestrator import report
 from orchestrator.cli import output as outputs
+from orchestrator.report import escape
 from orchestrator.results import archive
 from orchestrator.results.run import PLAN, read_run
 
@@ -43,4 +44,8 @@ def _render(folder: Path, format: str) -> str:
 
         if milabench_runs.holds_run(folder):
             return milabench_report.render(milabench_runs.read_run(folder), format)
-    return report.render(read_run(folder), format)
+    run = read_run(folder)
+    if format in ("csv", "json", "junit"):  # the others have a place for these
+        for problem in run.problems:
+            click.echo(f"Left out: {escape.line(problem)}", err=True)
+    return report.render(run, format)

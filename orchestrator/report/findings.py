@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from orchestrator.results.run import Run
 from orchestrator.results.summary import BenchmarkSummary
 
 MAX_EVIDENCE = 8
+MAX_ALIKE = 2
+_FIGURE = re.compile(r"(?<![CG]PU )(?<!Node )(?<![\w.-])\d[\d.]*")  # but no part of a name
 _SEVERITY = ("bad", "warn", "quiet")
 _UNSTEADY = {FlagKind.SHORT.word, FlagKind.NOISY.word, FlagKind.DRIFTING.word}
 Evidence = tuple[tuple[tuple[str, ...], str], ...]
@@ -53,10 +56,24 @@ def findings(run: Run) -> list[Finding]:
 
 def warning_findings(warnings: Iterable[tuple[str, Flag]]) -> list[Finding]:
     """From pairs of a benchmark's name and one of its flags."""
-    seen = defaultdict(list)
+    alike: dict[tuple[str, str], dict[str, list[tuple[str, str]]]] = defaultdict(lambda: defaultdict(list))
     for name, warning in warnings:
-        seen[warning.kind, warning.advice].append((name, warning.evidence.rstrip(".") + "."))
-    return [Finding(kind, "warn", _evidence(evidence), advice) for (kind, advice), evidence in seen.items()]
+        evidence = warning.evidence.rstrip(".")
+        alike[warning.kind, warning.advice][_FIGURE.sub("", evidence)].append((name, evidence))
+    return [
+        Finding(kind, "warn", _evidence(seen for group in groups.values() for seen in _folded(group)), advice)
+        for (kind, advice), groups in alike.items()
+    ]
+
+
+def _folded(group: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Where many say the same but for the figures, the first speaks for all."""
+    if len({text for _, text in group}) <= MAX_ALIKE:
+        return [(name, f"{text}.") for name, text in group]
+    first, example = group[0]
+    return [
+        (name, f"{example}. That is {first}; the others differ only in the figures.") for name, _ in group
+    ]
 
 
 def _beside_the_point(benchmark: BenchmarkSummary, arch: str) -> set[str]:

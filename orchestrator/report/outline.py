@@ -76,7 +76,8 @@ def failure_note(summary: Summary) -> str:
 
 def score_note(summary: Summary) -> str:
     if summary.score is None:
-        return f"no result for {some(summary.missing)}" if summary.missing else "no benchmark has a weight"
+        lacking = count(len(summary.missing), "weighted benchmark has", "weighted benchmarks have")
+        return f"{lacking} no result" if summary.missing else "no benchmark has a weight"
     if summary.score_ci95 is None:
         return "too few samples for an interval"
     low, high = map(figure, summary.score_ci95)
@@ -84,8 +85,7 @@ def score_note(summary: Summary) -> str:
 
 
 def partial_note(summary: Summary) -> str:
-    lacking = count(len(summary.missing), "weighted benchmark")
-    return f"which leaves out {lacking}, and does not compare with a full score"
+    return f"without {some(summary.missing)}; not comparable with a full score"
 
 
 def interval_basis(summary: Summary) -> str:
@@ -149,4 +149,6 @@ def _runtime(runtime: str, engine: str | None) -> str:
 def _gib(memory_mib: int | None) -> str:
     if not memory_mib:
         return ""
-    return f"{memory_mib / 1024:.1f} GiB" if 0 < memory_mib < 16 << 10 else f"{(memory_mib + 512) // 1024} GiB"
+    return (
+        f"{memory_mib / 1024:.1f} GiB" if 0 < memory_mib < 16 << 10 else f"{(memory_mib + 512) // 1024} GiB"
+    )

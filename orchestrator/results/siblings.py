@@ -18,6 +18,7 @@ from orchestrator.results.trials import Trial
 OUTLIER_GAP = 0.05
 """Healthy devices of one model differ by a few percent, as their chips do."""
 MAX_OUTLIER_FLAGS = 8
+NODE_ADVICE = "Compare its cooling, firmware and settings with those of the other nodes."
 K = TypeVar("K", bound=Hashable)
 
 
@@ -71,15 +72,17 @@ def outlier_flags(
 ) -> Iterator[Flag]:
     """A slow node speaks for its devices, unless one of them is slower still."""
     slow_nodes = {node.node: node.relative or 1 for node in nodes if node.outlier}
-    slow = [(node.relative or 1, f"Node {node.node}", node.cause) for node in nodes if node.outlier]
+    slow = [
+        (node.relative or 1, f"Node {node.node}", node.cause, NODE_ADVICE) for node in nodes if node.outlier
+    ]
     for device in devices:
         relative = device.relative or 1
         if device.outlier and relative < slow_nodes.get(device.node, 1) * (1 - OUTLIER_GAP):
-            label = device_label(device.index, arch)
-            slow.append((relative, f"{label} of {device.node}" if len(nodes) > 1 else label, device.cause))
-    for relative, name, cause in sorted(slow, key=lambda entry: entry[:2])[:MAX_OUTLIER_FLAGS]:
+            label = device_label(device.index, arch) + (f" of {device.node}" if len(nodes) > 1 else "")
+            slow.append((relative, label, device.cause, FlagKind.OUTLIER.advice))
+    for relative, name, cause, advice in sorted(slow, key=lambda entry: entry[:2])[:MAX_OUTLIER_FLAGS]:
         evidence = f"{name} is {1 - relative:.0%} under the median" + (f": {cause}" if cause else "")
-        yield FlagKind.OUTLIER(evidence)
+        yield FlagKind.OUTLIER(evidence, advice)
 
 
 def _against_median(

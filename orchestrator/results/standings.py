@@ -45,7 +45,7 @@ def _rank(
             "log": math.log(part.relative) if part.relative else math.nan,
             "failed": benchmark if part.status in FAILURES and benchmark in telling else None,
             "outlier": part.outlier,
-            "cause": f"{benchmark}: {part.cause}" if part.cause else None,
+            "cause": f"{benchmark}: {part.cause or 'telemetry shows no cause'}" if part.outlier else None,
         }
         for benchmark, part in found
     ]

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -30,8 +31,10 @@ def test_an_archive_is_reported_as_text_on_a_terminal_that_knows_only_ascii(orch
     )
 
 
-def test_the_suffix_of_the_output_names_the_format(orch, run, tmp_path):
-    assert orch("report", run, "--output", "new/summary.json").stdout == ""
+def test_the_suffix_of_the_output_names_the_format_and_what_was_left_out_is_told(orch, run, tmp_path):
+    shutil.copytree(run / "resnet50/r1-s0-a1", run / "resnet50/again")
+    done = orch("report", run, "--output", "new/summary.json")
+    assert done.stdout == "" and "Left out: resnet50/again is a copy" in done.stderr
     assert json.loads((tmp_path / "new/summary.json").read_text()) == json.loads(
         (run / "summary.json").read_text()
     )

@@ -91,6 +91,19 @@ def test_a_debug_run_is_not_scolded_for_being_short(debug):
     assert "Attention" not in render(debug, "text")
 
 
+def test_a_fault_that_many_benchmarks_share_is_said_once_for_each_device(tmp_path):
+    def slower_each_time(draft):
+        for sample in draft.samples if draft.slot < 2 else ():
+            sample["units"] *= 0.9 - int(draft.benchmark[1]) / 100
+
+    benches = [Bench(f"b{number}") for number in range(5)]
+    run = load_run(write_run(tmp_path / "run", benches, devices=5, tamper=slower_each_time, published=False))
+    assert re.findall(r"b0, b1, b2, b3, b4: (GPU \d is \d+%)", render(run, "md")) == [
+        "GPU 0 is 10%",
+        "GPU 1 is 10%",
+    ]
+
+
 def test_text_gives_the_system_then_the_columns_then_the_totals(mixed):
     text = " ".join(render(mixed, "text").split())
     wanted = [
@@ -99,7 +112,8 @@ def test_text_gives_the_system_then_the_columns_then_the_totals(mixed):
         "Log: crash/r1-s2-a1/output.log",
         "GPU 3 is 11% under the median: thermal throttling",
         "Failure rate: 29.41% (5 of 17 launches)",
-        "Score: none (no result for crash, diverged, stopped, big)",
+        "Score: none (4 weighted benchmarks have no result)",
+        "(without crash, diverged, stopped, big;",
         "Verdict: FAIL",
     ]
     assert sorted(wanted, key=text.index) == wanted
