@@ -80,7 +80,7 @@ def command(
     machine, tuned = site.stations[0].machine, bool(site.request.build.stack_image)
     doctor.preflight(machine, site.runtime, site.target, base, site.progress, tuned=tuned)
     if machine.arch == "cpu" and not structure and not given["cells"]:
-        site.progress.say("On a CPU, 1000 atoms can take an hour and 20 GiB. `--cells 1` is a quick check.")
+        site.progress.say("On a CPU, 1000 atoms can take hours. `--cells 1` is a quick check.")
     timing = time_potential(site, settings, inputs, timeout)
     click.echo(timing.model_dump_json(indent=2) if as_json else _text(timing))
 

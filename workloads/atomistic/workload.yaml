@@ -8,13 +8,13 @@ benchmarks:
       in float32. The argument `backend` may be set to triton.
     tags: [science, atomistic, inference, monogpu]
     unit: atoms/s
-    weight: 1
+    weight: 0
     args: {phase: inference, model: 1.1M, cells: 5, backend: pytorch}
     sizes:
       debug: {model: tiny, cells: 1}
       small: {model: 69k}
       standard: {}
-    memory_gib: {small: 8, standard: 36}
+    memory_gib: {small: 7, standard: 28}
 
   atomistic-training:
     description: >-
@@ -22,10 +22,10 @@ benchmarks:
       the same potential. No optimizer step is taken.
     tags: [science, atomistic, monogpu]
     unit: atoms/s
-    weight: 1
+    weight: 0
     args: {phase: training, model: 1.1M, cells: 4, backend: pytorch}
     sizes:
       debug: {model: tiny, cells: 1}
       small: {model: 69k}
       standard: {}
-    memory_gib: {small: 12, standard: 60}
+    memory_gib: {small: 6, standard: 26}
