@@ -124,7 +124,7 @@ class Plot:
         values = [y for line in drawn for _, y in line.points]
         if not values:
             return None
-        y = Axis.over([0, *values, max(values) * 1.03] if zero else values)
+        y = Axis.over([0, *values] if zero else values)
         return cls(title, unit, drawn, Axis.over([0, seconds], snug=True), y, shaded_seconds)
 
     def path(self, line: Line) -> str:

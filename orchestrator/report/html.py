@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from orchestrator.report import columns, outline
 from orchestrator.report.charts import Mark, Row, Rows
@@ -111,17 +111,13 @@ def _section(
 
 def _results(summary: Summary, anchors: dict[str, str]) -> Table:
     """The columns of the text report, with those that a reader on a phone wants first."""
-    cells = {**columns.RESULTS, "bench": lambda b: Cell(b.name, anchor=anchors.get(b.name, ""))}
-    order = dict.fromkeys(["bench", "status", "perf", "unit", "ci95", "score", "weight", *cells])
-    flags: columns.BenchmarkCells = {
-        "flags": lambda b: Cell(", ".join(b.flags), tone="aside") if b.flags else None
+    first = ("status", "perf", "unit", "ci95", "score", "weight")
+    cells: columns.BenchmarkCells = {
+        "benchmark": lambda b: Cell(b.name, anchor=anchors.get(b.name, "")),
+        **{title: columns.RESULTS[title] for title in (*first, *columns.RESULTS) if title != "bench"},
+        "flags": lambda b: Cell(", ".join(b.flags), tone="aside") if b.flags else None,
     }
-    table = Columns({**{title: cells[title] for title in order}, **flags}, always=order).table(
-        summary.benchmarks
-    )
-    return replace(
-        table, headers=tuple("benchmark" if title == "bench" else title for title in table.headers)
-    )
+    return Columns(cells, always=columns.RESULTS).table(summary.benchmarks)
 
 
 def _peaks(benchmarks: Sequence[BenchmarkSummary]) -> Rows | None:
@@ -160,18 +156,17 @@ def _signed_percent(fraction: float) -> str:
 
 
 def _settings(run: Run) -> Table:
-    def arguments(planned: PlannedBenchmark) -> str:
-        marked = (
-            (f"{name}{'*' * (name in planned.changed_args)}", value) for name, value in planned.args.items()
-        )
-        return ", ".join(f"{name}={value}" for name, value in marked)
-
     cells: Columns[PlannedBenchmark] = Columns(
         {
             "benchmark": lambda planned: planned.name,
             "workload": lambda planned: planned.workload,
             "fingerprint": lambda planned: Cell(planned.fingerprint[:12], tone="code"),
-            "arguments": lambda planned: Cell(arguments(planned), tone="aside"),
+            "arguments": lambda planned: Cell(_arguments(planned), tone="aside"),
         }
     )
     return cells.table(run.plan.benchmarks)
+
+
+def _arguments(planned: PlannedBenchmark) -> str:
+    stars = dict.fromkeys(planned.changed_args, "*")
+    return ", ".join(f"{name}{stars.get(name, '')}={value}" for name, value in planned.args.items())

@@ -45,6 +45,7 @@ def _environment(folder: Path) -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
         auto_reload=False,
+        optimized=False,  # each template is compiled for one use, which folding constants would only delay
         finalize=lambda value: escape.plain(value) if type(value) is str else value,
     )
     styles, script = ((TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.css", "sort.js"))

@@ -39,6 +39,7 @@ class _Trace:
     loss: Line
     power: list[Line]
     clock: list[Line]
+    utilization: list[Line]
 
 
 def traces(run: Run, benchmark: BenchmarkSummary, results: Sequence[LaunchResult]) -> Traces:
@@ -67,6 +68,8 @@ def traces(run: Run, benchmark: BenchmarkSummary, results: Sequence[LaunchResult
         Plot.of("Power", "W", [line for trace in drawn for line in trace.power], *span),
         Plot.of("Clock", "MHz", [line for trace in drawn for line in trace.clock], *span),
     ]
+    if not any(plots[2:]):  # all that a CPU tells
+        plots.append(Plot.of("Utilization", "%", [line for t in drawn for line in t.utilization], *span))
     marked: dict[str, list[str]] = {}
     for line in (trace.rate for trace in drawn if trace.rate.tone):
         marked.setdefault(line.tone, []).append(line.title)
@@ -74,7 +77,9 @@ def traces(run: Run, benchmark: BenchmarkSummary, results: Sequence[LaunchResult
 
 
 def _trace(run: Run, result: LaunchResult, tone: str) -> _Trace | None:
-    samples = [sample for sample in run.samples(result).all if sample.plausible and sample.phase != "hold"]
+    samples = [sample for sample in run.samples(result).all if sample.plausible]
+    while samples and samples[-1].phase == "hold":
+        samples.pop()
     if not samples:
         return None
     ends = list(accumulate(sample.seconds for sample in samples))
@@ -97,6 +102,7 @@ def _trace(run: Run, result: LaunchResult, tone: str) -> _Trace | None:
         loss=Line(_means(losses, seconds), title, tone),
         power=sensor("power_watts"),
         clock=sensor("clock_mhz"),
+        utilization=sensor("utilization_pct"),
     )
 
 

@@ -19,12 +19,12 @@ from orchestrator.results.facts import Facts, parse_facts
 from orchestrator.results.flags import Flag, FlagKind
 from orchestrator.results.launch import Launch, Status
 from orchestrator.results.plan import Env, Plan, PlannedBenchmark
+from orchestrator.results.readings import TELEMETRY, read_telemetry
 from orchestrator.results.result import LaunchResult, Measurement
 from orchestrator.results.samples import Sample, Samples
 
-JOB, TELEMETRY = "job.json", "telemetry.jsonl"
+JOB = "job.json"
 EVIDENCE = (JOB, samples.SAMPLES, FACTS, TELEMETRY)
-MAX_TELEMETRY_BYTES = 128 << 20
 METHODS = {1}
 """Those that this release can recompute. A new method is a new branch here, and the old ones stay."""
 
@@ -49,10 +49,6 @@ def require_method(method: int) -> None:
         raise InputError(
             f"The run's statistics are of method {method}, which this orch lacks.", "Upgrade orch."
         )
-
-
-def read_telemetry(folder: Path) -> list[dict[str, Any]]:
-    return untrusted.read_objects(folder / TELEMETRY, MAX_TELEMETRY_BYTES)
 
 
 def judge(plan: Plan, env: Env, launch: Launch, folder: Path) -> LaunchResult:

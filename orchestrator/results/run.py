@@ -17,8 +17,8 @@ from orchestrator.harness.facts import FACTS
 from orchestrator.record import FORMAT, Document
 from orchestrator.results import archive, frames, untrusted
 from orchestrator.results.aggregate import LOG, summarize
-from orchestrator.results.judge import read_telemetry
 from orchestrator.results.plan import Env, Plan
+from orchestrator.results.readings import read_telemetry
 from orchestrator.results.result import LaunchResult
 from orchestrator.results.samples import SAMPLES, Samples, read_samples
 from orchestrator.results.summary import Summary

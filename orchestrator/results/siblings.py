@@ -7,7 +7,6 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from statistics import median
 from typing import Any, TypeVar
 
-from orchestrator.hardware.machine import Device
 from orchestrator.results import diagnosis
 from orchestrator.results.figures import figures
 from orchestrator.results.flags import Flag, FlagKind
@@ -45,25 +44,26 @@ def node_figures(trials: Sequence[Trial]) -> tuple[NodeFigures, ...]:
 
 
 def device_figures(trials: Sequence[Trial]) -> tuple[DeviceFigures, ...]:
-    parts: dict[tuple[str, Device], list[Trial]] = defaultdict(list)
+    parts: dict[tuple[str, int, str, str], list[Trial]] = defaultdict(list)
     for trial in trials:
         for result in trial.results:
             if result.devices and result.status != "interrupted":
-                parts[result.node, result.devices[0]].append(Trial(trial.repeat, (result,), (), ()))
+                device, alone = result.devices[0], Trial(trial.repeat, (result,), (), ())
+                parts[result.node, device.index, device.id, device.name].append(alone)
     found = {key: figures(part, lambda launch: launch.launch) for key, part in parts.items()}
     standings = _against_median(found, parts)
     return tuple(
         DeviceFigures(
             node=node,
-            index=device.index,
-            id=device.id,
-            name=device.name,
+            index=index,
+            id=id,
+            name=name,
             status=own.status,
             perf=own.perf,
             ci95=own.ci95,
-            **standings.get((node, device), {}),
+            **standings.get((node, index, id, name), {}),
         )
-        for (node, device), own in found.items()
+        for (node, index, id, name), own in found.items()
     )
 
 

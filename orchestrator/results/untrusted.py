@@ -67,14 +67,6 @@ def lines(file: BufferedReader, limit_bytes: int) -> Iterator[tuple[int, bytes]]
         at_start = piece.endswith(b"\n")
 
 
-def read_objects(path: Path, limit_bytes: int) -> list[dict[str, Any]]:
-    """The lines of a file that are JSON objects."""
-    if (file := open_plain(path)) is None:
-        return []
-    with file:
-        return [entry for _, line in lines(file, limit_bytes) if (entry := parse_object(line)) is not None]
-
-
 def tail(path: Path, count: int = 30, limit_bytes: int = 16 << 10) -> str:
     """The last lines of a log, with a progress bar's rewrites of a line reduced to the last."""
     if (file := open_plain(path)) is None:

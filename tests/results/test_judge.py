@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.errors import InputError
+from orchestrator.results import readings
 from orchestrator.results.judge import judge
 from orchestrator.results.launch import Ending
 from orchestrator.results.run import load_run
@@ -159,6 +160,22 @@ def test_a_flag_gives_evidence_and_advice_and_keeps_the_rate(judged, kind, evide
     flag = result.flags[kinds(result).index(kind)]
     assert evidence in flag.evidence and flag.advice
     assert result.rate == pytest.approx(1000, rel=0.1)
+
+
+def test_thinning_the_telemetry_of_a_burn_in_keeps_its_energy_and_a_late_error(tmp_path, monkeypatch):
+    def late_error(draft):
+        draft.telemetry[-1]["ecc_uncorrected"] = 2
+        draft.telemetry[3:3] = [[], {"device": 7}]
+
+    monkeypatch.setattr(readings, "MAX_READINGS", 50)
+    bench = Bench("job", layout="all-devices")
+    run = load_run(
+        write_run(tmp_path / "run", [bench], devices=2, steps=300, tamper=late_error, published=False)
+    )
+    (result,) = run.results
+    assert 25 <= len(run.telemetry(result)) <= 52
+    assert result.telemetry.mean_power_watts == pytest.approx(1200)
+    assert [device.ecc_uncorrected for device in result.telemetry.devices] == [0, 2]
 
 
 @pytest.fixture(scope="module")
