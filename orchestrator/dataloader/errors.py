@@ -1,0 +1,11 @@
+"""orch's errors, which are also the built-in ones that a script would catch."""
+
+from orchestrator.errors import InputError, OrchError
+
+
+class ConfigError(InputError, ValueError):
+    """A config can't be run as it stands."""
+
+
+class LoaderError(OrchError, RuntimeError):
+    """The loader crashed, stalled or gave nothing."""

@@ -1,0 +1,101 @@
+"""The data's files: their size, and how much of them the page cache holds."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import mmap
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+FILES_PROBED = 1000
+COLD_BELOW, WARM_ABOVE = 0.05, 0.95
+
+
+@dataclass(frozen=True)
+class Storage:
+    size_mib: float | None = None
+    cached_fraction: float | None = None
+
+    @property
+    def cache_state(self) -> str:
+        if (fraction := self.cached_fraction) is None:
+            return "unknown"
+        return "cold" if fraction < COLD_BELOW else "warm" if fraction > WARM_ABOVE else "partial"
+
+
+def survey(data_path: str | Path | None, *, evict: bool) -> Storage:
+    """Look at the data as a run will find it, after evicting its files, and no others, if asked."""
+    if not data_path:
+        return Storage()
+    if not os.path.exists(data_path):  # noqa: PTH110 (Path.exists raises where a folder is closed to us)
+        warnings.warn(f"{data_path} is not a file or folder here, so its size is unknown.", RuntimeWarning, 2)
+        return Storage()
+    sizes = _file_sizes(Path(data_path))
+    if evict and hasattr(os, "posix_fadvise"):
+        for path in sizes:
+            _evict(path)
+    storage = Storage(sum(sizes.values()) / 2**20, _cached_fraction([path for path in sizes if sizes[path]]))
+    if evict and storage.cache_state != "cold":
+        warnings.warn(
+            f"A cold cache was asked for, but the state of {data_path} is {storage.cache_state}. "
+            "Files stay cached while they are mapped, or if their file system lives in memory.",
+            RuntimeWarning,
+            2,
+        )
+    return storage
+
+
+def _file_sizes(root: Path) -> dict[Path, int]:
+    """Apparent sizes. A file with several names counts once."""
+    found = {}
+    for path in _paths(root):
+        with contextlib.suppress(OSError):
+            if path.is_file():
+                status = path.stat()
+                found[status.st_dev, status.st_ino] = path, status.st_size
+    return dict(found.values())
+
+
+def _paths(root: Path) -> Iterator[Path]:
+    yield root
+    for folder, _, names in os.walk(root):
+        yield from (Path(folder, name) for name in names)
+
+
+def _evict(path: Path) -> None:
+    with contextlib.suppress(OSError), path.open("rb") as file:  # What stays cached is reported afterwards.
+        with contextlib.suppress(OSError):
+            os.fdatasync(file.fileno())  # Pages that are not yet written can't be dropped.
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _cached_fraction(paths: list[Path]) -> float | None:
+    pages = cached = 0
+    for path in paths[:: 1 + len(paths) // FILES_PROBED]:
+        # For another user's read-only file, Linux answers that every page is cached.
+        with contextlib.suppress(OSError):
+            if sys.platform == "linux" and (path.stat().st_uid == os.getuid() or os.access(path, os.W_OK)):
+                residence = _residence(path)
+                pages, cached = pages + len(residence), cached + len(residence) - residence.count(0)
+    return cached / pages if pages else None
+
+
+def _residence(path: Path) -> bytes:
+    """A byte for each page of the file, zero unless it is cached."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.mmap.restype = ctypes.c_void_p
+    # Python's mmap tells its address only for a writable map, which a file larger than memory can't have.
+    with path.open("rb") as file:
+        size = ctypes.c_size_t(path.stat().st_size)
+        pages = ctypes.create_string_buffer(-(-size.value // mmap.PAGESIZE))
+        address = libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), ctypes.c_long(0))
+    failed = libc.mincore(ctypes.c_void_p(address), size, pages)
+    libc.munmap(ctypes.c_void_p(address), size)
+    if failed:
+        raise OSError(ctypes.get_errno(), "mincore failed", str(path))
+    return pages.raw
