@@ -8,11 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from orchestrator.harness.clock import MIB, Clock, Reading
 from orchestrator.harness.facts import Facts
 from orchestrator.harness.job import Job
+
+CHUNK = 32
+"""Scalars are stacked this many at a time, padded, so that one compilation serves groups of any size."""
 
 
 def require_device(job: Job) -> Any:
@@ -37,15 +41,14 @@ class JaxClock(Clock):
         self._waiter = ThreadPoolExecutor(1, thread_name_prefix="meter")
 
     def mark(self, columns: Sequence[Sequence[Any]], outputs: Any) -> Reading:
+        parts = [_gathered(column) for column in columns]
+        leaves = [leaf for leaf in jax.tree.leaves(outputs) if isinstance(leaf, jax.Array)]
         # The first column, the units, may be a constant that was ready long ago.
-        awaited = [column[-1] for column in columns[1:] if isinstance(column[-1], jax.Array)]
-        if leaves := [leaf for leaf in jax.tree.leaves(outputs) if isinstance(leaf, jax.Array)]:
-            awaited += _corners(leaves)
-        if not awaited:  # With nothing to tell this work from the next, only draining the queue is right.
-            jax.block_until_ready([array for array in jax.live_arrays() if not array.is_deleted()])
-            reading = _wait([], columns)
-            return lambda: reading
-        return self._waiter.submit(_wait, awaited, columns).result
+        if leaves or any(isinstance(column[-1], jax.Array) for column in columns[1:]):
+            return self._waiter.submit(_wait, _corners(leaves) if leaves else [], parts).result
+        # With nothing to tell this work from the next, only draining the queue is right.
+        reading = _wait([array for array in jax.live_arrays() if not array.is_deleted()], parts)
+        return lambda: reading
 
     def facts(self) -> Facts:
         facts = super().facts()
@@ -72,8 +75,22 @@ def _corners(arrays: list[Any]) -> list[Any]:
     return [array[(slice(1),) * array.ndim] for array in arrays]
 
 
-def _wait(awaited: list[Any], columns: Sequence[Sequence[Any]]) -> tuple[float, list[float]]:
-    jax.block_until_ready(awaited)
-    finished = time.perf_counter()
-    values = [np.asarray(column, dtype=np.float64) for column in jax.device_get(columns)]
-    return finished, [float(column.reshape(len(column), -1).mean(1).sum()) for column in values]
+@jax.jit
+def _stack(arrays: list[Any]) -> Any:
+    return jnp.stack([array.mean() if array.ndim else array for array in arrays])
+
+
+def _gathered(column: Sequence[Any]) -> list[tuple[Any, int]]:
+    """A column as a few vectors, each with how many of its elements count. Fetching scalars singly is slow."""
+    if not isinstance(column[0], jax.Array):
+        return [([sum(map(float, column))], 1)]
+    chunks = [list(column[start : start + CHUNK]) for start in range(0, len(column), CHUNK)]
+    return [(_stack(chunk + chunk[-1:] * (CHUNK - len(chunk))), len(chunk)) for chunk in chunks]
+
+
+def _wait(arrays: list[Any], parts: list[list[tuple[Any, int]]]) -> tuple[float, list[float]]:
+    jax.block_until_ready(arrays)
+    totals = [
+        sum(float(np.asarray(vector, np.float64)[:count].sum()) for vector, count in part) for part in parts
+    ]
+    return time.perf_counter(), totals

@@ -67,6 +67,7 @@ class Meter:
 
         Units, loss and metrics may be scalars on a device, which are read once it has computed them.
         With JAX the step is over when its loss, metrics and `outputs` (any tree of arrays) are ready.
+        Only `outputs` may be donated to the next step.
         """
         self._units.append(units)
         if loss is not None:

@@ -1,0 +1,177 @@
+"""Simulated and recorded launches, flown by the real pilot. accuracy.py runs many of each, and the tests a few."""
+
+import json
+import math
+import random
+import re
+import zipfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, harmonic_mean, pstdev
+from typing import Self
+
+from orchestrator.harness import Measure
+from orchestrator.harness.meter import OVERDUE_GROUPS
+from orchestrator.harness.pilot import Pilot
+from orchestrator.harness.plausibility import flags
+from orchestrator.harness.statistics import Sample, estimate, estimate_after
+
+SCENARIOS = ("steady", "stalls", "droop", "everything", "random-stalls")
+WANTED_EVENTS = rb'"rate"|"event": "(start|end)"'
+
+
+@dataclass(frozen=True)
+class Device:
+    """Step times whose long-run mean is known, so that the true rate is too."""
+
+    step_seconds: float
+    noise: float
+    correlation: float
+    warmup_steps: int
+    warmup_slowdown: float
+    warmup_fades: bool
+    compile_seconds: float
+    stall_period: int | None
+    """In steps. Stalls take a fifth of the time."""
+    stalls_at_random: bool
+    droop: float
+    droop_seconds: float
+
+    @classmethod
+    def draw(cls, scenario: str, rng: random.Random) -> Self:
+        def log_uniform(low: float, high: float) -> float:
+            return math.exp(rng.uniform(math.log(low), math.log(high)))
+
+        return cls(
+            step_seconds=log_uniform(0.02, 0.3),
+            noise=log_uniform(0.003, 0.03),
+            correlation=rng.uniform(0, 0.9),
+            warmup_steps=rng.randint(1, 200),
+            warmup_slowdown=log_uniform(0.05, 1),
+            warmup_fades=rng.random() < 0.5,
+            compile_seconds=log_uniform(0.1, 30),
+            stall_period=rng.randint(5, 100) if scenario not in ("steady", "droop") else None,
+            stalls_at_random=scenario == "random-stalls",
+            droop=rng.uniform(0.03, 0.1) if scenario in ("droop", "everything") else 0,
+            droop_seconds=rng.uniform(10, 60),
+        )
+
+    @property
+    def true_rate(self) -> float:
+        return (0.8 if self.stall_period else 1) / self.step_seconds
+
+    def steps(self, rng: random.Random) -> Iterator[float]:
+        elapsed, wander, step = 0.0, rng.gauss(0, 1), 0
+        offset = rng.randrange(self.stall_period or 1)
+        while True:
+            wander = self.correlation * wander + math.sqrt(1 - self.correlation**2) * rng.gauss(0, 1)
+            left = max(0, 1 - step / self.warmup_steps)
+            slowdown = self.warmup_slowdown * (left if self.warmup_fades else math.ceil(left))
+            boost = self.droop * math.exp(-elapsed / self.droop_seconds)
+            seconds = self.step_seconds * (1 + self.noise * wander) * (1 + slowdown) / (1 + boost)
+            if period := self.stall_period:
+                place = rng.randrange(period) if self.stalls_at_random else step % period
+                seconds += (place == offset) * period * self.step_seconds / 4
+            elapsed += seconds
+            yield seconds + (self.compile_seconds if step == 0 else 0)
+            step += 1
+
+
+def fly(step_seconds: Iterable[float], measure: Measure, idle_seconds: float = math.inf) -> list[Sample]:
+    """Group steps of one unit as the meter does, until the pilot stops or the steps run out."""
+    pilot, samples, steps, seconds = Pilot(measure, idle_seconds=idle_seconds), [], 0, 0.0
+    for step in step_seconds:
+        steps, seconds = steps + 1, seconds + step
+        if steps >= pilot.group_steps or seconds > OVERDUE_GROUPS * pilot.group_seconds:
+            samples.append(pilot.observe(Sample(steps, seconds, steps)))
+            steps, seconds = 0, 0.0
+            if not pilot.running:
+                break
+    return samples
+
+
+@dataclass(frozen=True)
+class Outcome:
+    miss: float
+    """The rate's distance from the truth, as a fraction."""
+    covered: bool
+    early: bool
+    flagged: bool
+    width_ratio: float
+    """To the interval of an estimator that is told where warm-up ends."""
+
+
+def simulate(scenario: str, seed: int) -> Outcome:
+    rng = random.Random(f"{scenario}-{seed}")
+    device = Device.draw(scenario, rng)
+    # Without droop there is no heating, which would otherwise hide the warm-up from the estimator.
+    measure = Measure.for_size("standard", accelerator=device.droop > 0)
+    samples = fly(device.steps(rng), measure)
+    found = estimate(samples)
+    measured = [sample for sample in samples if sample.phase == "measure"]
+    steps, told = sum(sample.steps for sample in samples if sample.phase == "heat"), 0
+    while steps < device.warmup_steps and told < len(measured) - 2:
+        steps, told = steps + measured[told].steps, told + 1
+    told_error = estimate_after(measured, told).error
+    assert found and found.ci95 and found.error and told_error
+    return Outcome(
+        miss=abs(found.rate / device.true_rate - 1),
+        covered=found.ci95[0] <= device.true_rate <= found.ci95[1],
+        early=sum(sample.seconds for sample in measured[1:]) < measure.max_seconds,
+        flagged=bool(flags(found, measure)),
+        width_ratio=found.error / told_error,
+    )
+
+
+@dataclass(frozen=True)
+class Trace:
+    rates: list[float]
+    wall_seconds: float
+
+    @property
+    def tail(self) -> list[float]:
+        return self.rates[len(self.rates) // 3 :]
+
+    @property
+    def is_steady(self) -> bool:
+        return pstdev(self.tail) < 0.05 * fmean(self.tail)
+
+    def steps(self, step_seconds: float) -> list[float]:
+        """The length of each step, scaled so that those of the last two thirds take `step_seconds`."""
+        truth = harmonic_mean(self.tail)
+        return [step_seconds * truth / rate for rate in self.rates]
+
+    def replay_whole(self) -> float:
+        """The rate from every step, over the work over time of the last two thirds."""
+        return _rate([Sample(1, seconds) for seconds in self.steps(1)])
+
+    def replay_stopping(self, step_seconds: float | None = None) -> tuple[float, bool]:
+        """The same with the pilot stopping, and whether it stopped before the end.
+
+        The recording has no step lengths. By default the steps fill the whole life of the process, which
+        overstates them and so makes the pilot stop sooner than it would have.
+        """
+        step_seconds = step_seconds or self.wall_seconds / sum(self.steps(1))
+        samples = fly(self.steps(step_seconds), Measure())
+        return _rate(samples) * step_seconds, sum(sample.steps for sample in samples) < len(self.rates)
+
+
+def _rate(samples: list[Sample]) -> float:
+    found = estimate(samples)
+    assert found
+    return found.rate
+
+
+def recorded_traces(archive: str | Path) -> dict[str, Trace]:
+    """Each process in a zipped milabench run, by the name of its file."""
+    traces = {}
+    with zipfile.ZipFile(archive) as files:
+        for name in files.namelist():
+            lines = [line for line in files.read(name).splitlines() if re.search(WANTED_EVENTS, line)]
+            events = [json.loads(line)["data"] for line in lines]
+            if rates := [data["rate"] for data in events if data.get("task") == "train" and "rate" in data]:
+                traces[name.rpartition("/")[2].removesuffix(".data")] = Trace(
+                    rates, events[-1]["time"] - events[0]["time"]
+                )
+    return traces
