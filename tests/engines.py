@@ -1,5 +1,6 @@
 """Fixtures for real engines: Docker with orch's Python stack, Podman, Apptainer and a registry."""
 
+import json
 import os
 import shutil
 import socket
@@ -117,8 +118,12 @@ def registry(tmp_path_factory):
     program, folder = support.program("docker-registry"), tmp_path_factory.mktemp("registry")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    settings = f"version: 0.1\nstorage: {{filesystem: {{rootdirectory: {folder}}}}}\nhttp: {{addr: '127.0.0.1:{port}'}}\n"
-    (folder / "config.yml").write_text(settings)
+    settings = {
+        "version": 0.1,
+        "storage": {"filesystem": {"rootdirectory": str(folder)}},
+        "http": {"addr": f"127.0.0.1:{port}"},
+    }
+    (folder / "config.yml").write_text(json.dumps(settings))
     with (folder / "log").open("w") as log:
         server = subprocess.Popen([program, "serve", folder / "config.yml"], stdout=log, stderr=log)
     try:

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.builder import bases
+from orchestrator.builder.compiler import compile_libraries
 from orchestrator.builder.context import apt_arguments
 from orchestrator.builder.engine import BASE_LABEL, Engine
-from orchestrator.builder.installer import Installer
+from orchestrator.builder.installer import Installer, compiled_here
 from orchestrator.builder.inventory import PROBE, Inventory, check_dependencies, check_framework, check_python
 from orchestrator.builder.log import BuildLog
 from orchestrator.builder.prefix import CODE, PYTHON, Manifest, write_prefix
@@ -76,13 +77,25 @@ class Assembly:
     def _libraries(self, scratch: Path) -> None:
         recipe, files = self.recipe, scratch / "files"
         before = self._inventory(recipe.foundation.reference, self._stack_prefixes)
+        installer = Installer(before, self.workshop.base, self.log)
         with self.log.step("installing libraries"):
-            Installer(before, self.workshop.base, self.log).libraries(
-                recipe.lock, files, recipe.workload.folder
-            )
+            if not self._installed_on_host(installer, files):
+                self.log.announce(
+                    f"Some of {recipe.workload.name}'s libraries have no wheel, and are compiled."
+                )
+                compile_libraries(self.engine, recipe, installer, files)
             with self._building(recipe.libraries, files) as image:
                 after = self._inventory(image, [LIBRARIES_PREFIX, *self._stack_prefixes])
                 check_dependencies(before, after, recipe.stack, (pin.name for pin in recipe.lock.pins))
+
+    def _installed_on_host(self, installer: Installer, files: Path) -> bool:
+        try:
+            installer.libraries(self.recipe.lock, files, self.recipe.workload.folder)
+        except BuildError:
+            if self.log.mentions("Failed to build", "The built wheel"):
+                return False
+            raise
+        return not compiled_here(files)
 
     def _final(self, scratch: Path) -> None:
         recipe, files = self.recipe, scratch / "files"

@@ -41,7 +41,20 @@ def context_chunks(dockerfile: str, files: Path | None) -> Iterator[bytes]:
 
 def apt_arguments() -> dict[str, str]:
     """Only predefined proxy arguments stay out of an image's history, so the FTP ones carry the rest."""
-    mirror, bundle = network.apt_mirror(), network.ca_bundle()
+    mirror, bundle = network.apt_mirror(), network.ca_bundle() or network.system_bundle()
+    packed = _packed_settings(mirror, bundle)
+    if len(packed) > 2 * ARGUMENT_BYTES:
+        if mirror and mirror.startswith("https:"):
+            raise BuildError(
+                f"The CA bundle {bundle} is too large to hand to apt.",
+                "Name a file with only your site's certificates in SSL_CERT_FILE.",
+            )
+        packed = _packed_settings(mirror, None)  # Debian's own sources use no TLS
+    half = len(packed) // 2
+    return {**network.proxies(), "FTP_PROXY": packed[:half], "ftp_proxy": packed[half:]}
+
+
+def _packed_settings(mirror: str | None, bundle: Path | None) -> str:
     script = "export APT_CONFIG=/tmp/site/apt.conf; : > $APT_CONFIG\n"
     script += _WITH_CERTIFICATES if bundle else ""
     script += _WITH_MIRROR.format(mirror=shlex.quote(mirror)) if mirror else ""
@@ -50,14 +63,7 @@ def apt_arguments() -> dict[str, str]:
     with tarfile.open(fileobj=archive, mode="w:gz") as tar:
         for name, content in files.items():
             tar.addfile(_member(name, size=len(content)), io.BytesIO(content))
-    packed = base64.b64encode(archive.getvalue()).decode()
-    if len(packed) > 2 * ARGUMENT_BYTES:
-        raise BuildError(
-            f"The CA bundle {bundle} is too large to hand to a build.",
-            "Name a file with only your site's certificates in SSL_CERT_FILE.",
-        )
-    half = len(packed) // 2
-    return {**network.proxies(), "FTP_PROXY": packed[:half], "ftp_proxy": packed[half:]}
+    return base64.b64encode(archive.getvalue()).decode()
 
 
 def _certificates(bundle: Path) -> bytes:

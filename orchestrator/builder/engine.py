@@ -26,7 +26,7 @@ from orchestrator.errors import BuildError, NotReadyError
 
 BASE_LABEL = "orch.base"
 """Every image that orch builds has it, and no other."""
-HELPER_PREFIX = "orch-probe-"
+HELPER_PREFIX = "orch-helper-"
 ENGINE_ERRORS = (DockerException, RequestException, HTTPError)
 _STEP_IMAGE = re.compile(r"^ ?-{2,3}> ([0-9a-f]{11,64})$", re.MULTILINE)
 _STEP_CONTAINER = re.compile(r"Running in ([0-9a-f]{12})")
@@ -107,7 +107,7 @@ class Engine:
 
     def output_of(self, image: str, command: list[str]) -> tuple[int, str]:
         """Run a short command with no network. Returns its exit code, and its errors if that isn't 0."""
-        with self._container(image, command) as container:
+        with self.container(image, command) as container:
             try:
                 self.api.start(container)
             except APIError as error:
@@ -117,7 +117,7 @@ class Engine:
 
     def copy_out(self, image: str, path: str, destination: IO[bytes]) -> None:
         """A tar stream of a path in an image, which needn't be able to run here."""
-        with self._container(image, ["true"]) as container:
+        with self.container(image, ["true"]) as container:
             destination.writelines(self.api.get_archive(container, path)[0])
         destination.seek(0)
 
@@ -133,11 +133,21 @@ class Engine:
             return file.read() if file else b""
 
     @contextlib.contextmanager
-    def _container(self, image: str, command: list[str]) -> Iterator[str]:
-        name = HELPER_PREFIX + secrets.token_hex(6)
-        host = self.api.create_host_config(network_mode="none", log_config={"type": "json-file"})
+    def container(
+        self, image: str, command: list[str], online_env: dict[str, str] | None = None
+    ) -> Iterator[str]:
+        """Created, not started, and removed afterwards. Given the site's settings, it has the host's network."""
+        name, network = HELPER_PREFIX + secrets.token_hex(6), "none" if online_env is None else "host"
+        host = self.api.create_host_config(network_mode=network, log_config={"type": "json-file"})
         try:
-            self.api.create_container(image, command[1:], entrypoint=command[:1], name=name, host_config=host)
+            self.api.create_container(
+                image,
+                command[1:],
+                entrypoint=command[:1],
+                name=name,
+                environment=online_env,
+                host_config=host,
+            )
             yield name
         finally:
             with contextlib.suppress(*ENGINE_ERRORS):

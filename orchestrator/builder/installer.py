@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from orchestrator.places import Base
 SITE = "lib/python/site-packages"
 """As deep as Python's own layout, because some wheels find their shared libraries by relative path."""
 _MANYLINUX_MINORS = (17, 28, *range(31, 41))
+_HOST_TAG = re.compile(r"^Tag: .*-linux_", re.MULTILINE)
 _HOST_SHEBANG = re.compile(rb"\A#!(?:/bin/sh\n'''exec' .*\n' '''|.*python[\d.]*)\n")
 
 
@@ -54,28 +54,29 @@ class Installer:
         if wheels.lock_file:
             self.libraries(Lock.read(wheels.lock_file), prefix)
         else:
-            self._install(
-                [*wheels.requirements], prefix, prefix.parent, network.torch_index(wheels.index or "")
-            )
+            index = network.torch_index(wheels.index or "")
+            self._install([*wheels.requirements], prefix, prefix.parent, index)
 
     def libraries(self, lock: Lock, prefix: Path, folder: Path | None = None) -> None:
-        """What the stack has at the very same version is not installed twice."""
+        """Paths in the lock start from `folder`."""
+        requirements = prefix.with_name("requirements.txt")
+        arguments = [*self.write_requirements(lock, requirements), str(requirements)]
+        self._install(arguments, prefix, folder or prefix.parent)
+
+    def write_requirements(self, lock: Lock, path: Path) -> list[str]:
+        """Returns uv's options for the file. What the stack has at the same version is not installed twice."""
         have = self.onto.packages
         pins = [pin for pin in lock.pins if pin.version is None or have.get(pin.name) != pin.version]
-        with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:
-            file.write("".join(f"{line}\n" for line in (*lock.local, *(pin.line for pin in pins))))
-            file.flush()
-            hashes = ["--require-hashes"] if all(pin.hashed for pin in pins) and not lock.local else []
-            self._install(
-                ["--no-deps", *hashes, "--requirements", file.name], prefix, folder or prefix.parent
-            )
+        path.write_text("".join(f"{line}\n" for line in (*lock.local, *(pin.line for pin in pins))))
+        hashes = ["--require-hashes"] if all(pin.hashed for pin in pins) and not lock.local else []
+        return ["--no-deps", *hashes, "--requirements"]
 
     def _install(self, arguments: list[str], prefix: Path, cwd: Path, index: str = "") -> None:
         python = ["--compile-bytecode"] if self.native else self._foreign_python()
         command = ["install", *arguments, *python, "--prefix", str(prefix)]
         if not uv_pip(command, self.base, self.log, cwd, index):
             raise self.log.failure("The packages could not be installed.", NETWORK_REMEDY)
-        _make_portable(prefix)
+        make_portable(prefix)
 
     def _foreign_python(self) -> list[str]:
         if not self.onto.glibc:
@@ -88,7 +89,12 @@ class Installer:
         return ["--python-version", self.onto.markers["python_full_version"], "--python-platform", platform]
 
 
-def _make_portable(prefix: Path) -> None:
+def compiled_here(prefix: Path) -> bool:
+    """Whether a package was built against the host's libraries. Wheels from an index are manylinux ones."""
+    return any(_HOST_TAG.search(path.read_text()) for path in prefix.glob(f"{SITE}/*.dist-info/WHEEL"))
+
+
+def make_portable(prefix: Path) -> None:
     """Remove every trace of the host's Python: its version from the layout, and its path from scripts."""
     for folder in list(prefix.glob("lib*/python3*/site-packages")):
         if (prefix / SITE).exists():  # some distributions keep compiled packages apart, in lib64

@@ -75,7 +75,7 @@ def fetch_layer(stream: IO[bytes], digest: str, folder: Path, log: BuildLog) -> 
     damaged = BuildError(f"The layer {digest} is damaged.", "Copy the archive, or push the image, again.")
     try:
         with stream, path.open("wb") as file:
-            plain: Any = io.BufferedReader(stream)  # type: ignore[type-var]
+            plain: Any = io.BufferedReader(stream)
             if (magic := plain.peek(4)).startswith(_GZIP):
                 plain = gzip.GzipFile(fileobj=plain)
             elif magic.startswith(_ZSTD):

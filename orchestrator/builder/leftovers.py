@@ -24,7 +24,7 @@ from orchestrator.places import Base
 from orchestrator.terminal import Progress
 
 ABANDONED_SECONDS = 3600
-"""A younger untagged image or probe may belong to a build that is going on under another --base."""
+"""A younger untagged image or helper container may belong to a build that is going on under another --base."""
 
 
 def remove(
@@ -41,7 +41,7 @@ def remove(
     for name in ENGINES:
         with contextlib.suppress(NotReadyError):
             engine = Engine(name)
-            yield from _remove_probes(engine, dry_run)
+            yield from _remove_helpers(engine, dry_run)
             for reference in all_images(engine) if everything else stale_images(engine, base, workloads):
                 if dry_run or engine.remove(reference):
                     yield f"{name} image {reference}"
@@ -107,7 +107,7 @@ def _abandoned(engine: Engine) -> list[str]:
     return [image["Id"] for image in dangling if time.time() - image["Created"] > ABANDONED_SECONDS]
 
 
-def _remove_probes(engine: Engine, dry_run: bool) -> Iterator[str]:
+def _remove_helpers(engine: Engine, dry_run: bool) -> Iterator[str]:
     for container in engine.api.containers(all=True, filters={"name": HELPER_PREFIX, "label": BASE_LABEL}):
         if time.time() - container["Created"] > ABANDONED_SECONDS:
             if not dry_run:

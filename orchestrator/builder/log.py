@@ -49,6 +49,9 @@ class BuildLog:
         elapsed = duration(time.monotonic() - self._started)
         self.progress.status(f"  {self._subject}: {self._doing}, {elapsed}  {detail.strip()[:60]}")
 
+    def mentions(self, *phrases: str) -> bool:
+        return self._written and any(phrase in self.path.read_text() for phrase in phrases)
+
     def announce(self, line: str) -> None:
         self.write(line)
         self.progress.say(redacted(line))

@@ -64,10 +64,8 @@ def unreachable(url: str) -> str | None:
     """Why a page can't be had, if it can't. uv would retry for a long time, and then say less."""
     import requests
 
-    bundle = ca_bundle()
-    verify = str(bundle) if bundle else system_certificates()
     try:
-        with requests.get(url, stream=True, timeout=REACH_SECONDS, verify=verify) as response:
+        with requests.get(url, stream=True, timeout=REACH_SECONDS, verify=verification()) as response:
             return None if response.ok else f"HTTP {response.status_code}"
     except requests.RequestException as error:
         return explain(error)
@@ -82,11 +80,15 @@ def explain(error: Exception) -> str:
     return "no answer in time" if isinstance(error, requests.Timeout) else "no connection"
 
 
-def system_certificates() -> str | bool:
-    """The `verify` of requests, which left alone would ignore a CA that the site added to the system."""
+def system_bundle() -> Path | None:
     import ssl
 
-    return ssl.get_default_verify_paths().cafile or True
+    return Path(path) if (path := ssl.get_default_verify_paths().cafile) else None
+
+
+def verification() -> str | bool:
+    """The `verify` of requests, which left alone would ignore a CA that the site added to the system."""
+    return str(bundle) if (bundle := ca_bundle() or system_bundle()) else True
 
 
 def _pip_setting(name: str) -> str:

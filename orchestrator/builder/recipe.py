@@ -130,7 +130,9 @@ class Recipe:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return tuple(filter(None, [self.origin.note, self.wheels and self.wheels.note, self.lock.note]))
+        return tuple(
+            filter(None, [self.origin.note, self.wheels.note if self.wheels else None, self.lock.note])
+        )
 
     def checked(self, manifest_text: str, image: StoredImage) -> prefix.Manifest:
         """Anyone can put a tag on any image. So compare the tag with what the image says that it is."""

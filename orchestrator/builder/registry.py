@@ -54,12 +54,13 @@ class Registry:
 
     def _manifest(self, repository: _Repository, version: str) -> dict[str, Any] | None:
         response = repository.get(f"manifests/{version}")
-        if response is None or "manifests" not in (manifest := response.json()):
-            return response and manifest
+        manifest = response.json() if response else None
+        if manifest is None or "manifests" not in manifest:
+            return manifest
         for entry in manifest["manifests"]:
             if "{os}/{architecture}".format_map(entry["platform"]) == self._platform:
                 response = repository.get(f"manifests/{entry['digest']}")
-                return response and response.json()
+                return response.json() if response else None
         return None
 
 
@@ -70,7 +71,7 @@ class _Repository:
         # As with Docker, only a registry on this machine may go without TLS.
         self._url = f"{'http' if _LOOPBACK.fullmatch(self.host) else 'https'}://{address}/v2/{self._name}"
         self._session = requests.Session()
-        self._session.verify = str(network.ca_bundle() or "") or network.system_certificates()
+        self._session.verify = network.verification()
         self._session.headers["Accept"] = ", ".join(_MANIFESTS)
 
     def get(self, path: str) -> requests.Response | None:

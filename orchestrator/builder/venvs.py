@@ -63,7 +63,7 @@ class _Venv:
     def notes(self) -> tuple[str, ...]:
         packages = ", ".join(self.workload.system_packages)
         unmet = packages and f"{self.workload.name} expects this machine to have {packages}."
-        return tuple(filter(None, [self.wheels and self.wheels.note, self.lock.note, unmet]))
+        return tuple(filter(None, [self.wheels.note if self.wheels else None, self.lock.note, unmet]))
 
     def complete(self) -> Environment:
         prefixes = [self.workshop.ensure_path(self.stack_folder, self._framework)] if self.wheels else []

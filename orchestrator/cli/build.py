@@ -111,7 +111,8 @@ def _each(
     progress: Progress,
     as_json: bool,
 ) -> dict[str, Environment]:
-    built, errors = {}, {}
+    built: dict[str, Environment] = {}
+    errors: dict[str, str] = {}
     for number, workload in enumerate(workloads, 1):
         started, count = time.monotonic(), f"[{number}/{len(workloads)}] {workload.name}"
         try:
