@@ -32,7 +32,7 @@ def compare(bids: Sequence[Bid], contract: Contract | None = None, *, force: boo
     scores = _ranking(ranked, scope.scored, scope.basis)
     leader = next(iter(scores), None)
     leads = [ratio(scores[leader], score) for name, score in scores.items() if leader and name != leader]
-    drops = tuple(_drops(leader, ranked, scope)) if leader and leads else ()
+    drops = tuple(_drops(leader, ranked, scope)) if leader and leads and leads[0].value > 1 else ()
     return Comparison(
         baseline=baseline.name,
         basis=scope.basis,

@@ -37,6 +37,8 @@ def headline(comparison: Comparison) -> str:
         return f"No run can be ranked: {cause}."
     if first.lead is None:
         return f"{name} is the only complete bid."
+    if second.rank == first.rank:
+        return f"No clear winner: {name} and {label(second)} have the same score."
     lead = f"{first.lead.value - 1:.1%} ahead of {label(second)} {PER[comparison.basis]}"
     if first.lead.ci95:
         lead += " (95% interval {:+z.1%} to {:+z.1%})".format(*(end - 1 for end in first.lead.ci95))

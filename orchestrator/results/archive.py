@@ -13,13 +13,13 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
 from orchestrator.errors import InputError
 
 SUFFIXES = (".zip", ".tar.gz", ".tgz", ".tar.zst", ".tar")
 MAX_WRAPPING_FOLDERS = 8
-_ZIP, _ZSTANDARD = (b"PK\x03\x04", b"PK\x05\x06"), b"\x28\xb5\x2f\xfd"
+_ZIP, _GZIP, _ZSTANDARD = (b"PK\x03\x04", b"PK\x05\x06"), b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _LITTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini"}
 _CHUNK_BYTES = 1 << 20
 
@@ -123,7 +123,7 @@ def _unwrapped(folder: Path) -> Path:
 
 
 def _unpack(archive: Path, folder: Path, limits: Limits) -> None:
-    import lzma
+    import gzip
     import tarfile
     import zipfile
     import zlib
@@ -132,7 +132,7 @@ def _unpack(archive: Path, folder: Path, limits: Limits) -> None:
 
     room_bytes = min(limits.total_bytes, max(limits.floor_bytes, limits.expansion * archive.stat().st_size))
     advice = "If you trust it, unpack it yourself and give the folder."
-    damage = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstandard.ZstdError, EOFError)
+    damage = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, zstandard.ZstdError)
     used_bytes = 0
     try:
         with archive.open("rb") as file:
@@ -144,7 +144,7 @@ def _unpack(archive: Path, folder: Path, limits: Limits) -> None:
                     raise InputError(f"{archive} unpacks to more than {room_bytes >> 20:,} MiB.", advice)
                 _extract(entry, folder, archive, limits)
     # zipfile raises RuntimeError for a password or an unknown compression, and ValueError for bad offsets.
-    except (*damage, RuntimeError, ValueError) as error:
+    except (*damage, EOFError, RuntimeError, ValueError) as error:
         raise InputError(
             f"{archive} is not a readable .zip, .tar.gz or .tar.zst archive ({error}).",
             "If it was cut short or has a password, ask for it again. A run's folder will also do.",
@@ -175,15 +175,17 @@ def _extract(entry: _Entry, folder: Path, archive: Path, limits: Limits) -> None
 
 def _entries(file: IO[bytes], limits: Limits) -> Iterator[_Entry]:
     """The format is told from the first bytes: browsers and mail programs rename and half-unpack archives."""
+    import gzip
+
+    import zstandard
+
     magic = file.read(4)
     file.seek(0)
     if magic.startswith(_ZIP):
         return _zip_entries(file)
     if magic == _ZSTANDARD:
-        import zstandard
-
         return _tar_entries(zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True), limits)
-    return _tar_entries(file, limits)
+    return _tar_entries(gzip.GzipFile(fileobj=file) if magic.startswith(_GZIP) else file, limits)
 
 
 def _zip_entries(file: IO[bytes]) -> Iterator[_Entry]:
@@ -191,24 +193,39 @@ def _zip_entries(file: IO[bytes]) -> Iterator[_Entry]:
 
     with zipfile.ZipFile(file) as archive:
         for info in archive.infolist():
+            if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError(
+                    "its compression is not Deflate"
+                )  # zipfile unpacks the others with no bound on memory
             kind = stat.S_IFMT(info.external_attr >> 16)
             plain = kind in (0, stat.S_IFREG) and not info.filename.endswith(("/", "\\"))
             yield _Entry(info.filename, info.file_size, partial(archive.open, info) if plain else None)
 
 
-def _tar_entries(file: IO[bytes], limits: Limits) -> Iterator[_Entry]:
+def _tar_entries(file: Any, limits: Limits) -> Iterator[_Entry]:
     import tarfile
 
     extended = {tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.SOLARIS_XHDTYPE}
     extended |= {tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK}
 
-    class BoundedInfo(tarfile.TarInfo):
+    class StrictInfo(tarfile.TarInfo):
+        @classmethod
+        def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+            try:
+                return super().fromtarfile(archive)
+            except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
+                raise
+            except (
+                tarfile.HeaderError
+            ) as error:  # tarfile would take it for the end, and lose the rest in silence
+                raise ValueError(error) from error
+
         def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:  # tarfile's hook for subclasses
             if self.size < 0 or (self.type in extended and self.size > limits.header_bytes):
                 raise ValueError(f"a header claims {self.size:,} bytes")
             return super()._proc_member(archive)  # type: ignore[misc]
 
-    with tarfile.open(fileobj=file, mode="r|*", tarinfo=BoundedInfo) as archive:
+    with tarfile.open(fileobj=file, mode="r|", tarinfo=StrictInfo) as archive:
         for info in archive:
             yield _Entry(info.name, info.size, partial(archive.extractfile, info) if info.isreg() else None)
 

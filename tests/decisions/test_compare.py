@@ -80,6 +80,14 @@ def test_without_telemetry_there_is_no_figure_per_joule(bid):
     assert outline.headline(comparison).startswith("No clear winner")
 
 
+def test_a_run_set_against_itself_is_a_tie_and_we_say_why(bid):
+    one = bid("a", {"x": 100, "y": 5})
+    comparison = compare([one, replace(one, name="b")])
+    assert (ranks(comparison), comparison.robust) == ({"a": 1, "b": 1}, None)
+    assert outline.headline(comparison).endswith("have the same score.")
+    assert comparison.notices == ("a and b are one and the same run.",)
+
+
 def test_with_one_trial_it_is_only_indicative(bid):
     comparison = compare([bid("a", {"x": 100}, repeats=1, noise=0.01), bid("b", {"x": 200}, noise=0.01)])
     assert (comparison.leader, comparison.winner) == ("b", None)

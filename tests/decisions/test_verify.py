@@ -116,18 +116,32 @@ def test_another_releases_wording_and_keys_do_not_look_forged(run):
         del summary["benchmarks"][0]["cold_perf"]
 
     edit(run / "summary.json", change)
-    (run / "report.md").write_text((run / "report.md").read_text().replace("## ", "### "))
+    score = read_run(run).summary.score
+    (run / "report.md").write_text((run / "report.md").read_text().replace(figure(score), f"{score:.4f}"))
+    (run / "report.html").write_text((run / "report.html").read_text().replace("Results", "Findings"))
     write_checksums(run)
     assert audited(run) == {}
     assert audited(run, fatal=False).keys() == {"reports"}
 
 
-@pytest.mark.parametrize("name", ["report.md", "report.html", "timings.csv"])
-def test_an_edited_report_is_caught_with_fresh_checksums(run, name):
+@pytest.mark.parametrize("name", ["report.md", "report.html"])
+@pytest.mark.parametrize("reworded", [False, True])
+def test_an_edited_report_is_caught_with_fresh_checksums(run, name, reworded):
     text = (run / name).read_text()
-    (run / name).write_text(text.replace(figure(read_run(run).summary.score), "999.99").replace(",0,", ",1,"))
+    if reworded:
+        text = text.replace("Results", "Findings").replace(figure(read_run(run).summary.score), "999.99")
+    else:
+        text = text.replace("24000 MiB", "23999 MiB", 1).replace("24,000 MiB", "23,999 MiB", 1)
+    (run / name).write_text(text)
     write_checksums(run)
-    assert [name in found for found in audited(run).values()] == [True]
+    assert audited(run).keys() == {"reports"}
+    assert ("does not show the score" if reworded else "where the records give") in audited(run)["reports"]
+
+
+def test_edited_timings_are_caught_with_fresh_checksums(run):
+    (run / "timings.csv").write_text((run / "timings.csv").read_text().replace(",0,", ",1,", 1))
+    write_checksums(run)
+    assert audited(run)["figures"].startswith("timings.csv")
 
 
 def test_a_deleted_launch_is_caught_though_all_else_was_made_to_agree(run):

@@ -136,6 +136,21 @@ def test_an_archive_that_was_cut_short_says_so(tmp_path, suffix):
         contents(path)
 
 
+@pytest.mark.parametrize("kept_bytes", [1024, 1100])
+def test_a_tar_cut_between_two_files_is_not_taken_for_a_whole_one(tmp_path, kept_bytes):
+    archive.pack(write_files(tmp_path / "run", {"a": "text", "b": "text"}), tmp_path / "a.tar")
+    (tmp_path / "a.tar").write_bytes((tmp_path / "a.tar").read_bytes()[:kept_bytes])
+    with pytest.raises(InputError, match="cut short"):
+        contents(tmp_path / "a.tar")
+
+
+def test_a_zip_whose_compression_has_no_bound_on_memory_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_BZIP2) as file:
+        file.writestr("plan.json", "{}")
+    with pytest.raises(InputError, match="not Deflate"):
+        contents(tmp_path / "a.zip")
+
+
 def test_what_is_no_run_gets_a_plain_error(tmp_path):
     with pytest.raises(InputError, match="There is no run at"):
         contents(tmp_path / "absent")

@@ -6,6 +6,7 @@ import csv
 import io
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from orchestrator.decisions.audits.deviation import Deviation
@@ -37,7 +38,7 @@ def audit(run: Run) -> Iterator[Deviation]:
     results = tuple(judge(run.plan, run.env, result, run.folder / result.path) for result in run.results)
     for result in results:
         yield from _against(run, f"{result.path}/{RESULT}", result)
-    recomputed = Run(run.folder, run.plan, run.env, results)
+    recomputed = replace(run, results=results)
     yield from _against(run, SUMMARY, recomputed.summary)
     yield from _timings(recomputed)
 
