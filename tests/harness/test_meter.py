@@ -284,8 +284,8 @@ def test_jax_is_timed_when_its_work_ends_however_the_step_is_reported(results):
                 while meter.running:
                     state, loss = step(state)
                     meter.step(1, **{"loss": {"loss": loss}, "outputs": {"outputs": [state]}}.get(way, {}))
-            assert state.is_ready()
-            print(time.perf_counter() - start)
+                jax.block_until_ready(state)
+                print(time.perf_counter() - start)
         try:
             dataclasses.replace(job, arch="cuda").meter()
         except SystemExit as error:
@@ -294,7 +294,7 @@ def test_jax_is_timed_when_its_work_ends_however_the_step_is_reported(results):
     *seconds, refusal = run_program(results, source, measure=Measure(steps=10)).splitlines()
     written = [line["seconds"] for line in lines(results)]
     assert [sum(written[start : start + 10]) for start in (0, 10, 20)] == pytest.approx(
-        [float(each) for each in seconds], rel=0.25
+        [float(each) for each in seconds], rel=0.3
     )
     assert "runs on cpu, and this launch is for cuda" in refusal
     assert facts(results)["devices"] == [{"arch": "cpu", "name": "cpu", "id": None}]

@@ -1,0 +1,1 @@
+"""Speed and accuracy measurements, each run as `python -m benchmarks.NAME`."""
