@@ -17,7 +17,7 @@ benchmarks:
           {vocab_size: 512, hidden_size: 64, intermediate_size: 128, num_hidden_layers: 2, num_attention_heads: 4}
       small: {batch_size: 8}
       standard: {batch_size: 32}
-    memory_gib: {small: 8, standard: 21}
+    memory_gib: {small: 9, standard: 22}
     pretrained:
       small: &bert-weights {repository: google-bert/bert-base-uncased, files: [config.json, model.safetensors]}
       standard: *bert-weights
@@ -34,7 +34,7 @@ benchmarks:
       15% of the tokens are masked, and gradients are cleared at each step, which milabench omits.
       fp16 is fp16 on every vendor, where milabench uses bf16 outside CUDA.
     args: {<<: *bert, precision: fp16}
-    memory_gib: {small: 6, standard: 17}
+    memory_gib: {small: 9, standard: 20}
 
   bert-tf32-fp16:
     <<: *bert-16
@@ -62,7 +62,7 @@ benchmarks:
                        num_layers: 2, num_heads: 4}
       small: {batch_size: 4}
       standard: {batch_size: 16}
-    memory_gib: {small: 10, standard: 34}
+    memory_gib: {small: 12, standard: 34}
     pretrained:
       small: &t5-weights {repository: google-t5/t5-small, files: [config.json, model.safetensors]}
       standard: *t5-weights

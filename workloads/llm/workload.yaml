@@ -93,7 +93,6 @@ benchmarks:
     pretrained: &weights-70b
       small: *weights-1b
       standard: {repository: meta-llama/Llama-3.1-70B-Instruct, gated: true}
-    timeout_seconds: 2400
 
   llm-full-mp-gpus: &full
     <<: *lora-ddp
@@ -116,7 +115,6 @@ benchmarks:
     memory_gib: {small: 6, standard: 23}
     sharded_memory_gib: {small: 7, standard: 395}
     pretrained: *weights-70b
-    timeout_seconds: 2400
 
   llm-full-mp-nodes:
     <<: *full
