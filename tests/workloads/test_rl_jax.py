@@ -82,6 +82,12 @@ def test_brax_counts_the_steps_of_all_devices_after_the_two_epochs_that_compile(
     assert sum(sample["seconds"] for sample in launched.samples) < launched.facts["compile_seconds"]
 
 
+def test_an_agent_that_does_not_learn_fails_a_check(rl):
+    launched = rl.launch(rl.job("dqn", args={"learning_rate": 0}))
+
+    assert [check["name"] for check in launched.facts["checks"] if not check["passed"]] == ["weights-change"]
+
+
 def test_falling_back_to_the_cpu_fails_the_launch(rl, monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
 
@@ -102,4 +108,4 @@ def test_the_standard_simulators_and_networks_run(rl, benchmark, fewer, paramete
     launched = rl.launch(rl.job(benchmark, "standard", steps=2, args={"updates_per_call": 1, **fewer}))
 
     assert launched.facts.get("parameters") == parameters
-    assert [check["passed"] for check in launched.facts["checks"]] == [True]
+    assert {check["passed"] for check in launched.facts["checks"]} == {True}

@@ -62,9 +62,9 @@ def test_the_target_follows_the_encoder_and_the_loss_falls(vjepa):
 
 
 def test_the_counted_clips_are_those_that_were_decoded(vjepa, monkeypatch):
-    decoded = []
+    original, decoded = vjepa.module().decode_clip, []
 
-    def decode_clip(*args, original=vjepa.module().decode_clip, **options):
+    def decode_clip(*args, **options):
         decoded.append(original(*args, **options))
         return decoded[-1]
 

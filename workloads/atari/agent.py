@@ -61,6 +61,8 @@ class Agent:
         self.objective = Objective.from_args(args)
         self.network = ActorCritic(int(games.single_action_space.n), args["channels"], args["hidden"])
         self.network.to(device.where)
+        if device.job.compile:
+            self.network.trunk.compile(backend=device.compile_backend)
         self.optimizer = torch.optim.Adam(self.network.parameters(), args["learning_rate"], eps=1e-5)
         # The emulator takes a seed for each game, counting up from this one, in 31 bits.
         screens, _ = games.reset(seed=device.job.seed % 2**30)

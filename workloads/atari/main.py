@@ -15,7 +15,7 @@ def emulators(job: Job) -> AtariVectorEnv:
         job.args["game"],
         job.args["environments"],
         # Left to itself it takes every core, including those of the launches on the other devices.
-        num_threads=min(max(job.threads, job.loader_workers), job.args["environments"]),
+        num_threads=min(job.threads, job.args["environments"]),
         episodic_life=True,
         # In the default mode, the step after an episode's end only resets, and would be counted as play.
         autoreset_mode=AutoresetMode.SAME_STEP,

@@ -56,10 +56,8 @@ def _view(size: int, area: tuple[float, float], blur: float, solarize: float = 0
 
 def collate(samples: Sequence[tuple[Sequence[torch.Tensor], int]], side: int) -> Views:
     """Stack labelled samples of `MultiCrop`, whose global crops are `side` patches wide."""
-    global_crops, local_crops = (
-        torch.stack(crops, dim=1).flatten(0, 1)
-        for crops in zip(*(crops for crops, _ in samples), strict=True)
-    )
+    global_crops = torch.stack([large for (large, _), _ in samples], dim=1).flatten(0, 1)
+    local_crops = torch.stack([small for (_, small), _ in samples], dim=1).flatten(0, 1)
     masks = patch_masks(len(global_crops), side)
     return Views(global_crops, local_crops, masks, masks.flatten().nonzero()[:, 0])
 

@@ -47,7 +47,7 @@ benchmarks:
         batch_size: 16
         activation_checkpointing: false
       standard: {}
-    memory_gib: {small: 12, standard: 50}
+    memory_gib: {small: 11, standard: 42}
     pretrained:
       standard: {repository: facebook/dinov2-giant}
 
@@ -58,5 +58,5 @@ benchmarks:
     layout: all-devices
     min_devices: 2
     args: {<<: *args, parallelism: fsdp}
-    memory_gib: {small: 9, standard: 24}
+    memory_gib: {small: 9, standard: 18}
     sharded_memory_gib: {small: 3, standard: 26}

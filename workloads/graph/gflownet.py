@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -94,7 +95,9 @@ class GFlowNet(nn.Module):
         self.policy = GraphTransformer(space, width, layers)
         self.stop = nn.Linear(width, 1)
         self.attach = nn.Linear(width, STEMS * space.fragments)
-        self.partition = nn.Parameter(torch.zeros(1))
+        # It starts near the logarithm of the number of trees, which small steps would be slow to reach.
+        guess = space.max_nodes * math.log(space.fragments)
+        self.partition = nn.Parameter(torch.tensor([guess / PARTITION_PACE]))
         self.proxy = GraphTransformer(space, width, layers).requires_grad_(False)
 
     @property

@@ -54,9 +54,8 @@ class Skeleton:
         outward = _unit((self.positions[anchor] - self.positions[neighbours]).sum(0))
         if len(neighbours) == 1:
             outward = -np.cos(BOND_ANGLE) * outward + np.sin(BOND_ANGLE) * _across(outward, random)
-        added = (
-            self.positions[anchor] + BOND_ANGSTROMS * outward + _ring(size, outward, _across(outward, random))
-        )
+        start = self.positions[anchor] + BOND_ANGSTROMS * outward
+        added = start + _ring(size, outward, _across(outward, random))
         distances = np.linalg.norm(added[:, None] - self.positions, axis=-1)
         distances[0, anchor] = np.inf
         if distances.min() >= CLEARANCE_ANGSTROMS:
@@ -94,9 +93,8 @@ def molecule(seed: int, index: int) -> Molecule:
     choices = np.array([ELEMENTS_BY_DEGREE[degree] for degree in np.bincount(bonds.ravel())])
     elements = choices[np.arange(atoms), random.integers(choices.shape[1], size=atoms)]
     a, b = np.triu_indices(atoms, 1)
-    repulsions = (
-        elements[a] * elements[b] / np.linalg.norm(skeleton.positions[a] - skeleton.positions[b], axis=1)
-    )
+    distances = np.linalg.norm(skeleton.positions[a] - skeleton.positions[b], axis=1)
+    repulsions = elements[a] * elements[b] / distances
     return Molecule(elements, skeleton.positions.astype(np.float32), bonds, float(repulsions.mean() / 15))
 
 

@@ -53,7 +53,7 @@ benchmarks:
       debug: {model: {hidden_channels: 16, num_layers: 2}, batch_size: 8}
       small: {batch_size: 512}
       standard: {}
-    memory_gib: {small: 9, standard: 56}
+    memory_gib: {small: 6, standard: 33}
 
   recursiongfn:
     description: >-

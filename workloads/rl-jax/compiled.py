@@ -6,6 +6,7 @@ import time
 from typing import Any, Protocol
 
 import jax
+import numpy as np
 
 from orchestrator.harness import Job
 
@@ -32,14 +33,22 @@ def run(job: Job, agent: Agent) -> None:
     # brax takes the size of a batch from the shape of its keys, so they must be of the older, untyped kind.
     start_key, key = jax.random.split(jax.random.PRNGKey(job.seed))
     state = jax.jit(agent.start)(start_key)
+    before = _weights(state)
     started_seconds = time.perf_counter()
     # Compiled ahead of time, it can never compile again while it is being timed.
     program = jax.jit(advance, donate_argnums=0).lower(state, key).compile()
     job.record(
         compile_seconds=time.perf_counter() - started_seconds,
-        parameters=sum(weights.size for weights in jax.tree.leaves(state.learner.params)),
+        parameters=len(before),
     )
     with job.meter() as meter:
         while meter.running:
             state, key, loss, reward = program(state, key)
             meter.step(units=updates * agent.steps_per_update, loss=loss, metrics={"reward": reward})
+    if job.checks:
+        share = (_weights(state) != before).mean()
+        job.check("weights-change", share > 0, f"{share:.0%} of the weights changed.")
+
+
+def _weights(state: Any) -> np.ndarray:
+    return np.concatenate(jax.device_get(jax.tree.leaves(state.learner.params)), axis=None)

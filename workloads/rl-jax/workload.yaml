@@ -1,4 +1,6 @@
-description: Reinforcement learning in JAX, with the simulator on the device
+description: >-
+  Reinforcement learning in JAX, with the simulator on the device. Products run at JAX's default precision, which
+  permits TF32.
 stack: jax
 
 benchmarks:

@@ -27,6 +27,8 @@ class Agent:
         self.tokens_per_update = args["batch_size"] * args["response_tokens"]
         self.objective = Objective.from_args(args)
         self.models = Models(device.job).to(device.where)
+        if device.job.compile:  # Generation stays eager: its cache grows with each token.
+            self.models.learner.compile(backend=device.compile_backend)
         self.learner = replicated(self.models.learner, device)
         self.optimizer = torch.optim.AdamW(self.learner.parameters(), args["learning_rate"], weight_decay=0)
         device.seed(1 + device.rank)

@@ -34,9 +34,7 @@ class Videos:
         with av.open(str(path), "w") as container:
             stream = container.add_stream("mpeg4", FRAMES_PER_SECOND, width=self.width, height=self.height)
             stream.bit_rate = round(BITS_PER_PIXEL * self.width * self.height * FRAMES_PER_SECOND)
-            stream.thread_count = (
-                1  # The encoder's output depends on its threads, and every machine needs the same.
-            )
+            stream.thread_count = 1  # Or the file would depend on the number of cores.
             for time in range(self.frames):
                 view = scene[time : time + self.height, 2 * time : 2 * time + self.width]
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(view), "rgb24")))

@@ -1,4 +1,6 @@
-description: Self-supervised video pretraining with V-JEPA
+description: >-
+  Self-supervised video pretraining with V-JEPA. PyAV's package, and so this image, holds FFmpeg and its codecs,
+  some of them (x264, x265) under the GPL.
 stack: torch
 
 datasets:
@@ -46,7 +48,7 @@ benchmarks:
         predictor: {width: 384, layers: 12, heads: 12}
         batch_size: 8
       standard: {}
-    memory_gib: {small: 12, standard: 60}
+    memory_gib: {small: 11, standard: 50}
 
   vjepa-gpus:
     <<: *vjepa
@@ -54,4 +56,4 @@ benchmarks:
     tags: [video, transformer, self-supervised, multigpu]
     layout: all-devices
     min_devices: 2
-    memory_gib: {small: 13, standard: 65}
+    memory_gib: {small: 12, standard: 55}
