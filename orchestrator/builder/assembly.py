@@ -12,7 +12,7 @@ from typing import Any
 from orchestrator.builder import bases
 from orchestrator.builder.compiler import compile_libraries
 from orchestrator.builder.context import apt_arguments
-from orchestrator.builder.engine import BASE_LABEL, Engine
+from orchestrator.builder.engine import BASE_LABEL, OTHER_CPU_REMEDY, Engine
 from orchestrator.builder.installer import Installer, compiled_here
 from orchestrator.builder.inventory import PROBE, Inventory, check_dependencies, check_framework, check_python
 from orchestrator.builder.log import BuildLog
@@ -147,7 +147,9 @@ class Assembly:
                 self.log.write(output)
                 raise BuildError(
                     f"python3 doesn't run in {self.recipe.origin.reference}: {output.strip()[-300:]}",
-                    "An image for another CPU needs QEMU's binfmt handlers (qemu-user-static).",
+                    OTHER_CPU_REMEDY
+                    if "format error" in output
+                    else "Choose an image with python3 on its PATH.",
                 )
             return output
 

@@ -27,9 +27,11 @@ from orchestrator.errors import BuildError, NotReadyError
 BASE_LABEL = "orch.base"
 """Every image that orch builds has it, and no other."""
 HELPER_PREFIX = "orch-helper-"
+OTHER_CPU_REMEDY = "An image for another CPU needs QEMU's binfmt handlers, as in qemu-user-static."
 ENGINE_ERRORS = (DockerException, RequestException, HTTPError)
 _STEP_IMAGE = re.compile(r"^ ?-{2,3}> ([0-9a-f]{11,64})$", re.MULTILINE)
 _STEP_CONTAINER = re.compile(r"Running in ([0-9a-f]{12})")
+_QUOTED_STEP = re.compile(r"^(The command|building at STEP) .*(non-zero code:|exit status) ", re.DOTALL)
 _STEP_FROM = re.compile(r"^step \d+/\d+ ?: (FROM)?", re.IGNORECASE | re.MULTILINE)
 
 
@@ -182,10 +184,8 @@ class _Build:
             self.image = (event.get("aux") or {}).get("ID", self.image)
             failure = event.get("error") or failure
         if failure or not self.image:
-            reason = re.sub(
-                r"(?s)(The command '|building at STEP \").*['\"]:?", "A step", failure or "no image"
-            )
-            raise self._log.failure(f"The build failed. {reason.strip()}.")
+            reason = _QUOTED_STEP.sub("a step ended with code ", failure or "it made no image").strip()
+            raise self._log.failure(f"The build failed: {reason}.", _remedy(self._log))
 
     def cancel(self) -> None:
         self._cancelled.set()
@@ -207,6 +207,14 @@ class _Build:
             if self._cancelled.is_set():
                 raise BuildError("The build was cancelled.")
             yield chunk
+
+
+def _remedy(log: BuildLog) -> str:
+    if log.mentions("exec format error", "Exec format error"):
+        return OTHER_CPU_REMEDY
+    if log.mentions("no space left", "No space left"):
+        return "Free some of the engine's disk; `orch clean --images` removes stale images."
+    return "Set ORCH_APT_MIRROR or HTTP_PROXY if apt needs one." if log.mentions("Failed to fetch") else ""
 
 
 def any_engine() -> Engine:

@@ -17,6 +17,13 @@ class _QuietServer(ThreadingHTTPServer):
     def handle_error(self, request, client_address):
         """Clients hang up on servers that they don't trust."""
 
+    def shutdown_request(self, request):
+        """apt takes a TLS connection that closes unannounced for a cut-off download."""
+        if isinstance(request, ssl.SSLSocket):
+            with contextlib.suppress(OSError):
+                request.unwrap()
+        super().shutdown_request(request)
+
 
 @contextlib.contextmanager
 def serving(handler, certificate=None):

@@ -1,0 +1,140 @@
+"""Builds at a site with its own CA, mirrors and proxy, and at one with no registry."""
+
+import gzip
+import hashlib
+import os
+import shutil
+import subprocess
+from http.server import BaseHTTPRequestHandler
+
+import pytest
+
+from orchestrator.builder import network
+from orchestrator.builder.bases import pull_base
+from orchestrator.builder.engine import Engine
+from orchestrator.builder.log import BuildLog
+from orchestrator.builder.stacks import this_platform
+from orchestrator.terminal import Progress
+from tests import support
+from tests.builder.services import add_wheel, files_of, make_certificates, serving
+from tests.engines import python_workload
+
+PASSWORD = "correct-horse-battery"
+
+
+def apt_repository(folder, suite):
+    """One package, `greeting`, which has /usr/share/greeting."""
+    control = "Package: greeting\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: a test\n"
+    support.write_files(folder / "source", {"DEBIAN/control": control, "usr/share/greeting": "hello"})
+    deb = folder / "greeting.deb"
+    subprocess.run(
+        [support.program("dpkg-deb"), "-b", folder / "source", deb], check=True, capture_output=True
+    )
+    digest = hashlib.sha256(deb.read_bytes()).hexdigest()
+    listing = f"{control}Filename: {deb.name}\nSize: {deb.stat().st_size}\nSHA256: {digest}\n"
+    for cpu in ("amd64", "arm64"):
+        (lists := folder / f"dists/{suite}/main/binary-{cpu}").mkdir(parents=True)
+        (lists / "Packages.gz").write_bytes(gzip.compress(listing.encode()))
+
+
+@pytest.mark.engine
+@pytest.mark.parametrize("runtime", ["docker", "podman"])
+def test_private_mirrors_behind_tls_are_used_and_leave_no_trace(
+    runtime, request, orch, family, mine, tmp_path
+):
+    if runtime == "podman":
+        subprocess.run(["docker", "save", "-o", tmp_path / "base.tar", family.base], check=True)
+        request.getfixturevalue("podman")("load", "-i", tmp_path / "base.tar")
+    authority, certificate = make_certificates(tmp_path)
+    add_wheel(tmp_path / "site/pypi", "alpha", "1.0", script="alpha")
+    apt_repository(tmp_path / "site/debian", "trixie")
+    folder = python_workload(mine, "private", **{"requirements.in": "alpha"})
+    with (folder / "workload.yaml").open("a") as definition:
+        definition.write("system_packages: greeting\n")
+    options = ["--arch", "cpu", "--runtime", runtime, "--base-image", family.base]
+    with serving(files_of(tmp_path / "site", f"me:{PASSWORD}"), certificate) as address:
+        site = f"https://me:{PASSWORD}@{address}"
+        env = {
+            "PIP_INDEX_URL": f"{site}/pypi",
+            "ORCH_APT_MIRROR": f"{site}/debian",
+            "SSL_CERT_FILE": str(authority),
+        }
+        env |= {"ftp_proxy": "http://127.0.0.1", "no_proxy": f"127.0.0.1,{PASSWORD}"}
+        result = orch("build", *options, "--workloads", mine, "--select", "private", env=env)
+
+    reference = result.stdout.split()[-1]
+    run = [runtime, "run", "--rm", "--network=none", reference, "sh", "-c", "cat /usr/share/greeting; alpha"]
+    assert subprocess.check_output(run, text=True) == "hello1.0\n"
+    saved = subprocess.check_output([runtime, "save", reference])
+    logs = b"".join(path.read_bytes() for path in (orch.base / "logs").iterdir())
+    packed_settings = "PROXY=H4sI"  # how gzip begins, in base64
+    for trace in (PASSWORD, address, authority.read_text().splitlines()[1], packed_settings, str(tmp_path)):
+        assert saved.count(trace.encode()) == 0, trace
+    assert PASSWORD.encode() not in logs and PASSWORD not in result.stderr
+
+
+@pytest.mark.engine
+def test_apt_goes_through_the_proxy_and_its_failure_is_shown(build, family, mine, nothing_here):
+    asked = []
+
+    class Proxy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_error(403)
+
+    folder = python_workload(mine, "proxied")
+    with (folder / "workload.yaml").open("a") as definition:
+        definition.write("system_packages: absent\n")
+    with serving(Proxy) as address:
+        env = {"HTTP_PROXY": f"http://{address}", "ORCH_APT_MIRROR": f"http://{nothing_here}/debian"}
+        result = build("proxied", env=env | {"http_proxy": "", "no_proxy": "", "NO_PROXY": ""}, code=1)
+    assert asked and all(url.startswith(f"http://{nothing_here}/debian/") for url in asked)
+    assert "403" in result.errors["proxied"]
+    assert not family.leftovers()
+
+
+@pytest.fixture
+def empty_podman(podman, tmp_path, monkeypatch):
+    """An engine with no image at all, on a machine with no mmdebstrap."""
+    storage = f'[storage]\ndriver = "vfs"\ngraphroot = "{tmp_path}/graph"\nrunroot = "/tmp/podman-{os.getpid()}/vfs"\n'
+    (tmp_path / "storage.conf").write_text(storage)
+    monkeypatch.setenv("CONTAINERS_STORAGE_CONF", str(tmp_path / "storage.conf"))
+    (tools := tmp_path / "bin").mkdir()
+    for name in ("podman", "runc", "conmon", "env", "nice", "sh"):
+        (tools / name).symlink_to(shutil.which(name) or support.program(name))
+    return {"PATH": str(tools), "DOCKER_HOST": f"unix://{tmp_path}/none"}
+
+
+@pytest.mark.engine
+def test_with_no_base_to_be_had_auto_takes_venv_and_says_how_to_get_containers(
+    orch, empty_podman, mine, nothing_here
+):
+    python_workload(mine, "job")
+    options = ["build", "--arch", "cpu", "--workloads", mine, "--select", "job"]
+    env = empty_podman | {"ORCH_HUB_MIRROR": nothing_here}
+    said = orch(*options, env=env).stderr
+    assert "Using the venv runtime" in said and "Install mmdebstrap" in said
+    assert "Install mmdebstrap" in orch(*options, "--runtime", "podman", env=env, code=1).stderr
+
+
+@pytest.mark.engine
+def test_a_base_from_a_registry_is_pinned_by_its_digest(docker, family, registry, tmp_path, monkeypatch):
+    name = f"{registry}/bases/debian"
+    docker.api.tag(family.base, name, "1")
+    pushed = list(docker.api.push(name, "1", stream=True, decode=True))
+    docker.api.remove_image(f"{name}:1")
+    digest = next(event["aux"]["Digest"] for event in pushed if "aux" in event)
+
+    log = BuildLog(tmp_path / "log", "test", Progress())
+    monkeypatch.setenv("ORCH_HUB_MIRROR", registry)
+    assert pull_base(Engine("docker"), "bases/debian:1", this_platform(), log)[0] == f"{name}@{digest}"
+
+
+def test_pips_own_settings_reach_uv_unless_uv_has_its_own(tmp_path, monkeypatch):
+    for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"):
+        monkeypatch.delenv(name, raising=False)
+    (tmp_path / "pip.conf").write_text("[global]\nindex-url = https://me:1%2@127.0.0.1/simple\n")
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    assert network.uv_settings()["UV_DEFAULT_INDEX"] == "https://me:1%2@127.0.0.1/simple"
+    monkeypatch.setenv("UV_INDEX_URL", "https://127.0.0.1/other")
+    assert "UV_DEFAULT_INDEX" not in network.uv_settings()

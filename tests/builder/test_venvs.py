@@ -1,0 +1,94 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from orchestrator.builder import leftovers
+from orchestrator.places import Base
+from tests import support
+from tests.builder.services import add_torch, add_wheel
+from tests.engines import STEADY, python_workload
+
+
+@pytest.fixture
+def options(orch, mine, tmp_path):
+    orch.base = tmp_path / "a base, with: signs"
+    return ["--runtime", "venv", "--arch", "cpu", "--workloads", mine]
+
+
+def torch_workload(mine, name, requirements):
+    files = {"workload.yaml": f"benchmarks: {{{name}: {{}}}}", "main.py": "", "requirements.in": requirements}
+    return support.write_files(mine / name, files)
+
+
+def test_a_workload_with_loose_requirements_runs_with_them_and_nothing_of_the_host(
+    orch, options, index, mine
+):
+    orch.base = orch.cwd / "a base, without a colon"  # which PATH could not hold
+    add_wheel(index.folder, "alpha", "1.0", script="alpha-tool")
+    checks = """
+    import importlib.util, subprocess, alpha, orchestrator.harness
+    assert subprocess.check_output(["alpha-tool"]) == b"1.0\\n"
+    assert not importlib.util.find_spec("pydantic")
+    """
+    folder = python_workload(mine, "job", checks + STEADY, **{"requirements.in": "alpha"})
+    ran = orch("run", *options, "--select", "job", "--outdir", "out")
+
+    environment = json.loads((orch.cwd / "out/env.json").read_text())["environments"]["job"]
+    assert environment["packages"] == {"alpha": "1.0"}
+    assert "no hashed lock" in environment["notes"][0] and "no hashed lock" in ran.stderr
+    assert not (folder / "requirements.txt").exists()
+
+
+def test_workloads_share_a_stack_and_an_edit_installs_nothing(orch, options, index, mine, monkeypatch):
+    add_torch(index.folder / "whl/cpu", "cpu")
+    add_wheel(index.folder, "alpha", "1.0", requires=["torch"])
+    one, _ = (torch_workload(mine, name, "alpha") for name in ("one", "two"))
+
+    def build():
+        result = orch("build", *options, "--select", "one,two", "--json")
+        return result.stderr, json.loads(result.stdout)["environments"]["one"]
+
+    said, first = build()
+    assert said.count("installing the torch-cpu stack") == said.count("installing libraries") == 1
+    (one / "main.py").write_text("import alpha, torch")
+    said, second = build()
+    assert "installing" not in said and said.count("adding the code") == 1
+
+    monkeypatch.setattr(leftovers, "ENGINES", ())
+    assert list(leftovers.remove(Base(orch.base), [])) == [first["reference"]]
+    subprocess.run([second["python"], "main.py"], cwd=second["workdir"], check=True)
+    assert list(leftovers.remove(Base(orch.base), [], everything=True))
+    assert not Path(second["reference"]).exists()
+
+
+def test_a_library_that_needs_another_torch_is_refused(orch, options, index, mine):
+    add_torch(index.folder / "whl/cpu", "cpu")
+    add_wheel(index.folder, "alpha", "1.0", requires=["torch<2.5"])
+    torch_workload(mine, "job", "alpha")
+    refusal = orch("build", *options, "--select", "job", code=1).stderr
+    assert "alpha 1.0 needs torch<2.5, but there is 2.13.0+cpu" in refusal
+
+
+def test_a_wheel_that_differs_from_its_lock_is_refused(orch, options, index, mine):
+    add_wheel(index.folder, "alpha", "1.0")
+    python_workload(mine, "job", **{"requirements.txt": f"alpha==1.0 --hash=sha256:{'0' * 64}"})
+    assert "Hash mismatch" in orch("build", *options, "--select", "job", code=1).stderr
+
+
+def test_a_wheel_in_the_workloads_folder_is_installed(orch, options, index, mine):
+    folder = python_workload(mine, "job", **{"requirements.in": "./own/own-3.0-py3-none-any.whl"})
+    add_wheel(folder, "own", "3.0")
+    orch("lock", folder)
+    built = json.loads(orch("build", *options, "--select", "job", "--json").stdout)
+    assert built["environments"]["job"]["packages"] == {"own": "3.0"}
+
+
+def test_the_host_runtime_says_how_this_python_departs_from_the_requirements(orch, mine):
+    python_workload(mine, "job", **{"requirements.in": "click\nabsent\npytest==1.0\n"})
+    built = orch(
+        "build", "--runtime", "host", "--arch", "cpu", "--workloads", mine, "--select", "job", "--json"
+    )
+    (note,) = json.loads(built.stdout)["environments"]["job"]["notes"]
+    assert note.endswith(f": absent is missing, pytest {pytest.__version__}.")
