@@ -86,8 +86,7 @@ def probe(devices: Sequence[Device]) -> Probe:
 def _no_driver() -> Discovery:
     for address in sysfs.pci_cards(_VENDOR_ID):
         # A desktop's graphics, which amdgpu or radeon drives without KFD, is no reason to refuse the CPU.
-        folder = sysfs.pci_folder(address)
-        if not (_is_display(address) and (folder / "driver").exists() and _has_little_memory(address)):
+        if not (_is_small_display(address) and (sysfs.pci_folder(address) / "driver").exists()):
             raise NotReadyError(
                 f"There is an AMD GPU at {address}, but no driver offers it as {_KFD} and a render node.",
                 "Install or load amdgpu; inside a container, pass those in.",
@@ -101,6 +100,7 @@ def _device(index: int, folder: Path, node: dict[str, int], nodes_on_card: int) 
     mode = sysfs.text(card / "current_compute_partition") or ""
     parts = max(nodes_on_card, _PARTITIONS.get(mode, 1))
     partitioned = parts > 1 or mode == "CPX"
+    shares_card = partitioned or model in _TWO_DIE_MODULES
     generation = _generation(node.get("gfx_target_version"))
     name = sysfs.text(card / "product_name") or f"{KIND} {model:#06x}"
     memory = sysfs.table(folder / "mem_banks/0/properties").get("size_in_bytes")
@@ -116,9 +116,9 @@ def _device(index: int, folder: Path, node: dict[str, int], nodes_on_card: int) 
         generation=generation,
         lacks=_lacks(generation),
         numa_node=sysfs.numa_node(address),
-        part_of=address if partitioned or model in _TWO_DIE_MODULES else None,
-        parts=max(parts, 2) if partitioned or model in _TWO_DIE_MODULES else 1,
-        integrated=_is_display(address) and _has_little_memory(address),
+        part_of=address if shares_card else None,
+        parts=max(parts, 2) if shares_card else 1,
+        integrated=_is_small_display(address),
         device_file=_render_node(node),
     )
 
@@ -142,13 +142,11 @@ def _lacks(generation: str | None) -> tuple[str, ...]:
     return ("tf32",) if generation and generation.startswith("gfx120") else ()
 
 
-def _is_display(address: str) -> bool:
-    return (sysfs.text(sysfs.pci_folder(address) / "class") or "").startswith(sysfs.DISPLAY_CLASS)
-
-
-def _has_little_memory(address: str) -> bool:
-    memory_mib = sysfs.number(sysfs.pci_folder(address) / "mem_info_vram_total", per_unit=MIB)
-    return memory_mib is not None and memory_mib <= _LARGEST_CARVE_OUT_MIB
+def _is_small_display(address: str) -> bool:
+    card = sysfs.pci_folder(address)
+    memory_mib = sysfs.number(card / "mem_info_vram_total", per_unit=MIB) or 0
+    is_display = (sysfs.text(card / "class") or "").startswith(sysfs.DISPLAY_CLASS)
+    return is_display and memory_mib <= _LARGEST_CARVE_OUT_MIB
 
 
 def _meaning(devices: Sequence[Device], word: str) -> list[Device]:

@@ -91,7 +91,7 @@ class _Handle:
     def __init__(self, handle: object) -> None:
         self._handle = handle
         self._unsupported: set[tuple[object, ...]] = set()
-        self.lost = handle is None
+        self.lost = False
 
     @classmethod
     def of(cls, uuid: str) -> _Handle:
@@ -99,14 +99,14 @@ class _Handle:
 
         try:
             return cls(pynvml.nvmlDeviceGetHandleByUUID(uuid))
-        except pynvml.NVMLError:
+        except pynvml.NVMLError:  # the search fails if any GPU is lost, which need not be this one
             return cls(None)
 
     def get(self, what: str, *arguments: int) -> Any:
         import pynvml
 
         function = getattr(pynvml, f"nvmlDeviceGet{what}", None)  # older releases lack the newer calls
-        if self.lost or function is None or (what, *arguments) in self._unsupported:
+        if self.lost or self._handle is None or function is None or (what, *arguments) in self._unsupported:
             return None
         try:
             return function(self._handle, *arguments)

@@ -105,16 +105,7 @@ def test_a_chart_of_power_falls_back_on_the_counters_slope():
 _VALUES = (
     st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=3) | st.lists(st.just({}))
 )
-_FIELDS = ["unix_seconds", "power_watts", "energy_joules", "throttle", "ecc_corrected", "pcie_width", "processes"]
-    "unix_seconds",
-    "power_watts",
-    "energy_joules",
-    "throttle",
-    "ecc_corrected",
-    "pcie_width",
-    "processes",
-    "clock_mhz",
-]
+_FIELDS = ["unix_seconds", "power_watts", "energy_joules", "throttle", "ecc_corrected", "processes"]
 
 
 @given(

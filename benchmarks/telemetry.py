@@ -1,0 +1,40 @@
+"""The CPU time that a reading of eight stand-in GPUs costs orch.
+
+Run `python -m benchmarks.telemetry` in a checkout. A real driver's own time comes on top.
+"""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from orchestrator.hardware.monitor import Monitor
+from orchestrator.hardware.survey import survey
+
+READINGS = 300
+
+
+def measure() -> None:
+    monitor = Monitor(survey().devices)
+    monitor.read()
+    start = time.process_time()
+    for _ in range(READINGS):
+        monitor.read(brief=True)
+    seconds = (time.process_time() - start) / READINGS
+    print(f"{1000 * seconds:.1f} ms of CPU time a reading: {seconds:.2%} of a core at one a second")
+
+
+def main() -> None:
+    from tests.standins.nvidia import NvidiaMachine
+
+    with tempfile.TemporaryDirectory() as folder:
+        env = {**os.environ, **NvidiaMachine(Path(folder)).env}
+        subprocess.run([sys.executable, "-m", "benchmarks.telemetry"], env=env, check=True)
+
+
+if __name__ == "__main__":
+    measure() if "NVML_STANDIN" in os.environ else main()
