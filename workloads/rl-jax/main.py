@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 import compiled
 import jax
 
@@ -10,6 +12,8 @@ from orchestrator.harness.jax_device import require_device
 
 
 def main(job: Job) -> None:
+    # Or JAX takes three quarters of the card, and the telemetry shows that as the memory in use.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if job.arch == "cpu" and len(job.device_ids) > 1:
         jax.config.update("jax_num_cpu_devices", len(job.device_ids))
     jax.config.update("jax_disable_most_optimizations", not job.args["optimize"])
