@@ -56,8 +56,10 @@ def _environment(site: Site) -> Environment:
 def _order(site: Site, environment: Environment, device: Device, folder: Path) -> Order:
     station = site.stations[0]
     given = station.node.passthrough([device]).device_files
-    files = list(given.values() if station.runtime.mounts_folders else given) or [device.device_file]
-    args = {"files": list(filter(None, files)), "isolated": isinstance(station.runtime, ContainerRuntime)}
+    files = list(given.values() if station.runtime.mounts_folders else given)
+    if not files and device.device_file:  # a vendor's runtime adds it
+        files = [device.device_file]
+    args = {"files": files, "isolated": isinstance(station.runtime, ContainerRuntime)}
     folder.mkdir()
     return Order(
         station=station,

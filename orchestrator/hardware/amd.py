@@ -103,8 +103,10 @@ def _device(index: int, folder: Path, node: dict[str, int], nodes_on_card: int) 
     shares_card = partitioned or model in _TWO_DIE_MODULES
     generation = _generation(node.get("gfx_target_version"))
     name = sysfs.text(card / "product_name") or f"{KIND} {model:#06x}"
-    memory = sysfs.table(folder / "mem_banks/0/properties").get("size_in_bytes")
-    memory = memory or (None if partitioned else sysfs.number(card / "mem_info_vram_total"))
+    bank = sysfs.table(folder / "mem_banks/0/properties")
+    memory = bank.get("size_in_bytes") or (
+        None if partitioned else sysfs.number(card / "mem_info_vram_total")
+    )
     return Device(
         arch="rocm",
         index=index,
