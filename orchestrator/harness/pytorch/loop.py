@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import gc
 import math
 import time
+from collections.abc import Iterator
 
 from orchestrator.harness.job import Job
 from orchestrator.harness.pytorch.checks import WeightSample, checked, eagerly, weights_checked
@@ -24,7 +27,7 @@ def train(job: Job, task: Task) -> None:
         trainer = Trainer(task, device)
         job.record(parameters=sum(parameter.numel() for parameter in trainer.model.parameters()))
         _check_first_batch(trainer)
-        with weights_checked(device, trainer.parameters), job.meter() as meter:
+        with weights_checked(device, trainer.parameters), quick_collections(), job.meter() as meter:
             while meter.running:
                 step = trainer.step()
                 meter.step(units=step.units, loss=step.loss)
@@ -37,6 +40,16 @@ def rehearse(job: Job, task: Task) -> Trainer:
     trainer = Trainer(dataclasses.replace(task, loader=None), Device.meta(job))
     trainer.step()
     return trainer
+
+
+@contextlib.contextmanager
+def quick_collections() -> Iterator[None]:
+    """Keep the garbage collector off all that exists now. To walk torch's objects would stall a step."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _check_first_batch(trainer: Trainer) -> None:

@@ -1,0 +1,2 @@
+# What `orch bench` steps without --model: a benchmark's name. This one is a Llama of 125M parameters, or less on a CPU.
+model: llama-fsdp-tp

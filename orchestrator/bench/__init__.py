@@ -1,0 +1,1 @@
+"""`orch bench`: does a model take a training step?"""

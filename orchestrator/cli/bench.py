@@ -1,0 +1,137 @@
+"""`orch bench`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from orchestrator import doctor
+from orchestrator.bench import environments, models
+from orchestrator.bench.launch import Bench
+from orchestrator.bench.result import Result, Step
+from orchestrator.builder.environment import BuildOptions
+from orchestrator.catalog.catalog import Catalog
+from orchestrator.catalog.overrides import apply_override
+from orchestrator.cli import options, run_options
+from orchestrator.errors import InputError
+from orchestrator.execution.site import Site
+from orchestrator.places import Base
+from orchestrator.report import escape
+from orchestrator.report.table import Columns, figure, number
+from orchestrator.results.plan import Request
+from orchestrator.terminal import Progress
+
+PRECISIONS = ("fp32", "tf32", "fp16", "tf32-fp16", "bf16")
+_FOR_FILES = {"image": "--image", "python": "--python"}
+_FOR_BENCHMARKS = {
+    "size": "--size",
+    "overrides": "--set",
+    "base_image": "--base-image",
+    "stack_image": "--stack-image",
+    "registry": "--registry",
+}
+_CELLS = {
+    "step": lambda step: number(step.step, str),
+    "loss": lambda step: number(step.loss, "{:.5g}"),
+    "grad-norm": lambda step: number(step.grad_norm, "{:.4g}"),
+    "tokens": lambda step: number(step.units, str),
+    "step-time (s)": lambda step: number(step.seconds, "{:.4f}"),
+    "peak-mem (MiB)": lambda step: number(step.peak_memory_mib, "{:.0f}"),
+}
+
+
+@click.command()
+@click.option(
+    "--model", metavar="NAME", help="A training benchmark, or a Python file.  [default: a small Llama]"
+)
+@click.option("--steps", type=click.IntRange(1, 1000), default=5, show_default=True, help="Optimizer steps.")
+@click.option(
+    "--accum", type=click.IntRange(1, 4096), default=1, show_default=True, help="Microbatches in each."
+)
+@click.option(
+    "--precision",
+    type=click.Choice(PRECISIONS, case_sensitive=False),
+    help="[default: the benchmark's own, and fp32 for a file]",
+)
+@click.option("--size", metavar="SIZE", help="Of a benchmark.  [default: debug on a CPU, else standard]")
+@click.option("--set", "overrides", multiple=True, metavar="BENCHMARK.KEY=VALUE", help="Change an argument.")
+@run_options.seed
+@click.option(
+    "--python", metavar="PATH", help="Run a file with this Python.  [default: orch's, if it has torch]"
+)
+@click.option("--image", metavar="REF", help="Run a file in this image, which has Python 3.11 and torch.")
+@options.workload_dirs
+@options.building
+@click.option("--devices", "device", metavar="DEVICE", help="Which accelerator to use.  [default: the first]")
+@options.base
+@options.as_json
+def command(model: str | None, base: Base, as_json: bool, **given: Any) -> None:
+    """Take a few training steps on synthetic batches, and say whether the model is sound.
+
+    A file defines build_model() and dummy_batch(), and loss(model, batch) unless the model's output has the loss.
+    """
+    name = model or models.default_model()
+    if path := models.model_file(name):
+        _refuse(given, _FOR_BENCHMARKS, "a benchmark, and --model is a file")
+        runtime = environments.runtime_for(given["image"], given["runtime"])
+        result = _bench(given, runtime, base).file(path, given["image"], given["python"])
+    else:
+        _refuse(given, _FOR_FILES, "a file, and --model is a benchmark")
+        entry = models.find_benchmark(Catalog.load(given["workload_dirs"]), name)
+        for text in given["overrides"]:
+            entry = apply_override(text, {entry.name: entry})[entry.name]
+        bench = _bench(given, given["runtime"], base)
+        site, tuned = bench.site, bool(given["stack_image"])
+        doctor.preflight(
+            site.stations[0].machine, site.runtime, site.target, base, site.progress, tuned=tuned
+        )
+        result = bench.benchmark(entry, given["size"])
+    click.echo(result.model_dump_json(indent=2) if as_json else _markdown(result))
+    raise SystemExit(result.exit_code)
+
+
+def _refuse(given: Mapping[str, Any], flags: Mapping[str, str], meant_for: str) -> None:
+    if flag := next((flag for name, flag in flags.items() if given[name]), None):
+        raise InputError(f"{flag} is for {meant_for}.", "Leave it out.")
+
+
+def _bench(given: Mapping[str, Any], runtime: str, base: Base) -> Bench:
+    request = Request(
+        arch=given["arch"],
+        platform=given["platform"],
+        runtime=runtime,
+        devices=(given["device"],) if given["device"] else (),
+        build=BuildOptions(**{name: given[name] for name in BuildOptions.model_fields if name in given}),
+    )
+    return Bench(
+        site=Site.open(request, base, Progress()),
+        steps=given["steps"],
+        accum=given["accum"],
+        seed=given["seed"] or 0,
+        precision=given["precision"],
+    )
+
+
+def _markdown(result: Result) -> str:
+    count, unit = len(result.steps), escape.markdown(result.unit)
+    setting = f"{result.parameters:,} parameters in {result.precision}, on {escape.markdown(result.device)}."
+    if result.size == "debug":
+        setting += " Size debug: a functional check, not a hardware result."
+    elif result.size:
+        setting += f" Size {result.size}."
+    if unit != "tokens":
+        setting += f" The tokens column counts {unit}."
+    rate = "none, since the first step is warm-up"
+    if result.throughput is not None:
+        rate = f"{figure(result.throughput)} {unit}/s over steps 2..{count}"
+    ending = [
+        f"throughput: {rate}",
+        f"final loss: {result.steps[-1].loss:.5g}",
+        f"verdict: {result.verdict}",
+        *([f"warning: {result.warning}"] if result.warning else []),
+    ]
+    heading = f"## bench: {escape.markdown(result.model)}, steps={count}, accum={result.accum}"
+    table = Columns[Step](_CELLS, always=_CELLS).table(result.steps).markdown()
+    return "\n\n".join([heading, setting, table, "\n".join(ending)])

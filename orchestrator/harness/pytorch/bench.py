@@ -1,0 +1,61 @@
+"""The launch of `orch bench`: a few steps, each timed alone. `python -m ...bench (workload | model) FILE`."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from pathlib import Path
+from typing import Any
+
+from orchestrator.harness.clock import MIB, Clock
+from orchestrator.harness.job import Job
+from orchestrator.harness.pytorch.device import Device
+from orchestrator.harness.pytorch.loop import quick_collections
+from orchestrator.harness.pytorch.model_file import ModelFile, ModelFileError, load
+from orchestrator.harness.pytorch.task import Task
+from orchestrator.harness.pytorch.trainer import Trainer
+from orchestrator.harness.torch_clock import torch_clock
+
+
+def bench(job: Job, kind: str, path: Path) -> None:
+    with Device.open(job) as device:
+        if kind == "workload":
+            _take_steps(dataclasses.replace(load(path).task(job), loader=None), device)
+        else:
+            file = ModelFile(path)
+            _take_steps(file.task(), device)
+            job.record(unit=file.unit)
+
+
+def _take_steps(task: Task, device: Device) -> None:
+    trainer = Trainer(task, device)
+    if trainer.scales_loss:
+        trainer.settle_loss_scale(trainer.next_batch()[0])
+    clock = torch_clock(device.job.arch)
+    with quick_collections():
+        steps = [_timed_step(trainer, clock) for _ in range(device.job.measure.steps or 1)]
+    device.job.record(steps=steps, parameters=sum(each.numel() for each in trainer.model.parameters()))
+
+
+def _timed_step(trainer: Trainer, clock: Clock) -> dict[str, Any]:
+    device = trainer.device
+    device.reset_peak_memory()
+    start, _ = clock.mark([], None)()  # reading a mark waits for the device
+    step = trainer.step(grad_norm=True)
+    end, (loss, grad_norm) = clock.mark([[step.loss], [step.grad_norm]], None)()
+    # As text, since strict JSON cannot tell NaN from infinity.
+    row = {"loss": repr(loss), "grad_norm": repr(grad_norm), "units": step.units, "seconds": end - start}
+    if device.accelerated:
+        row["peak_memory_mib"] = device.module.max_memory_allocated() / MIB
+        if reserved := getattr(device.module, "max_memory_reserved", None):
+            row["peak_reserved_mib"] = reserved() / MIB
+    return row
+
+
+if __name__ == "__main__":
+    launched = Job.load()
+    try:
+        bench(launched, sys.argv[1], Path(sys.argv[2]))
+    except ModelFileError as error:
+        launched.record(refusal=str(error))
+        raise SystemExit(str(error)) from None
