@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from orchestrator.builder.environment import Environment, Target
-from orchestrator.builder.locks import Lock, canonical, source_of
+from orchestrator.builder.packages.locks import Lock, canonical, source_of
 from orchestrator.catalog.workload import Workload
 from orchestrator.errors import BuildError
 from orchestrator.files import value_sha256

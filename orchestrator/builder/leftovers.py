@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from orchestrator.builder.connection import ENGINES
-from orchestrator.builder.cookbook import Cookbook
-from orchestrator.builder.engine import BASE_LABEL, HELPER_PREFIX, Engine
 from orchestrator.builder.environment import BuildOptions
-from orchestrator.builder.layers import short_name
-from orchestrator.builder.recipe import HASH_LENGTH
+from orchestrator.builder.images.cookbook import Cookbook
+from orchestrator.builder.images.recipe import HASH_LENGTH
 from orchestrator.builder.stacks import all_targets
+from orchestrator.builder.stores.connection import ENGINES
+from orchestrator.builder.stores.engine import BASE_LABEL, HELPER_PREFIX, Engine
+from orchestrator.builder.stores.layers import short_name
 from orchestrator.builder.workshop import NEEDS, Workshop
 from orchestrator.catalog.workload import Workload
 from orchestrator.errors import BuildError, NotReadyError

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from orchestrator.builder.environment import Environment
-from orchestrator.builder.inventory import Inventory
+from orchestrator.builder.packages.inventory import Inventory
 from orchestrator.catalog.workload import Workload
 from orchestrator.files import file_sha256, source_files, value_sha256
 from orchestrator.places import PACKAGE

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 from typing import TYPE_CHECKING
 
-from orchestrator.builder.cookbook import Cookbook
 from orchestrator.builder.environment import BuildOptions, Provider, RuntimeName, Target
-from orchestrator.builder.recipe import checked_reference
+from orchestrator.builder.images.cookbook import Cookbook
+from orchestrator.builder.images.recipe import checked_reference
 from orchestrator.builder.stacks import default_base, stack_for, supports, this_platform
 from orchestrator.builder.workshop import Workshop
 from orchestrator.errors import InputError, NotReadyError
@@ -15,7 +15,7 @@ from orchestrator.places import Base
 from orchestrator.terminal import Progress
 
 if TYPE_CHECKING:
-    from orchestrator.builder.shipping import Shipper
+    from orchestrator.builder.images.shipping import Shipper
 
 
 def provider(
@@ -35,8 +35,8 @@ def provider(
         from orchestrator.builder.sif import SifProvider
 
         return SifProvider(target, options, workshop)
-    from orchestrator.builder.engine import Engine
-    from orchestrator.builder.images import ImageProvider
+    from orchestrator.builder.images.provider import ImageProvider
+    from orchestrator.builder.stores.engine import Engine
 
     return ImageProvider(Engine(runtime), target, options, workshop)
 
@@ -45,9 +45,9 @@ def shipper(
     runtime: RuntimeName, target: Target, options: BuildOptions, base: Base, progress: Progress
 ) -> Shipper:
     """Builds with Docker or Podman, and sends the images on."""
-    from orchestrator.builder.engine import Engine
-    from orchestrator.builder.images import ImageProvider
-    from orchestrator.builder.shipping import Shipper
+    from orchestrator.builder.images.provider import ImageProvider
+    from orchestrator.builder.images.shipping import Shipper
+    from orchestrator.builder.stores.engine import Engine
 
     if runtime != "docker" and runtime != "podman":
         raise InputError(
@@ -62,7 +62,7 @@ def cookbook(target: Target, options: BuildOptions, base: Base) -> Cookbook:
     """For a dry run, which needs no engine. Without one, the hashes over a user's image are provisional."""
 
     def identify(reference: str, _log: object) -> str:
-        from orchestrator.builder.engine import any_engine
+        from orchestrator.builder.stores.engine import any_engine
 
         with contextlib.suppress(NotReadyError):
             if image := any_engine().find(reference):
@@ -77,8 +77,8 @@ def obstacle(runtime: RuntimeName, target: Target, options: BuildOptions) -> str
     """Why no image can be had for this runtime, with the remedy."""
     if runtime in ("venv", "host") or options.registry or options.image_archive:
         return None
-    from orchestrator.builder.bases import base_obstacle
-    from orchestrator.builder.engine import Engine, any_engine
+    from orchestrator.builder.images.bases import base_obstacle
+    from orchestrator.builder.stores.engine import Engine, any_engine
 
     try:
         engine = any_engine() if runtime == "apptainer" else Engine(runtime)

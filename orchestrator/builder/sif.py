@@ -14,16 +14,22 @@ from typing import Protocol
 from pydantic import TypeAdapter
 
 from orchestrator.builder import network
-from orchestrator.builder.archive import Archive, write_archive
-from orchestrator.builder.cookbook import Cookbook
-from orchestrator.builder.engine import ENGINE_ERRORS, any_engine, explained
 from orchestrator.builder.environment import BuildOptions, Environment, Target
-from orchestrator.builder.images import ImageProvider
-from orchestrator.builder.layers import LayerSource, StoredImage, extract_folder, fetch_layer, write_layout
+from orchestrator.builder.images.cookbook import Cookbook
+from orchestrator.builder.images.provider import ImageProvider
+from orchestrator.builder.images.recipe import HASH_LENGTH, WORKLOAD_PREFIX, Recipe, in_registry
 from orchestrator.builder.log import BuildLog
 from orchestrator.builder.prefix import MANIFEST, Manifest
-from orchestrator.builder.recipe import HASH_LENGTH, WORKLOAD_PREFIX, Recipe, in_registry
-from orchestrator.builder.registry import Registry
+from orchestrator.builder.stores.archive import Archive, write_archive
+from orchestrator.builder.stores.engine import ENGINE_ERRORS, any_engine, explained
+from orchestrator.builder.stores.layers import (
+    LayerSource,
+    StoredImage,
+    extract_folder,
+    fetch_layer,
+    write_layout,
+)
+from orchestrator.builder.stores.registry import Registry
 from orchestrator.builder.workshop import Workshop
 from orchestrator.catalog.workload import Workload
 from orchestrator.errors import BuildError, NotReadyError

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.builder.environment import Environment, Target
-from orchestrator.builder.installer import Installer, reachable_wheels
-from orchestrator.builder.inventory import PROBE, Inventory, check_dependencies, check_framework
-from orchestrator.builder.locks import Lock, lock_for
+from orchestrator.builder.images.recipe import HASH_LENGTH, libraries_sha256, wheels_sha256
 from orchestrator.builder.log import BuildLog
+from orchestrator.builder.packages.installer import Installer, reachable_wheels
+from orchestrator.builder.packages.inventory import PROBE, Inventory, check_dependencies, check_framework
+from orchestrator.builder.packages.locks import Lock, lock_for
 from orchestrator.builder.prefix import CODE, MANIFEST, PYTHON, Manifest, code_sha256, write_prefix
-from orchestrator.builder.recipe import HASH_LENGTH, libraries_sha256, wheels_sha256
 from orchestrator.builder.stacks import Stack, Wheels, stack_for
 from orchestrator.builder.workshop import Workshop
 from orchestrator.catalog.workload import Workload

@@ -10,8 +10,8 @@ from pathlib import Path
 import click
 
 from orchestrator.builder import providers
-from orchestrator.builder.cookbook import dockerfiles
 from orchestrator.builder.environment import BuildOptions, Environment, Target
+from orchestrator.builder.images.cookbook import dockerfiles
 from orchestrator.builder.stacks import choose_target, split_arch, supports
 from orchestrator.catalog.catalog import Catalog
 from orchestrator.catalog.selection import choose
@@ -75,9 +75,8 @@ def command(
         if save and len(built) == len(workloads):
             shipper.save(workloads, save)
     else:
-        built = _each(
-            workloads, providers.provider(name, target, build, base, progress).provide, progress, as_json
-        )
+        provider = providers.provider(name, target, build, base, progress)
+        built = _each(workloads, provider.provide, progress, as_json)
     if failed := [workload.name for workload in workloads if workload.name not in built]:
         raise BuildError(f"{len(failed)} of {len(workloads)} could not be built: {', '.join(failed)}.")
     progress.say(f"{len(built)} of {len(workloads)} ready for {name}.")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from orchestrator.builder.locks import Lock, staleness, write_lock
 from orchestrator.builder.log import BuildLog
+from orchestrator.builder.packages.locks import Lock, staleness, write_lock
 from orchestrator.builder.stacks import supplied
 from orchestrator.catalog.catalog import Catalog, load_workload
 from orchestrator.catalog.workload import DEFINITION, LOCK, REQUIREMENTS, Workload

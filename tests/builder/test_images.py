@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from orchestrator.builder.engine import Engine
 from orchestrator.builder.leftovers import stale_images
+from orchestrator.builder.stores.engine import Engine
 from orchestrator.catalog.catalog import load_workload
 from orchestrator.places import Base
 from tests import support
@@ -160,6 +160,6 @@ def test_the_current_docker_context_is_obeyed(docker, tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
     for arguments in (["create", "other", "--docker", f"host=unix://{tmp_path}/none"], ["use", "other"]):
         subprocess.run(["docker", "context", *arguments], check=True, capture_output=True)
-    connect = "from orchestrator.builder.connection import connect; connect('docker')"
+    connect = "from orchestrator.builder.stores.connection import connect; connect('docker')"
     attempt = subprocess.run([sys.executable, "-c", connect], capture_output=True, text=True, check=False)
     assert "Docker doesn't answer" in attempt.stderr

@@ -8,10 +8,10 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 import zstandard
 
-from orchestrator.builder.archive import Archive
-from orchestrator.builder.layers import extract_folder, fetch_layer
 from orchestrator.builder.log import BuildLog
-from orchestrator.builder.registry import Registry
+from orchestrator.builder.stores.archive import Archive
+from orchestrator.builder.stores.layers import extract_folder, fetch_layer
+from orchestrator.builder.stores.registry import Registry
 from orchestrator.errors import BuildError
 from orchestrator.terminal import Progress
 from tests.builder.services import serving

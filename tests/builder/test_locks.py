@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.builder.locks import Lock, staleness
+from orchestrator.builder.packages.locks import Lock, staleness
 from orchestrator.catalog.catalog import Catalog, load_workload
 from tests.builder.services import add_wheel
 from tests.engines import python_workload

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from orchestrator.builder.cookbook import Cookbook
 from orchestrator.builder.environment import BuildOptions
+from orchestrator.builder.images.cookbook import Cookbook
 from orchestrator.builder.stacks import choose_target
 from orchestrator.catalog.catalog import load_workload
 from orchestrator.places import Base

@@ -10,10 +10,10 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from orchestrator.builder import network
-from orchestrator.builder.bases import pull_base
-from orchestrator.builder.engine import Engine
+from orchestrator.builder.images.bases import pull_base
 from orchestrator.builder.log import BuildLog
 from orchestrator.builder.stacks import this_platform
+from orchestrator.builder.stores.engine import Engine
 from orchestrator.terminal import Progress
 from tests import support
 from tests.builder.services import add_wheel, files_of, make_certificates, serving

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from orchestrator.builder.environment import BuildOptions, Target
-from orchestrator.builder.locks import lock_for
+from orchestrator.builder.images.recipe import Origin, Recipe, own_origins
 from orchestrator.builder.log import BuildLog
-from orchestrator.builder.recipe import Origin, Recipe, own_origins
+from orchestrator.builder.packages.locks import lock_for
 from orchestrator.builder.stacks import stack_for
 from orchestrator.catalog.workload import Workload
 from orchestrator.places import Base

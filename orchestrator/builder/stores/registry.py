@@ -13,7 +13,7 @@ from docker.errors import DockerException
 from docker.utils import parse_repository_tag
 
 from orchestrator.builder import network
-from orchestrator.builder.layers import StoredImage
+from orchestrator.builder.stores.layers import StoredImage
 from orchestrator.errors import BuildError
 
 TIMEOUT_SECONDS = (network.REACH_SECONDS, 180)

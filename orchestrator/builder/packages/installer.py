@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.builder import network
-from orchestrator.builder.inventory import Inventory
-from orchestrator.builder.locks import Lock
 from orchestrator.builder.log import BuildLog
+from orchestrator.builder.packages.inventory import Inventory
+from orchestrator.builder.packages.locks import Lock
+from orchestrator.builder.packages.uv import NETWORK_REMEDY, uv_pip
 from orchestrator.builder.stacks import Stack, Wheels
-from orchestrator.builder.uv import NETWORK_REMEDY, uv_pip
 from orchestrator.errors import BuildError
 from orchestrator.places import Base
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.builder.archive import write_archive
 from orchestrator.builder.environment import Environment
-from orchestrator.builder.images import ImageProvider
+from orchestrator.builder.images.provider import ImageProvider
+from orchestrator.builder.images.recipe import Recipe, in_registry
 from orchestrator.builder.log import BuildLog
-from orchestrator.builder.recipe import Recipe, in_registry
+from orchestrator.builder.stores.archive import write_archive
 from orchestrator.builder.workshop import Workshop
 from orchestrator.catalog.workload import Workload
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.builder.locks import OLDEST_PYTHON, canonical
+from orchestrator.builder.packages.locks import OLDEST_PYTHON, canonical
 from orchestrator.builder.stacks import Stack, supplied
 from orchestrator.errors import BuildError
 from orchestrator.record import Record

@@ -10,9 +10,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from orchestrator.builder import prefix
-from orchestrator.builder.layers import StoredImage
-from orchestrator.builder.locks import Lock
+from orchestrator.builder.packages.locks import Lock
 from orchestrator.builder.stacks import Stack, Wheels, default_base
+from orchestrator.builder.stores.layers import StoredImage
 from orchestrator.catalog.workload import Workload
 from orchestrator.errors import BuildError, InputError
 from orchestrator.files import value_sha256

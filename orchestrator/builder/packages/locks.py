@@ -12,8 +12,8 @@ from pathlib import Path
 
 from orchestrator.builder.environment import Target
 from orchestrator.builder.log import BuildLog
+from orchestrator.builder.packages.uv import NETWORK_REMEDY, uv_pip
 from orchestrator.builder.stacks import stack_for, supplied
-from orchestrator.builder.uv import NETWORK_REMEDY, uv_pip
 from orchestrator.catalog.workload import LOCK, REQUIREMENTS, Framework, Workload
 from orchestrator.errors import BuildError
 from orchestrator.files import value_sha256, write_atomically

@@ -11,8 +11,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any
 
-from orchestrator.builder.layers import StoredImage, short_name
 from orchestrator.builder.log import BuildLog
+from orchestrator.builder.stores.layers import StoredImage, short_name
 from orchestrator.errors import BuildError
 from orchestrator.files import file_sha256
 

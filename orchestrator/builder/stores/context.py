@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator.builder import network
-from orchestrator.builder.layers import CHUNK_BYTES
+from orchestrator.builder.stores.layers import CHUNK_BYTES
 from orchestrator.errors import BuildError
 
 # Linux starts no program with a variable over 128 KiB.

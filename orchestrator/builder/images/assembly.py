@@ -9,16 +9,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from orchestrator.builder import bases
-from orchestrator.builder.compiler import compile_libraries
-from orchestrator.builder.context import apt_arguments
-from orchestrator.builder.engine import BASE_LABEL, OTHER_CPU_REMEDY, Engine
-from orchestrator.builder.installer import Installer, compiled_here
-from orchestrator.builder.inventory import PROBE, Inventory, check_dependencies, check_framework, check_python
+from orchestrator.builder.images import bases
+from orchestrator.builder.images.compiler import compile_libraries
+from orchestrator.builder.images.recipe import LIBRARIES_PREFIX, STACK_PREFIX, WORKLOAD_PREFIX, Image, Recipe
 from orchestrator.builder.log import BuildLog
+from orchestrator.builder.packages.installer import Installer, compiled_here
+from orchestrator.builder.packages.inventory import (
+    PROBE,
+    Inventory,
+    check_dependencies,
+    check_framework,
+    check_python,
+)
 from orchestrator.builder.prefix import CODE, PYTHON, Manifest, write_prefix
-from orchestrator.builder.recipe import LIBRARIES_PREFIX, STACK_PREFIX, WORKLOAD_PREFIX, Image, Recipe
 from orchestrator.builder.stacks import this_platform
+from orchestrator.builder.stores.context import apt_arguments
+from orchestrator.builder.stores.engine import BASE_LABEL, OTHER_CPU_REMEDY, Engine
 from orchestrator.builder.workshop import Workshop
 from orchestrator.errors import BuildError
 from orchestrator.files import value_sha256
@@ -40,8 +46,8 @@ class Assembly:
             (recipe.libraries, self._libraries),
             (recipe.final, self._final),
         ]
-        # A stack that was pulled or loaded comes without the tags of the links under it.
-        present = [index for index, (image, _) in enumerate(makers) if self.engine.find(image.reference)]
+        # A stack that was pulled comes without the tags of the links under it, and doesn't need them.
+        present = [index for index, (image, _) in enumerate(makers[:3]) if self.engine.find(image.reference)]
         for image, make in makers[max(present, default=0) :]:
             self.workshop.ensure(image.reference, partial(self.engine.find, image.reference), make)
 

@@ -3,30 +3,34 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from orchestrator.builder import bases
-from orchestrator.builder.assembly import Assembly
-from orchestrator.builder.cookbook import Cookbook
-from orchestrator.builder.engine import ENGINE_ERRORS, Engine, explained
 from orchestrator.builder.environment import BuildOptions, Environment, Target
-from orchestrator.builder.installer import reachable_wheels
+from orchestrator.builder.images import bases
+from orchestrator.builder.images.assembly import Assembly
+from orchestrator.builder.images.cookbook import Cookbook
+from orchestrator.builder.images.recipe import WORKLOAD_PREFIX, Origin, Recipe, in_registry
 from orchestrator.builder.log import BuildLog
+from orchestrator.builder.packages.installer import reachable_wheels
 from orchestrator.builder.prefix import MANIFEST
-from orchestrator.builder.recipe import WORKLOAD_PREFIX, Origin, Recipe, in_registry
+from orchestrator.builder.stores.engine import ENGINE_ERRORS, Engine, explained
 from orchestrator.builder.workshop import Workshop
 from orchestrator.catalog.workload import Workload
 from orchestrator.errors import BuildError
+
+_NO_ANSWER = re.compile("dial tcp|timeout|deadline exceeded|certificate", re.IGNORECASE)
 
 
 class ImageProvider:
     def __init__(self, engine: Engine, target: Target, options: BuildOptions, workshop: Workshop) -> None:
         self.engine = engine
-        self.cookbook = Cookbook(target, options, workshop.base, self.identify)
+        self._cookbook = Cookbook(target, options, workshop.base, self.identify)
         self._target = target
         self._options = options
         self._workshop = workshop
+        self._registry_failure: str | None = None
         self._unloaded = [Path(options.image_archive)] if options.image_archive else []
 
     def provide(self, workload: Workload) -> Environment:
@@ -48,7 +52,7 @@ class ImageProvider:
 
     def recipe(self, workload: Workload, log: BuildLog) -> Recipe:
         """The recipe of the workload's image, which the engine has when this returns."""
-        recipes = self.cookbook.recipes(workload, log)
+        recipes = self._cookbook.recipes(workload, log)
         found = (
             self._present(recipes) or self._from_archive(recipes, log) or self._from_registry(recipes, log)
         )
@@ -82,29 +86,36 @@ class ImageProvider:
         with log.step(f"looking in {registry}"):
             for recipe in recipes:
                 if not (failure := self._pull(recipe.final.reference, registry, log)):
-                    for image in recipe.chain[
-                        :-1
-                    ]:  # no more bytes, and then an edit to the code needs no index
+                    # The links under it cost no more bytes, and with them an edit needs no package index.
+                    for image in recipe.chain[:-1]:
                         self._pull(image.reference, registry, log)
                     return recipe
             log.announce(f"{recipes[0].workload.name} can't be pulled, so it is built here: {failure}.")
-            if not any(self.engine.find(recipe.framework.reference) for recipe in recipes):
-                any(not self._pull(recipe.framework.reference, registry, log) for recipe in recipes)
+            for recipe in recipes:
+                if self._started(recipes) or not self._pull(recipe.framework.reference, registry, log):
+                    break
         return None
 
     def _pull(self, reference: str, registry: str, log: BuildLog) -> str | None:
         if self.engine.find(reference):
             return None
+        if self._registry_failure:
+            return self._registry_failure
         remote = in_registry(reference, registry)
         if failure := self.engine.pull(remote, self._target.platform, log):
+            if _NO_ANSWER.search(failure):  # every further try would take as long
+                self._registry_failure = failure
             return failure
         self.engine.tag(remote, reference)
         self.engine.remove(remote)
         return None
 
+    def _started(self, recipes: list[Recipe]) -> Recipe | None:
+        return next((recipe for recipe in recipes if self.engine.find(recipe.framework.reference)), None)
+
     def _buildable(self, recipes: list[Recipe], log: BuildLog) -> Recipe:
         """The recipe whose stack is here already; otherwise the best that the network allows."""
-        if started := next((each for each in recipes if self.engine.find(each.framework.reference)), None):
+        if started := self._started(recipes):
             return started
         stack = recipes[0].stack
         with self._workshop.once(stack.name):
@@ -115,11 +126,9 @@ class ImageProvider:
     def _origin(self, recipes: list[Recipe], log: BuildLog) -> Origin:
         platform, preferred, last = self._target.platform, recipes[0].origin, recipes[-1].origin
         for recipe in recipes:
-            origin = recipe.origin
-            if self.engine.find(recipe.system.reference) or bases.local_base(
-                self.engine, origin.reference, platform
-            ):
-                return origin
+            has_base = bases.local_base(self.engine, recipe.origin.reference, platform)
+            if has_base or self.engine.find(recipe.system.reference):
+                return recipe.origin
         with self._workshop.once(preferred.reference):
             try:
                 bases.pull_base(self.engine, preferred.reference, platform, log)

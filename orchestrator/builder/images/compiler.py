@@ -10,14 +10,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 from orchestrator.builder import network
-from orchestrator.builder.context import context_chunks
-from orchestrator.builder.engine import ENGINE_ERRORS, Engine
-from orchestrator.builder.installer import Installer, make_portable
-from orchestrator.builder.layers import extract_folder
-from orchestrator.builder.locks import Lock, Pin
+from orchestrator.builder.images.recipe import Recipe
 from orchestrator.builder.log import BuildLog
-from orchestrator.builder.recipe import Recipe
+from orchestrator.builder.packages.installer import Installer, make_portable
+from orchestrator.builder.packages.locks import Lock, Pin
 from orchestrator.builder.stacks import this_platform
+from orchestrator.builder.stores.context import context_chunks
+from orchestrator.builder.stores.engine import ENGINE_ERRORS, Engine
+from orchestrator.builder.stores.layers import extract_folder
 
 _FILES = "/tmp/files"
 _OUTPUT = "/tmp/prefix"

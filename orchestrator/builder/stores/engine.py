@@ -17,11 +17,11 @@ from docker.utils import parse_repository_tag
 from requests import RequestException
 from urllib3.exceptions import HTTPError
 
-from orchestrator.builder.connection import ENGINES, EngineName, connect
-from orchestrator.builder.context import context_chunks
-from orchestrator.builder.layers import CHUNK_BYTES, StoredImage
 from orchestrator.builder.log import BuildLog
 from orchestrator.builder.network import redacted
+from orchestrator.builder.stores.connection import ENGINES, EngineName, connect
+from orchestrator.builder.stores.context import context_chunks
+from orchestrator.builder.stores.layers import CHUNK_BYTES, StoredImage
 from orchestrator.errors import BuildError, NotReadyError
 
 BASE_LABEL = "orch.base"
@@ -94,11 +94,9 @@ class Engine:
     def push(self, reference: str, log: BuildLog) -> str | None:
         return _transfer(lambda: self.api.push(reference, stream=True, decode=True), log)
 
-    def load(self, archive: Path, log: BuildLog) -> str | None:
-        with archive.open("rb") as file:
-            return _transfer(
-                lambda: self.api.load_image(iter(lambda: file.read(CHUNK_BYTES), b"")) or (), log
-            )
+    def load(self, archive: Path | Iterable[bytes], log: BuildLog) -> str | None:
+        chunks = _chunks_of(archive) if isinstance(archive, Path) else iter(archive)
+        return _transfer(lambda: self.api.load_image(chunks) or (), log)
 
     def save(self, references: Iterable[str]) -> Iterator[bytes]:
         """The SDK saves one image at a time, which would repeat the layers that they share."""
@@ -232,6 +230,12 @@ def explained(error: Exception | str) -> str:
     """An engine's error, less the web page that a proxy may have answered with."""
     text = str(getattr(error, "explanation", None) or error)
     return redacted(re.sub(r"(?s)error parsing (HTTP \d+) response body.*", r"\1", text)).strip().rstrip(".")
+
+
+def _chunks_of(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk
 
 
 def _transfer(start: Callable[[], Iterable[dict[str, Any]]], log: BuildLog) -> str | None:

@@ -17,7 +17,11 @@ _IGNORED = ("UV_TORCH_BACKEND", "UV_COMPILE_BYTECODE", "UV_LINK_MODE", "UV_SYSTE
 
 
 def uv_pip(arguments: Sequence[str | Path], base: Base, log: BuildLog, cwd: Path, index: str = "") -> bool:
-    """Run `uv pip`, with `index` searched before the default one, and say whether it succeeded."""
+    return run_uv(["pip", *arguments, "--python", sys.executable], base, log, cwd, index)
+
+
+def run_uv(arguments: Sequence[str | Path], base: Base, log: BuildLog, cwd: Path, index: str = "") -> bool:
+    """Run uv, with `index` searched before the default one, and say whether it succeeded."""
     from uv import find_uv_bin
 
     env = {
@@ -27,5 +31,4 @@ def uv_pip(arguments: Sequence[str | Path], base: Base, log: BuildLog, cwd: Path
         **{name: value for name, value in os.environ.items() if name not in _IGNORED},
         **({"UV_INDEX": index, "UV_INDEX_STRATEGY": "first-index"} if index else {}),
     }
-    command = [find_uv_bin(), "pip", *arguments, "--python", sys.executable, "--color", "never"]
-    return log.run(command, env, cwd)
+    return log.run([find_uv_bin(), *arguments, "--color", "never"], env, cwd)

@@ -1,0 +1,1 @@
+"""Python packages: locking them, installing them with uv, and checking what was installed."""
