@@ -10,20 +10,24 @@ from pathlib import Path
 from typing import cast, get_args
 
 import yaml
-from pydantic import Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from orchestrator.builder.environment import Target
 from orchestrator.catalog.workload import Framework
 from orchestrator.errors import BuildError, InputError, NotReadyError, UnknownNameError
 from orchestrator.hardware.machine import Arch, Machine
 from orchestrator.places import shipped
-from orchestrator.userfiles.fields import UserModel
 
 PLATFORMS = ("linux/amd64", "linux/arm64")
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CPU_NAMES = {"x86_64": "amd64", "aarch64": "arm64", "arm64/v8": "arm64"}
 
 
-class Variant(UserModel):
+class _Model(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Variant(_Model):
     """The machines that one build of an arch's libraries runs on. Generations count as 90 for sm_90."""
 
     min_driver: str = "0"
@@ -41,7 +45,7 @@ class Variant(UserModel):
         return None
 
 
-class Wheels(UserModel):
+class Wheels(_Model):
     """One way to get a framework."""
 
     lock: str | None = None
@@ -55,7 +59,7 @@ class Wheels(UserModel):
         return shipped("images") / "locks" / f"{self.lock}.txt" if self.lock else None
 
 
-class _StackEntry(UserModel):
+class _StackEntry(_Model):
     platforms: tuple[str, ...] = PLATFORMS
     base: str | None = None
     preinstalled: bool = False
@@ -64,13 +68,13 @@ class _StackEntry(UserModel):
     wheels: tuple[Wheels, ...] = ()
 
 
-class _FrameworkEntry(UserModel):
+class _FrameworkEntry(_Model):
     supplies: tuple[str, ...] = ()
     system_packages: tuple[str, ...] = ()
     stacks: dict[str, _StackEntry]
 
 
-class _StacksFile(UserModel):
+class _StacksFile(_Model):
     base: str
     variants: dict[Arch, dict[str, Variant]] = Field(default_factory=dict)
     frameworks: dict[Framework, _FrameworkEntry]
@@ -211,4 +215,4 @@ def _numbers(version: str) -> list[int]:
 
 @cache
 def _file() -> _StacksFile:
-    return _StacksFile.model_validate(yaml.safe_load((shipped("images") / "stacks.yaml").read_text()))
+    return _StacksFile.model_validate(yaml.load((shipped("images") / "stacks.yaml").read_text(), _LOADER))

@@ -78,8 +78,9 @@ def bootstrap(engine: Engine, reference: str, platform: str, scratch: Path, log:
 
 
 def base_obstacle(engine: Engine, platform: str) -> str | None:
-    built_before = engine.api.images(quiet=True, filters={"label": BASE_LABEL})
-    if built_before or can_bootstrap() or local_base(engine, default_base(), platform):
+    if can_bootstrap() or local_base(engine, default_base(), platform):
+        return None
+    if engine.api.images(quiet=True, filters={"label": BASE_LABEL}):
         return None
     source = network.through_hub_mirror(default_base())
     try:

@@ -6,21 +6,22 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from orchestrator.builder.packages.locks import OLDEST_PYTHON, canonical
 from orchestrator.builder.stacks import Stack, supplied
 from orchestrator.errors import BuildError
-from orchestrator.record import Record
 
 PROBE = Path(__file__).with_name("probe.py")
 
 
-class Distribution(Record):
+class Distribution(BaseModel, frozen=True, defer_build=True):
     name: str
     version: str
     requires: tuple[str, ...] = ()
 
 
-class Inventory(Record):
+class Inventory(BaseModel, frozen=True, defer_build=True):
     executable: str
     glibc: str
     markers: dict[str, str]

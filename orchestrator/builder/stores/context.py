@@ -24,7 +24,8 @@ _WITH_MIRROR = """
 . /etc/os-release
 if [ "$ID" = ubuntu ]; then components="main universe"; else components=main; fi
 echo deb {mirror} "$VERSION_CODENAME $components" > /tmp/site/sources.list
-echo 'Dir::Etc::SourceList "/tmp/site/sources.list"; Dir::Etc::SourceParts "-";' >> /tmp/site/apt.conf
+mkdir /tmp/site/parts
+echo 'Dir::Etc::SourceList "/tmp/site/sources.list"; Dir::Etc::SourceParts "/tmp/site/parts";' >> /tmp/site/apt.conf
 """
 
 
