@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import resource
 import sys
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from orchestrator.harness.facts import Facts
@@ -29,11 +31,15 @@ class Clock:
 
     def facts(self) -> Facts:
         """The devices, versions and peak memory of this process."""
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return {
-            "peak_memory_mib": peak / (MIB if sys.platform == "darwin" else 1024),
-            "versions": {"python": sys.version.split()[0]},
-        }
+        return {"peak_memory_mib": _peak_resident_mib(), "versions": {"python": sys.version.split()[0]}}
 
     def close(self) -> None:
         """Release what the clock holds."""
+
+
+def _peak_resident_mib() -> float:
+    # getrusage's peak survives exec, so it may be that of the process which started this one.
+    status = Path("/proc/self/status")
+    if status.exists() and (peak := re.search(rb"VmHWM:\s*(\d+) kB", status.read_bytes())):
+        return int(peak[1]) / 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (MIB if sys.platform == "darwin" else 1024)
