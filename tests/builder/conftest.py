@@ -52,8 +52,12 @@ class Family:
             *self.docker.api.containers(all=True, filters={"label": self.label}),
         ]
 
-    def remove(self, keep=()):
-        if tags := self.tags() - {"<none>:<none>", *keep}:
+    def copy_to_podman(self):
+        saved = subprocess.check_output(["docker", "save", self.base])
+        subprocess.run(["podman", "load", "--quiet"], input=saved, check=True)
+
+    def remove(self):
+        if tags := self.tags() - {"<none>:<none>"}:
             subprocess.run(["docker", "rmi", *tags], check=True, capture_output=True)
 
 

@@ -115,26 +115,39 @@ def test_two_builds_at_once_make_one_image(orch, build_options, family, mine, tm
     assert not family.leftovers()
 
 
-def test_a_signal_in_a_step_leaves_no_container_image_or_scratch(orch, docker, python_stack, mine):
-    stalled = Family(
-        docker, python_stack, r"RUN printf '#!/bin/sh\necho stalled; sleep 600' > /usr/bin/apt-get"
-    )
+@pytest.fixture(scope="module")
+def stalled(docker, python_stack):
+    script = r"#!/bin/sh\necho stalled; sleep 200; echo woke; exit 1"
+    made = Family(docker, python_stack, f"RUN printf '{script}' > /usr/bin/apt-get")
+    yield made
+    made.remove()
+
+
+@pytest.mark.parametrize("runtime", ["docker", "podman"])
+def test_a_signal_in_a_step_leaves_no_container_image_or_scratch(runtime, request, orch, stalled, mine):
+    if runtime == "podman":
+        request.getfixturevalue("podman")
+        stalled.copy_to_podman()
     support.write_files(mine / "job", {"workload.yaml": "benchmarks: {job: {}}"})
-    options = ["--arch", "cuda", "--runtime", "docker", "--base-image", stalled.base]
-    build = orch.start("build", *options, "--workloads", mine, "--select", "job")
+    options = ["--arch", "cuda", "--runtime", runtime, "--base-image", stalled.base]
     log = orch.base / "logs/build-job-torch-cuda-cu130.log"
-    try:
+
+    def labelled(*listing):
+        return subprocess.check_output(
+            [runtime, *listing, "--all", "--quiet", f"--filter=label={stalled.label}"]
+        )
+
+    before = labelled("images")
+    with orch.start("build", *options, "--workloads", mine, "--select", "job") as build:
         while not (log.exists() and "\nstalled" in log.read_text()):
             assert build.poll() is None, build.communicate()
             time.sleep(0.05)
         build.send_signal(signal.SIGTERM)
         build.communicate()
-        assert build.returncode == 128 + signal.SIGTERM
-        assert stalled.tags() == {stalled.base} and not stalled.leftovers()
-        assert not [path for path in (orch.base / "cache/building").iterdir() if path.is_dir()]
-    finally:
-        build.kill()
-        stalled.remove()
+    assert build.returncode == 128 + signal.SIGTERM
+    assert "woke" not in log.read_text()
+    assert labelled("images") == before and not labelled("ps")
+    assert not [path for path in (orch.base / "cache/building").iterdir() if path.is_dir()]
 
 
 def test_an_image_is_stale_once_its_workload_has_changed(orch, docker, python_stack, mine):

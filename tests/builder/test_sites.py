@@ -43,8 +43,8 @@ def test_private_mirrors_behind_tls_are_used_and_leave_no_trace(
     runtime, request, orch, family, mine, tmp_path
 ):
     if runtime == "podman":
-        subprocess.run(["docker", "save", "-o", tmp_path / "base.tar", family.base], check=True)
-        request.getfixturevalue("podman")("load", "-i", tmp_path / "base.tar")
+        request.getfixturevalue("podman")
+        family.copy_to_podman()
     authority, certificate = make_certificates(tmp_path)
     add_wheel(tmp_path / "site/pypi", "alpha", "1.0", script="alpha")
     apt_repository(tmp_path / "site/debian", "trixie")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import ctypes
 import os
 import shutil
@@ -27,6 +28,7 @@ REMEDY = "`orch doctor` says what is missing."
 REQUEST_SECONDS = 1800
 START_SECONDS = 60
 _PR_SET_PDEATHSIG = 1
+_services: list[subprocess.Popen[bytes]] = []
 
 
 @cache
@@ -41,6 +43,17 @@ def connect(engine: EngineName) -> docker.APIClient:
         raise NotReadyError(f"{engine.capitalize()} doesn't answer: {error}.", REMEDY) from error
     api.timeout = REQUEST_SECONDS
     return api
+
+
+def kill_podman_steps() -> None:
+    """Podman names no container for a build's step, but runs it as a descendant of our own service."""
+    import psutil
+
+    for service in _services:
+        with contextlib.suppress(psutil.Error):
+            for process in psutil.Process(service.pid).children(recursive=True):
+                if process.cmdline()[:2] == ["/bin/sh", "-c"]:
+                    process.kill()
 
 
 def _podman_socket() -> Path:
@@ -58,6 +71,7 @@ def _podman_socket() -> Path:
             # Podman would let these override the build arguments of the same names.
             env={name: value for name, value in os.environ.items() if name.lower() != "ftp_proxy"},
         )
+    _services.append(service)
     atexit.register(_stop, service)
     deadline = time.monotonic() + START_SECONDS
     while not socket.exists():

@@ -19,7 +19,7 @@ from urllib3.exceptions import HTTPError
 
 from orchestrator.builder.log import BuildLog
 from orchestrator.builder.network import redacted
-from orchestrator.builder.stores.connection import ENGINES, EngineName, connect
+from orchestrator.builder.stores.connection import ENGINES, EngineName, connect, kill_podman_steps
 from orchestrator.builder.stores.context import context_chunks
 from orchestrator.builder.stores.layers import CHUNK_BYTES, StoredImage
 from orchestrator.errors import BuildError, NotReadyError
@@ -187,6 +187,7 @@ class _Build:
 
     def cancel(self) -> None:
         self._cancelled.set()
+        kill_podman_steps()
         if self._container:
             with contextlib.suppress(*ENGINE_ERRORS):
                 self._api.kill(self._container)
