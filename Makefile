@@ -3,12 +3,15 @@
 BIN := .venv/bin
 PYTHON ?= python3 python3.13 python3.12 python3.11
 REQUIREMENTS := $(wildcard workloads/*/requirements.in)
+BENCHMARKS ?= $(basename $(notdir $(wildcard benchmarks/[!_]*.py)))
 PYTEST := $(BIN)/pytest $(PYTEST_ARGS)
 # `make test-gpu` on a machine with its own torch: make test-gpu GPU_PYTHON=python3
 GPU_PYTHON ?= $(BIN)/python
 
 # One cache for .venv and for orch's builds, so that torch is downloaded once.
 export UV_CACHE_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/uv
+
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-catalog test-gpu lint docs benchmark base-image
 .DEFAULT_GOAL := demo
@@ -40,7 +43,7 @@ docs: .venv/.dev
 	$(BIN)/python scripts/schemas.py
 
 benchmark: .venv/.dev base-image
-	@set -e; for script in benchmarks/[!_]*.py; do echo "== $$script"; $(BIN)/python $$script; done
+	@set -e; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name; done
 
 $(BIN)/uv:
 	@for python in $(PYTHON); do \
@@ -67,10 +70,12 @@ INSTALL = index="$${PIP_INDEX_URL:-$$($(BIN)/pip config get global.index-url 2>/
 	@touch .venv/.orch $@
 
 # With an engine but no registry, orch can make its base image with mmdebstrap. It never installs anything itself.
+LACKS_A_BASE := from orchestrator.builder import environment as e, providers; \
+	exit(not providers.obstacle("docker", e.Target(arch="cpu"), e.BuildOptions()))
 base-image: .venv/.orch
 	@if [ "$$(id -u)" = 0 ] && [ -e /etc/debian_version ] && ! command -v mmdebstrap >/dev/null \
 		&& docker info >/dev/null 2>&1 \
-		&& $(BIN)/python -c 'from orchestrator.builder.providers import obstacle; exit(not obstacle("docker"))'; \
+		&& $(BIN)/python -c '$(LACKS_A_BASE)'; \
 	then \
 		echo "Docker runs, but no image registry answers. Installing mmdebstrap, to make the base image here."; \
 		apt-get update -qq && DEBIAN_FRONTEND=noninteractive \

@@ -8,7 +8,7 @@ import json
 import os
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -25,9 +25,18 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def create_empty(path: Path) -> None:
+    """Exclusive creation follows no link that a workload may have left under this name."""
+    with suppress(FileExistsError, PermissionError):
+        path.open("x").close()
+
+
 def file_sha256(path: Path) -> str:
+    digest = hashlib.sha256()  # not file_digest, which other nodes' Python 3.10 lacks
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 def value_sha256(value: object) -> str:
@@ -42,6 +51,12 @@ def source_files(folder: Path) -> list[Path]:
         folders[:] = [name for name in folders if not name.startswith(".") and name != "__pycache__"]
         found += [Path(parent, name) for name in names if not name.startswith(".")]
     return sorted(path for path in found if path.is_file())
+
+
+def folder_sha256(folder: Path) -> str:
+    return value_sha256(
+        {path.relative_to(folder).as_posix(): file_sha256(path) for path in source_files(folder)}
+    )
 
 
 @contextmanager

@@ -40,6 +40,10 @@ class Base:
         return self.root / "weights"
 
     @property
+    def kits(self) -> Path:
+        return self.root / "kits"
+
+    @property
     def cache(self) -> Path:
         return self.root / "cache"
 

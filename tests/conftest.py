@@ -12,6 +12,8 @@ settings.load_profile("seeded")
 
 # Threads that spin on shared cores make small models many times slower.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# The tests start orch hundreds of times, and each start would compile it anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture

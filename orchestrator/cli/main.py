@@ -25,6 +25,8 @@ COMMANDS = {
     "compare": "Rank runs, with error bars.",
     "check": "Accept or reject a run against a contract.",
     "verify": "Audit a run: its checksums, launches and figures.",
+    "submit": "Run on a Slurm cluster.",
+    "bundle": "Make or load a kit for a machine with no network.",
     "bench": "Smoke-test a model's training step.",
     "dataloader": "Measure a data loader's speed and memory.",
     "time-potential": "Time an interatomic potential.",

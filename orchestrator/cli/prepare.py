@@ -10,7 +10,7 @@ import click
 from orchestrator.builder.environment import BuildOptions
 from orchestrator.cli import options, run_options
 from orchestrator.errors import BuildError
-from orchestrator.execution.run import Intent, fresh
+from orchestrator.execution.intent import Intent, fresh
 from orchestrator.execution.supplies import Supply, gather
 from orchestrator.places import Base
 from orchestrator.results.plan import Request

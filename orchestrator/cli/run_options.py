@@ -15,14 +15,17 @@ EZPZ_EXAMPLES = ("test", "fsdp", "vit", "fsdp_tp", "diffusion", "hf", "hf_traine
 
 
 class ExamplesCommand(click.Command):
-    """Lets `--examples a b c` take several words, as ezpz does and click doesn't."""
-
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if "--examples" in args:
-            first = args.index("--examples") + 1
-            words = list(takewhile(lambda word: not word.startswith("-"), args[first:]))
-            args = [*args[:first], " ".join(words), *args[first + len(words) :]]
-        return super().parse_args(ctx, args)
+        return super().parse_args(ctx, with_examples_joined(args))
+
+
+def with_examples_joined(args: list[str]) -> list[str]:
+    """Lets `--examples a b c` take several words, as ezpz does and click doesn't."""
+    if "--examples" not in args:
+        return list(args)
+    first = args.index("--examples") + 1
+    words = list(takewhile(lambda word: not word.startswith("-"), args[first:]))
+    return [*args[:first], " ".join(words), *args[first + len(words) :]]
 
 
 class Quantity(click.ParamType):  # type: ignore[type-arg, unused-ignore]
@@ -50,6 +53,10 @@ def _examples(context: click.Context, option: click.Parameter, values: tuple[str
         if name not in (*EZPZ_EXAMPLES, "all"):
             raise UnknownNameError("example", name, EZPZ_EXAMPLES)
     return tuple("tag:ezpz-*" if name == "all" else f"tag:ezpz-{name}" for name in names)
+
+
+def _whole(_context: click.Context, _option: click.Parameter, value: float | None) -> int | None:
+    return None if value is None else math.ceil(value)
 
 
 def _below_one(_context: click.Context, _option: click.Parameter, value: float | None) -> float | None:
@@ -80,6 +87,20 @@ devices = options.together(
     ),
 )
 
+_FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
+hosts = options.together(
+    click.option(
+        "--hosts", multiple=True, metavar="LIST", help="Run on these over ssh, as in a,b or gpu[01-16]."
+    ),
+    click.option(
+        "--system", type=_FILE, help="Take the hosts from this file, in milabench's system.yaml form."
+    ),
+    click.option("--ssh-config", type=_FILE, help="In place of ~/.ssh/config."),
+    click.option(
+        "--remote-base", metavar="DIR", help="orch's folder on other nodes.  [default: as for --base]"
+    ),
+)
+
 everything = options.together(
     options.selection,
     click.option(
@@ -97,11 +118,14 @@ everything = options.together(
     options.building,
     devices,
     click.option(
-        "--memory-limit",
-        "memory_limit_mib",
+        "--memory-limit", "memory_limit_mib", type=_MIB, callback=_whole, help="Of each container, as in 8g."
+    ),
+    click.option(
+        "--shm-size",
+        "shm_mib",
         type=_MIB,
-        callback=lambda _context, _option, mib: mib and math.ceil(mib),
-        help="The host memory of each container, as in 8g.",
+        callback=_whole,
+        help="Of each container.  [default: half its share of memory]",
     ),
     click.option(
         "--target-error", type=_FRACTION, callback=_below_one, help="Measure to this error.  [default: 1%]"

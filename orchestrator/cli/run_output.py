@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from orchestrator.cli.columns import columns
-from orchestrator.execution.run import Intent
+from orchestrator.execution.intent import Intent
 from orchestrator.report import render
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.summary import Summary
@@ -55,7 +55,7 @@ def say_start(intent: Intent, folder: Path) -> None:
             say(f"{benchmark.name} has no real weights at size {benchmark.size}, and keeps seeded ones.")
 
 
-def print_outcome(folder: RunFolder, summary: Summary, progress: Progress) -> None:
+def print_outcome(folder: RunFolder, summary: Summary, progress: Progress, resume_with: str) -> None:
     ran = [benchmark for benchmark in summary.benchmarks if benchmark.status != "skipped"]
     passed, skipped = sum(benchmark.status == "ok" for benchmark in ran), len(summary.benchmarks) - len(ran)
     total = duration(sum(benchmark.wall_seconds for benchmark in ran))
@@ -67,7 +67,7 @@ def print_outcome(folder: RunFolder, summary: Summary, progress: Progress) -> No
     )
     lines.append(f"Report: {folder.path / 'report.html'}")
     if any(benchmark.status == "interrupted" for benchmark in ran):
-        lines.append(f"To go on: orch run --resume {shlex.quote(str(folder.path))}")
+        lines.append(f"To go on: {resume_with} --resume {shlex.quote(str(folder.path))}")
     progress.say("")
     with contextlib.suppress(OSError):  # a closed pipe or terminal: the report is on the disk
         click.echo("\n".join([render(folder.read(), "text"), *lines]))

@@ -13,6 +13,7 @@ from typing import Any
 from orchestrator.errors import NotReadyError
 from orchestrator.execution.endings import Asked, explain
 from orchestrator.execution.orders import GRACE_SECONDS, LOG, Order, stage
+from orchestrator.execution.rendezvous import note_transport
 from orchestrator.harness.redaction import redact, secrets_in
 from orchestrator.places import Base
 from orchestrator.results import untrusted
@@ -22,6 +23,7 @@ from orchestrator.runtimes.running import Exit, Running
 
 TELEMETRY = "telemetry.jsonl"
 HANDSHAKE = ("ready", "go", "enough", "stop")
+CANCELLATION_SECONDS = 2.0
 BACKSTOP_SECONDS = 60.0
 """Past the supervisor's own deadline by this much, the supervisor itself is taken to be stuck."""
 
@@ -58,12 +60,14 @@ class ActiveLaunch:
         if time.monotonic() > self._kill_at:
             self.running.kill()
         if exit := self.running.poll():
-            self.wall_seconds = self.elapsed_seconds
-            self.ending = self._conclude(exit)
+            self.wall_seconds = self.wall_seconds or self.elapsed_seconds
+            # A scheduler that cancels a job may signal its launches a moment before it signals orch.
+            may_be_cancelled = exit.code and self.order.station.machine.scheduler and not self._asked
+            if not may_be_cancelled or self.elapsed_seconds > self.wall_seconds + CANCELLATION_SECONDS:
+                self.ending = self._conclude(exit)
         return self.ending
 
     def follow(self) -> None:
-        self.order.station.node.collect(self.order.folder)
         self.recent.extend(self._follower.poll())
 
     def stop(self, why: Asked, *, at_once: bool = False) -> None:
@@ -87,10 +91,11 @@ class ActiveLaunch:
 
     def _conclude(self, exit: Exit) -> Ending:
         folder, secrets = self.order.folder, secrets_in({**os.environ, **self.order.env})
-        self.order.station.node.collect(folder, last=True)
+        self.order.station.node.close_results(folder)
         for word in HANDSHAKE:
             with contextlib.suppress(OSError):
                 (folder / word).unlink()
+        note_transport(self.order)
         log = untrusted.tail(folder / LOG, count=400, limit_bytes=64 << 10)
         self._append(LOG, redact(exit.output, secrets) + "\n" if exit.output else "")
         ending = explain(exit, self._asked, log, self.order.limits, own_cgroup=self._own_cgroup)

@@ -63,7 +63,7 @@ class Datasets:
         partial.mkdir()
         try:
             ending = run_once(
-                self._site, environment, command, job, partial, doing="Generating", all_devices=True
+                self._site.here, environment, command, job, partial, doing="Generating", all_devices=True
             )
             if (partial / LOG).exists():
                 shutil.move(partial / LOG, log)

@@ -19,13 +19,15 @@ Asked = Literal["interrupt", "sibling", "deadline"]
 """Why the host stopped a launch."""
 
 DISK_FULL = "The disk is full."
+JOB_ENDED = "It was stopped because the job had ended on another node."
+PEER_LOST = "It lost its connection to another rank."
 _SMALLER = "Lower its batch size with --set, or use --auto-batch or a smaller --size."
-_LOG_CAUSES: tuple[tuple[str, Literal["oom", "failed", "interrupted"], str], ...] = (
+_LOG_CAUSES: tuple[tuple[str, Literal["oom", "failed"], str], ...] = (
     (
         r"insufficient shared memory|unable to (write to|open|allocate) .*(/torch_|shared memory)"
-        r"|killed by signal: Bus",
+        r"|killed by signal: Bus|No space left on device.*/dev/shm|Error while creating shared memory",
         "failed",
-        "It ran out of shared memory (/dev/shm). Lower its batch size, or use fewer loader workers.",
+        "It ran out of shared memory (/dev/shm). Raise --shm-size, or lower its batch size.",
     ),
     (
         r"(CUDA|HIP|XPU)( error:)? out of memory|torch\.(cuda\.)?OutOfMemoryError|PT_DEVMEM Allocation failed"
@@ -49,12 +51,18 @@ _LOG_CAUSES: tuple[tuple[str, Literal["oom", "failed", "interrupted"], str], ...
         "failed",
         "A data loader worker was killed, most often for want of host memory. See `dmesg`.",
     ),
-    (r"No space left on device|Disk quota exceeded", "interrupted", DISK_FULL),
+    (
+        r"No space left on device|Disk quota exceeded",
+        "failed",
+        "It filled the disk that holds its scratch files.",
+    ),
 )
 _ENGINE_GONE = re.compile(
     r"Cannot connect to the Docker daemon|error waiting for container|unexpected EOF", re.I
 )
+_KILLED_RANK = re.compile(r"Root Cause.*\n(?:.*\n){1,4}?\s*rank\s*: (\d+).*\n\s*exitcode\s*: -9\b")
 _EXCEPTION = re.compile(r"^(?:\[rank\d+\]: )?([\w.]+(?:Error|Exception|Exit)\b.*)", re.MULTILINE)
+_PEER_GONE = re.compile(r"Connection (closed|reset)|remote process exited|DistNetworkError|Broken pipe")
 _CRASHES = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
 
 
@@ -70,10 +78,12 @@ def explain(exit: Exit, asked: Asked | None, log: str, limits: Limits, *, own_cg
     ) -> Ending:
         return Ending(status=status, reason=reason, exit_code=code)
 
-    if stop == "host" and asked == "interrupt":
+    if asked == "interrupt" and (stop or code != 0):
         return ending("interrupted", "The run was stopped.")
+    if report is None and exit.fault:
+        return Ending(status="failed", reason=exit.fault)
     if stop == "host" and asked == "sibling":
-        return ending("failed", "It was stopped because the job had ended on another node.")
+        return ending("failed", JOB_ENDED)
     if timeout := _timeout("total" if stop == "host" and asked == "deadline" else stop, limits):
         return ending("timeout", timeout)
     counted_kill = report is not None and report["oom_kills"] > 0 and (own_cgroup or code != 0)
@@ -87,6 +97,8 @@ def explain(exit: Exit, asked: Asked | None, log: str, limits: Limits, *, own_cg
         return ending("failed", _stopped(stop, log))
     if code == 0:
         return ending("ok", None)
+    if killed := _KILLED_RANK.search(log):
+        return ending("failed", f"Rank {killed[1]} was killed with SIGKILL, which orch didn't send.")
     for pattern, status, reason in _LOG_CAUSES:
         if re.search(pattern, log, re.MULTILINE):
             return ending(status, reason)
@@ -131,7 +143,10 @@ def _crash(code: int, log: str) -> str:
         return f"It was killed by signal {-code} ({signal.strsignal(-code)}), which orch didn't send."
     # torchrun ends the log with an error of its own, after the one that matters.
     errors = [error for error in _EXCEPTION.findall(log) if "elastic.multiprocessing" not in error]
+    errors = [error for error in errors if not _PEER_GONE.search(error)] or errors
     said = printable(errors[-1])[:300] if errors else _last_line(log)
+    if _PEER_GONE.search(said):
+        return PEER_LOST
     return (
         f"It exited with code {code}: {said}" if said else f"It exited with code {code}, and printed nothing."
     )

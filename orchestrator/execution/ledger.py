@@ -75,6 +75,7 @@ class Ledger:
             launch=self._launch_name(trial, slot, attempt),
             fingerprint=benchmark.fingerprint,
             node=planned.node,
+            hostname=self._site.station(planned.node).machine.hostname,
             devices=self._site.devices(planned),
             repeat=trial.repeat,
             slot=slot,

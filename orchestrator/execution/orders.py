@@ -11,6 +11,7 @@ from orchestrator.builder.environment import Environment
 from orchestrator.execution.owners import OWNER_LABEL, new_scratch_path, this_owner
 from orchestrator.execution.site import Station
 from orchestrator.files import write_atomically
+from orchestrator.hardware.fabric import Fabric
 from orchestrator.hardware.machine import Device
 from orchestrator.harness.job import Job
 from orchestrator.harness.supervisor import Settings
@@ -44,6 +45,9 @@ class Order:
     """Read-only files and folders. The program finds each in `ORCH_INPUT_<NAME>`."""
     env: dict[str, str] = field(default_factory=dict)
     memory_limit_mib: int | None = None
+    shm_mib: int | None = None
+    fabric: Fabric | None = None
+    """For a job on several nodes. Without it a launch has no network."""
 
     @property
     def cpus(self) -> tuple[int, ...]:
@@ -72,34 +76,33 @@ def stage(order: Order, base: Base) -> LaunchSpec:
     """Put a launch's files on its node, and describe it to the runtime."""
     node, runtime = order.station.node, order.station.runtime
     name = f"orch-{order.job.benchmark}-{secrets.token_hex(5)}"
-    environment = node.install(order.environment)
-    mounts = [Mount(source, target) for source, target in environment.mounts.items()]
+    environment = order.environment
+    if (
+        runtime.mounts_folders and Path(environment.reference).is_absolute()
+    ):  # a SIF file, not an engine's image
+        environment = environment.model_copy(update={"reference": node.place(Path(environment.reference))})
+    mounts = [Mount(node.place(Path(source)), target) for source, target in environment.mounts.items()]
 
-    def seen(path: Path, target: str, *, writable: bool = False) -> str:
-        source = node.place(path)
+    def seen(source: str, target: str, *, writable: bool = False) -> str:
         if not runtime.mounts_folders:
             return source
         mounts.append(Mount(source, target, writable))
         return target
 
     inputs = {
-        key: seen(path, f"{_INSIDE}/{key}" if path.is_dir() else f"{_INSIDE}/{key}/{path.name}")
+        key: seen(node.place(path), f"{_INSIDE}/{key}" if path.is_dir() else f"{_INSIDE}/{key}/{path.name}")
         for key, path in order.inputs.items()
     }
     job = _write_job(order, inputs)
-    results = seen(order.folder, f"{_INSIDE}/results", writable=True)
-    scratch = "/tmp/orch" if runtime.mounts_folders else str(new_scratch_path(base))
-    settings = Settings(
-        workdir=environment.workdir,
-        scratch=scratch,
-        log=f"{results}/{LOG}",
-        cpus=list(order.cpus),
-        startup_seconds=order.limits.startup_seconds,
-        stall_seconds=order.limits.stall_seconds,
-        total_seconds=order.limits.total_seconds,
-        grace_seconds=GRACE_SECONDS,
-    )
-    contract = {"ORCH_JOB": f"{results}/{JOB}", "ORCH_RESULTS": results, "ORCH_LAUNCH": name}
+    results = seen(node.open_results(order.folder), f"{_INSIDE}/results", writable=True)
+    scratch = "/tmp/orch" if runtime.mounts_folders else str(new_scratch_path(node.base(base)))
+    settings = _supervision(order, scratch, f"{results}/{LOG}")
+    contract = {
+        "ORCH_JOB": f"{results}/{JOB}",
+        "ORCH_RESULTS": results,
+        "ORCH_RUN": job.run_id,
+        "ORCH_LAUNCH": name,
+    }
     contract |= {f"ORCH_INPUT_{key.upper()}": path for key, path in inputs.items()}
     supervisor = (environment.python, "-m", "orchestrator.harness.supervisor", json.dumps(settings))
     return LaunchSpec(
@@ -110,9 +113,9 @@ def stage(order: Order, base: Base) -> LaunchSpec:
         mounts=tuple(mounts),
         passthrough=node.passthrough(order.devices),
         cpus=order.cpus,
-        shm_mib=_shm_mib(order),
-        memory_limit_mib=order.memory_limit_mib,
-        network=job.nodes > 1,
+        shm_mib=order.shm_mib or _shm_mib(order),
+        memory_limit_mib=order.memory_limit_mib or _jobs_memory_mib(order),
+        fabric=order.fabric,
         labels={
             OWNER_LABEL: this_owner(),
             "orch.run": job.run_id,
@@ -120,6 +123,19 @@ def stage(order: Order, base: Base) -> LaunchSpec:
             "orch.launch": job.launch,
             "orch.job": order.station.machine.job_id or "",
         },
+    )
+
+
+def _supervision(order: Order, scratch: str, log: str) -> Settings:
+    return Settings(
+        workdir=order.environment.workdir,
+        scratch=scratch,
+        log=log,
+        cpus=list(order.cpus),
+        startup_seconds=order.limits.startup_seconds,
+        stall_seconds=order.limits.stall_seconds,
+        total_seconds=order.limits.total_seconds,
+        grace_seconds=GRACE_SECONDS,
     )
 
 
@@ -140,6 +156,14 @@ def _usual_variables(job: Job, scratch: str) -> dict[str, str]:
         "HF_HUB_OFFLINE": "1",
         "HF_HUB_DISABLE_TELEMETRY": "1",
     }
+
+
+def _jobs_memory_mib(order: Order) -> int | None:
+    """Docker's containers are outside a Slurm job's control group, so its limit is put on them again."""
+    machine = order.station.machine
+    if machine.scheduler != "slurm" or not machine.memory_mib:
+        return None
+    return machine.memory_mib * len(order.devices) // len(machine.devices)
 
 
 def _shm_mib(order: Order) -> int:

@@ -39,13 +39,13 @@ def is_dead(owner: str) -> bool:
 
 
 def remove_orphans(node: Node, runtime: ContainerRuntime, *, dry_run: bool = False) -> list[str]:
-    """The names of the containers that were removed."""
+    """Those of a dead orch, and this one's own, so call it only between trials. Gives their names."""
     label = f'index .Labels "{OWNER_LABEL}"' if runtime.program == "podman" else f'.Label "{OWNER_LABEL}"'
     listing = [runtime.program, "ps", "--all", f"--filter=label={OWNER_LABEL}", "--format"]
     rows = [
         line.split() for line in ask(node, [*listing, "{{.Names}} {{" + label + "}}"], REMEDY).splitlines()
     ]
-    orphans = [row[0] for row in rows if len(row) == 2 and is_dead(row[1])]
+    orphans = [row[0] for row in rows if len(row) == 2 and (row[1] == this_owner() or is_dead(row[1]))]
     if orphans and not dry_run:
         with node.spawn(runtime.removal(orphans)) as removal:  # it fails if another orch got there first
             removal.communicate()

@@ -5,13 +5,16 @@ from __future__ import annotations
 import shutil
 import time
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 from orchestrator.errors import BuildError, NotReadyError
 from orchestrator.execution.active import ActiveLaunch
 from orchestrator.execution.batch_search import BatchSearch
+from orchestrator.execution.budget import Budget, with_repeats
 from orchestrator.execution.claims import other_cpu_runs
 from orchestrator.execution.display import Display
 from orchestrator.execution.endings import DISK_FULL
+from orchestrator.execution.engines import wait_for_engines
 from orchestrator.execution.ledger import Ledger
 from orchestrator.execution.site import Site
 from orchestrator.execution.supplies import Supply
@@ -33,6 +36,7 @@ class Runner:
         folder: RunFolder,
         supplies: Mapping[str, Supply | BuildError],
         env: Mapping[str, str],
+        budget: Budget,
     ) -> None:
         """`env` is `--env` with its secrets, which the plan doesn't hold."""
         self._site = site
@@ -40,23 +44,46 @@ class Runner:
         self._ledger = Ledger(site, folder)
         self._supplies = supplies
         self._env = dict(env)
+        self._budget = budget
         self._telemetry = {s.node.name: s.node.telemetry(s.machine.devices) for s in site.stations}
         self._batches = BatchSearch(site, folder, self._env) if site.request.auto_batch else None
         self._last_busy_unix_seconds: float | None = None
 
     def run(self, trials: Sequence[PlannedTrial]) -> None:
         display = Display(self._site.progress, len(trials), self._folder.plan.repeats)
-        for trial in trials:
-            self._require_room()
-            supply = self._supplies[trial.benchmark]
-            display.begin(self._folder.plan.benchmark(trial.benchmark), trial)
-            if isinstance(supply, BuildError):
-                display.ended(
-                    self._ledger.record_unstarted(trial, Ending(status="failed", reason=str(supply)))
-                )
-            else:
-                self._run_with_retries(trial, supply, display)
+        pass_seconds = 0.0
+        for repeat, group in groupby(
+            self._budget.ordered(self._folder.plan, trials), lambda trial: trial.repeat
+        ):
+            if pass_seconds > self._budget.seconds_left > 0 and self._drop_repeats_from(repeat):
+                break
+            began = time.monotonic()
+            for trial in group:
+                if self._budget.seconds_left <= 0:
+                    self._site.progress.say("The time budget is spent.")
+                    return
+                self._run_one(trial, display)
+            pass_seconds = time.monotonic() - began
         self._require_room()
+
+    def _drop_repeats_from(self, repeat: int) -> bool:
+        """So that the passes that did fit make a whole run, with a score. `--resume` puts the others back."""
+        if any(result.repeat >= repeat for result in self._folder.results()):
+            return False
+        self._folder.write_plan(with_repeats(self._folder.plan, repeat - 1))
+        self._site.progress.say(
+            f"There is no time for repeat {repeat}. `orch run --resume` adds those that are left."
+        )
+        return True
+
+    def _run_one(self, trial: PlannedTrial, display: Display) -> None:
+        self._require_room()
+        supply = self._supplies[trial.benchmark]
+        display.begin(self._folder.plan.benchmark(trial.benchmark), trial)
+        if isinstance(supply, BuildError):
+            display.ended(self._ledger.record_unstarted(trial, Ending(status="failed", reason=str(supply))))
+        else:
+            self._run_with_retries(trial, supply, display)
 
     def _run_with_retries(self, trial: PlannedTrial, supply: Supply, display: Display) -> None:
         # Once a repeat is on record, the others must keep its batch size.
@@ -99,10 +126,20 @@ class Runner:
             results.append(self._folder.record(seen.model_copy(update=details)))
 
         display.starting(folders)
-        run_trial(orders, self._site.base, telemetry=self._telemetry, on_tick=tick, on_end=record)
-        if all(result.status == "ok" for result in results):
+        run_trial(
+            orders,
+            self._site.base,
+            telemetry=self._telemetry,
+            deadline=self._budget.deadline,
+            on_tick=tick,
+            on_end=record,
+        )
+        # A workload with no framework, such as a data loader's, leaves accelerators cold.
+        if supply.entry.workload.stack != "python" and all(result.status == "ok" for result in results):
             self._last_busy_unix_seconds = time.time()
         display.ended(results)
+        if any(result.ending.status == "failed" for result in results):
+            wait_for_engines(self._site)
         if any(result.reason == DISK_FULL for result in results):
             raise self._disk_full()
         return results

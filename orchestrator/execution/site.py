@@ -40,19 +40,35 @@ class Site:
     runtime: RuntimeName
     base: Base
     progress: Progress
+    given_provider: Provider | None = None
+    """In place of the builder, as for a kit, whose images are never rebuilt."""
 
     @classmethod
     def open(cls, request: Request, base: Base, progress: Progress) -> Site:
+        """This machine alone. `cluster.open_site` also finds others."""
         node = LocalNode()
         machine = node.survey(split_arch(request.arch)[0], request.devices, request.cpu_devices)
         target = choose_target(request.arch, request.platform, machine)
         runtime = choose_runtime(request.runtime, target, request.build, progress, machine)
         station = Station(node.name, node, machine, open_runtime(runtime, node, base))
-        return cls(_with_memory_limit(request, station), (station,), target, runtime, base, progress)
+        return cls(with_memory_limit(request, station), (station,), target, runtime, base, progress)
+
+    @cached_property
+    def here(self) -> Site:
+        """For work whose files must end up on this machine: the site itself, or else this machine's CPU."""
+        if not self.stations[0].node.is_remote:
+            return self
+        node = LocalNode()
+        station = Station(
+            node.name, node, node.survey("cpu", (), None), open_runtime(self.runtime, node, self.base)
+        )
+        return replace(self, stations=(station,))
 
     @cached_property
     def provider(self) -> Provider:
-        return providers.provider(self.runtime, self.target, self.request.build, self.base, self.progress)
+        return self.given_provider or providers.provider(
+            self.runtime, self.target, self.request.build, self.base, self.progress
+        )
 
     @property
     def machines(self) -> dict[str, Machine]:
@@ -66,11 +82,14 @@ class Site:
 
     def standing_for(self, names: Sequence[str]) -> Site:
         """These nodes, in the places of a stored plan's."""
-        renamed = (replace(station, name=name) for station, name in zip(self.stations, names, strict=True))
-        return replace(self, stations=tuple(renamed))
+        same = {station.name: station for station in self.stations if station.name in names}
+        spare = (station for station in self.stations if station.name not in same)
+        return replace(
+            self, stations=tuple(same.get(name) or replace(next(spare), name=name) for name in names)
+        )
 
 
-def _with_memory_limit(request: Request, station: Station) -> Request:
+def with_memory_limit(request: Request, station: Station) -> Request:
     """A batch search runs out of memory on purpose. On a CPU only a container's limit keeps that from the host."""
     machine = station.machine
     searches_host_memory = request.auto_batch and machine.arch == "cpu"

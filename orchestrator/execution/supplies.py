@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestrator.builder.environment import Environment
 from orchestrator.catalog.catalog import Entry
 from orchestrator.errors import BuildError
 from orchestrator.execution.datasets import Datasets
 from orchestrator.execution.site import Site
+from orchestrator.places import Base
 from orchestrator.results.plan import PlannedBenchmark
+
+if TYPE_CHECKING:
+    from orchestrator.weights.store import Weights
 
 
 @dataclass(frozen=True)
@@ -23,23 +28,23 @@ class Supply:
     inputs: dict[str, Path]
 
 
-def _locate_weights(
-    benchmarks: Sequence[PlannedBenchmark], entries: Mapping[str, Entry], site: Site
-) -> dict[str, Path]:
+def locate_weights(
+    benchmarks: Sequence[PlannedBenchmark], entries: Mapping[str, Entry], base: Base
+) -> dict[str, Weights]:
     """By benchmark. A run never downloads: this raises NotReadyError unless `orch prepare` has fetched them."""
-    wanting = [b for b in benchmarks if "pretrained" in b.variant]
+    wanting = [b for b in benchmarks if "pretrained" in b.variant and not b.skipped]
     if not wanting:
         return {}
     from orchestrator.weights.store import locate
 
-    return {b.name: locate(entries[b.name].benchmark.pretrained[b.size], site.base).folder for b in wanting}
+    return {b.name: locate(entries[b.name].benchmark.pretrained[b.size], base) for b in wanting}
 
 
 def gather(
     benchmarks: Sequence[PlannedBenchmark], seed: int, entries: Mapping[str, Entry], site: Site
 ) -> dict[str, Supply | BuildError]:
     """By benchmark. One that can't be supplied doesn't stop the rest."""
-    weights = _locate_weights(benchmarks, entries, site)
+    weights = {name: found.folder for name, found in locate_weights(benchmarks, entries, site.base).items()}
     datasets = Datasets(site, seed)
     supplies: dict[str, Supply | BuildError] = {}
     environments: dict[str, Environment | BuildError] = {}

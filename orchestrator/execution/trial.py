@@ -6,10 +6,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from orchestrator.execution.active import ActiveLaunch
-from orchestrator.execution.orders import Order
+from orchestrator.execution.endings import JOB_ENDED, PEER_LOST
+from orchestrator.execution.orders import LOG, Order
 from orchestrator.execution.signals import held_signals
 from orchestrator.nodes.node import Telemetry
 from orchestrator.places import Base
+from orchestrator.results.launch import FAILURES
 from orchestrator.runtimes.running import wait_for_any
 
 TICK_SECONDS = 0.2
@@ -23,14 +25,16 @@ def run_trial(
     base: Base,
     *,
     telemetry: Mapping[str, Telemetry] | None = None,
+    deadline: float = float("inf"),
     on_tick: Callable[[Sequence[ActiveLaunch]], None] = lambda launches: None,
     on_end: Callable[[ActiveLaunch], None] = lambda launch: None,
 ) -> list[ActiveLaunch]:
     """Returns, or raises, only when every launch has ended and nothing of it is left running.
 
     `telemetry` is by node. A first signal stops the launches with grace, and a second at once.
+    `deadline`, on the monotonic clock, acts as a first signal.
     """
-    trial = _Trial(telemetry or {})
+    trial = _Trial(telemetry or {}, deadline)
     with held_signals() as signals:
         try:
             trial.start(orders, base)
@@ -41,9 +45,10 @@ def run_trial(
 
 
 class _Trial:
-    def __init__(self, telemetry: Mapping[str, Telemetry]) -> None:
+    def __init__(self, telemetry: Mapping[str, Telemetry], deadline: float) -> None:
         self.launches: list[ActiveLaunch] = []
         self._telemetry = telemetry
+        self._deadline = deadline
         self._stragglers_due = float("inf")
 
     def start(self, orders: Sequence[Order], base: Base) -> None:
@@ -61,7 +66,7 @@ class _Trial:
         live = list(self.launches)
         telemetry_due = time.monotonic() + TELEMETRY_SECONDS
         while live:
-            for launch in live if signals else ():
+            for launch in live if signals or time.monotonic() > self._deadline else ():
                 launch.stop("interrupt", at_once=len(signals) > 1)
             ended = [launch for launch in live if launch.poll()]
             self._read_telemetry(ended, brief=False)
@@ -71,14 +76,14 @@ class _Trial:
                 on_tick(self.launches)
             for launch in ended:
                 live.remove(launch)
-                self._end_job_with(launch)
-                on_end(launch)
+                for concluded in self._concluded_by(launch, is_last=not live):
+                    on_end(concluded)
             for launch in live:
                 launch.follow()
                 if time.monotonic() >= self._stragglers_due:
                     launch.stop("sibling")
             self._answer_handshake()
-            wait_for_any((launch.running for launch in live if launch.running), TICK_SECONDS)
+            wait_for_any((launch.running for launch in live if launch.running), TICK_SECONDS if live else 0)
 
     def abandon(self) -> None:
         """After an error in orch itself, such as a full disk, nothing may be left running."""
@@ -105,8 +110,33 @@ class _Trial:
                 for launch in meeting:
                     launch.tell(answer)
 
-    def _end_job_with(self, launch: ActiveLaunch) -> None:
-        """The other nodes of a job would wait for a dead rank until their own deadlines."""
-        if launch.order.job.nodes > 1 and launch.ending:
-            patience = STRAGGLER_SECONDS if launch.ending.status == "ok" else 0
-            self._stragglers_due = min(self._stragglers_due, time.monotonic() + patience)
+    def _concluded_by(self, launch: ActiveLaunch, *, is_last: bool) -> list[ActiveLaunch]:
+        """A job on several nodes ends as one: the others would wait for a dead rank until their deadlines."""
+        if launch.order.job.nodes == 1:
+            return [launch]
+        patience = STRAGGLER_SECONDS if launch.ending and launch.ending.status == "ok" else 0
+        self._stragglers_due = min(self._stragglers_due, time.monotonic() + patience)
+        if not is_last:
+            return []
+        return _first_failure_first(self.launches)
+
+
+def _first_failure_first(launches: Sequence[ActiveLaunch]) -> list[ActiveLaunch]:
+    """Those that only followed another down are given its reason, and the way to its log."""
+    followers = [each for each in launches if each.ending and each.ending.reason in (JOB_ENDED, PEER_LOST)]
+    causes = [
+        each for each in launches if each.ending and each.ending.status in FAILURES and each not in followers
+    ]
+    if not causes:
+        return list(launches)
+    first = min(causes, key=lambda each: each.start_unix_seconds + each.wall_seconds)
+    assert first.ending
+    job = first.order.job
+    reason = (
+        f"The job failed first on {first.order.station.name}. {first.ending.reason} "
+        f"See {job.benchmark}/{job.launch}/{LOG}."
+    )
+    for follower in followers:
+        assert follower.ending
+        follower.ending = follower.ending.model_copy(update={"status": first.ending.status, "reason": reason})
+    return [first, *(each for each in launches if each is not first)]

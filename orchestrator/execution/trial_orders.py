@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from orchestrator.catalog.catalog import Entry
 from orchestrator.execution.orders import Order
+from orchestrator.execution.rendezvous import with_ranks
 from orchestrator.execution.site import Site
 from orchestrator.execution.supplies import Supply
 from orchestrator.harness.job import Job
@@ -24,12 +24,12 @@ def trial_orders(
 ) -> list[Order]:
     benchmark = plan.benchmark(trial.benchmark)
     is_one_job = benchmark.layout == "multi-node"
-    return [
+    orders = [
         Order(
             station=site.station(launch.node),
             devices=site.devices(launch),
             environment=supply.environment,
-            command=_command(supply.entry, len(launch.positions)),
+            command=supply.entry.workload.command,
             job=Job(
                 benchmark=benchmark.name,
                 args=benchmark.args,
@@ -51,15 +51,8 @@ def trial_orders(
             inputs=supply.inputs,
             env=dict(env),
             memory_limit_mib=plan.request.memory_limit_mib,
+            shm_mib=plan.request.shm_mib,
         )
         for slot, (launch, folder) in enumerate(zip(trial.launches, folders, strict=True))
     ]
-
-
-def _command(entry: Entry, devices: int) -> tuple[str, ...]:
-    benchmark, command = entry.benchmark, entry.workload.command
-    usual = "torchrun" if entry.workload.stack == "torch" and benchmark.layout != "per-device" else "none"
-    if (benchmark.launcher or usual) == "none":
-        return command
-    torchrun = ("python", "-m", "torch.distributed.run", f"--nproc-per-node={devices}", "--no-python")
-    return (*torchrun, "--standalone", "--local-addr=localhost", *command)
+    return with_ranks(orders, supply.entry)

@@ -27,6 +27,7 @@ from orchestrator.harness.redaction import secrets_in
 
 REPORT_PREFIX = "orch-supervisor: "
 MAX_SAMPLES_BYTES = 256 << 20
+FULL_DISK_BYTES = 1 << 20
 _TICK_SECONDS = 0.25
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -51,7 +52,7 @@ class Report(TypedDict):
     exit_code: int | None
     """Negative for a signal."""
     stop: Stop | None
-    """Why the supervisor stopped the command, if it did."""
+    """Why the command could not finish, where the supervisor knows."""
     oom_kills: int
     """By the kernel, in the launch's control group, while it ran."""
 
@@ -202,6 +203,8 @@ def supervise(command: list[str], settings: Settings) -> Report:
     else:
         exit_code, stop = supervisor.run(_Deadlines(settings, Path(os.environ["ORCH_RESULTS"])))
     log.close()
+    if exit_code and not stop and shutil.disk_usage(os.environ["ORCH_RESULTS"]).free < FULL_DISK_BYTES:
+        stop = "disk"
     shutil.rmtree(settings["scratch"], ignore_errors=True)
     return {"exit_code": exit_code, "stop": stop, "oom_kills": _oom_kills() - kills_before}
 

@@ -1,4 +1,4 @@
-"""Short commands on a node, whose answer orch waits for."""
+"""Starting commands, and waiting for the answers of short ones."""
 
 from __future__ import annotations
 
@@ -7,6 +7,13 @@ from collections.abc import Sequence
 
 from orchestrator.errors import NotReadyError
 from orchestrator.nodes.node import Node
+
+
+def spawn(command: Sequence[str]) -> subprocess.Popen[bytes]:
+    pipe = subprocess.PIPE
+    return subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, start_new_session=True
+    )
 
 
 def ask(node: Node, command: Sequence[str], remedy: str, timeout_seconds: float = 60) -> str:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import socket
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.builder.environment import Environment
+from orchestrator.files import create_empty
 from orchestrator.hardware.machine import Arch, Device, Machine, Passthrough
 from orchestrator.hardware.monitor import Monitor
 from orchestrator.hardware.survey import passthrough, survey
+from orchestrator.nodes.commands import spawn
 from orchestrator.nodes.node import Telemetry
+from orchestrator.places import Base
 
 
 class LocalNode:
+    is_remote = False
+    fault = None
+
     @property
     def name(self) -> str:
         return socket.gethostname()
@@ -24,6 +28,9 @@ class LocalNode:
     @property
     def user(self) -> tuple[int, int]:
         return os.getuid(), os.getgid()
+
+    def base(self, ours: Base) -> Base:
+        return ours
 
     def survey(self, arch: Arch | None, devices: Sequence[str], cpu_devices: int | None) -> Machine:
         return survey(arch, devices, cpu_devices)
@@ -35,24 +42,16 @@ class LocalNode:
         return Monitor(devices)
 
     def spawn(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
+        return spawn(command)
 
-    def install(self, environment: Environment) -> Environment:
-        return environment
+    def place(self, path: Path) -> str:
+        return str(path)
 
-    def place(self, folder: Path) -> str:
+    def open_results(self, folder: Path) -> str:
         return str(folder)
 
     def signal(self, folder: Path, name: str) -> None:
-        # Exclusive creation follows no link that the workload may have left under this name.
-        with contextlib.suppress(FileExistsError, PermissionError):
-            (folder / name).open("x").close()
+        create_empty(folder / name)
 
-    def collect(self, folder: Path, *, last: bool = False) -> None:
+    def close_results(self, folder: Path) -> None:
         """A launch here writes straight to the folder."""

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from orchestrator.builder.environment import Environment
     from orchestrator.hardware.machine import Arch, Device, Machine, Passthrough
+    from orchestrator.places import Base
 
 
 class Telemetry(Protocol):
@@ -25,6 +25,16 @@ class Node(Protocol):
     def user(self) -> tuple[int, int]:
         """The uid and gid that own a launch's files there."""
 
+    @property
+    def is_remote(self) -> bool: ...
+
+    @property
+    def fault(self) -> str | None:
+        """Why it can no longer be reached. Commands that were running there have then been ended."""
+
+    def base(self, ours: Base) -> Base:
+        """Where orch's files go there."""
+
     def survey(self, arch: Arch | None, devices: Sequence[str], cpu_devices: int | None) -> Machine: ...
 
     def passthrough(self, devices: Sequence[Device]) -> Passthrough: ...
@@ -34,14 +44,14 @@ class Node(Protocol):
     def spawn(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
         """Start a command there, with pipes for its input and its merged output, out of reach of Ctrl-C."""
 
-    def install(self, environment: Environment) -> Environment:
-        """Make an environment available there, and describe it as the node sees it."""
+    def place(self, path: Path) -> str:
+        """Make a file or a folder readable there, and give its path on the node."""
 
-    def place(self, folder: Path) -> str:
-        """Make a folder available there, and give its path on the node."""
+    def open_results(self, folder: Path) -> str:
+        """The path on the node of a folder that starts as this one, and whose new files appear in this one."""
 
     def signal(self, folder: Path, name: str) -> None:
-        """Create an empty file in a placed folder."""
+        """Create an empty file in an open result folder."""
 
-    def collect(self, folder: Path, *, last: bool = False) -> None:
-        """Bring back what was written to a placed folder. Only the `last` call may block."""
+    def close_results(self, folder: Path) -> None:
+        """Returns once all that a launch wrote is here."""

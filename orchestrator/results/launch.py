@@ -26,6 +26,8 @@ class Launch(Document):
     """Its folder's name, under the benchmark's."""
     fingerprint: str
     node: str
+    hostname: str | None = None
+    """Where it ran. A resumed run may have another machine in the place of the plan's node."""
     devices: tuple[Device, ...]
     repeat: int
     slot: int

@@ -33,6 +33,11 @@ class Request(Record):
     devices: tuple[str, ...] = ()
     cpu_devices: int | None = None
     memory_limit_mib: int | None = None
+    shm_mib: int | None = None
+    hosts: tuple[str, ...] = ()
+    system: str | None = None
+    ssh_config: str | None = None
+    remote_base: str | None = None
     target_error: float | None = None
     duration_seconds: float | None = None
     compile: bool = False
@@ -100,6 +105,8 @@ class Plan(Document):
     size: str
     seed: int
     repeats: int
+    repeats_wanted: int | None = None
+    """Where the time budget left room for fewer."""
     method: int
     """The version of the statistics."""
     target: Target
@@ -126,5 +133,7 @@ class Env(Document):
     nodes: tuple[NodeRecord, ...]
     environments: dict[str, Environment] = Field(default_factory=dict)
     """By workload, for those that were built."""
+    weights: dict[str, str] = Field(default_factory=dict)
+    """By benchmark, under `--pretrained`: the repository and the hash of the files."""
     peaks: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """The datasheet peaks that were used, with their sources, by device name."""

@@ -54,5 +54,5 @@ def open_runtime(name: RuntimeName, node: Node, base: Base) -> Runtime:
     if name == "apptainer":
         from orchestrator.runtimes.apptainer import ApptainerRuntime
 
-        return ApptainerRuntime(node, base)
+        return ApptainerRuntime(node, node.base(base))
     return ProcessRuntime()

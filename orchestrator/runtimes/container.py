@@ -30,6 +30,8 @@ class ContainerRuntime:
     has_cdi: bool = False
     has_cpusets: bool = True
     has_selinux: bool = False
+    removes_itself: bool = False
+    """On another node, where orch may be unable to come back: a cancelled job can start no further step."""
     mounts_folders = True
 
     @classmethod
@@ -44,6 +46,7 @@ class ContainerRuntime:
                 program="podman",
                 version=f"Podman {info['version']['Version']}",
                 user=node.user,
+                removes_itself=node.is_remote,
                 rootless=host["security"]["rootless"],
                 has_cdi=True,
                 has_cpusets="cpuset" in (host.get("cgroupControllers") or ()),
@@ -54,6 +57,7 @@ class ContainerRuntime:
             program="docker",
             version=f"Docker {info['ServerVersion']}",
             user=node.user,
+            removes_itself=node.is_remote,
             rootless="name=rootless" in security,
             has_cdi=bool(info.get("CDISpecDirs")),
             has_cpusets=info.get("CPUSet", False),
@@ -65,6 +69,11 @@ class ContainerRuntime:
         # With any other name, torchrun hangs looking itself up in a container that has no network.
         options += ["--network=host"] if spec.network else ["--network=none", "--hostname=localhost"]
         options += [f"--shm-size={spec.shm_mib}m", "--security-opt=no-new-privileges"]
+        if spec.fabric and spec.fabric.rdma_files:
+            options += [f"--device={source}:{target}" for source, target in spec.fabric.rdma_files]
+            options.append(f"--ulimit=memlock={spec.fabric.memlock_bytes}")
+        if self.removes_itself:
+            options.append("--rm")
         if self.has_selinux:  # the alternative is to relabel the user's folders
             options.append("--security-opt=label=disable")
         if spec.cpus and self.has_cpusets:

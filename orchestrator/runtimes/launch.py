@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from orchestrator.builder.environment import Environment
+from orchestrator.hardware.fabric import Fabric
 from orchestrator.hardware.machine import Passthrough
 
 
@@ -31,8 +32,13 @@ class LaunchSpec:
     cpus: tuple[int, ...] = ()
     shm_mib: int = 1024
     memory_limit_mib: int | None = None
-    network: bool = False
+    fabric: Fabric | None = None
+    """For a job on several nodes, which gets the node's network and RDMA devices."""
     labels: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def network(self) -> bool:
+        return self.fabric is not None
 
 
 class Runtime(Protocol):

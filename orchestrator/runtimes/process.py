@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import site
 
+from orchestrator.hardware.survey import VENDORS
 from orchestrator.harness.redaction import is_secret
 from orchestrator.runtimes.launch import LaunchSpec
 
-_CHOOSES_DEVICES = ("_VISIBLE_DEVICES", "_VISIBLE_MODULES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL")
+_CHOOSES_DEVICES = sorted({name for vendor in VENDORS.values() for name in vendor.VARIABLES})
 _PLACES_A_RANK = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 
@@ -18,11 +19,8 @@ class ProcessRuntime:
 
     def start_command(self, spec: LaunchSpec) -> list[str]:
         """The caller's variables are kept, since a cluster's modules live in them, less those that would mislead."""
-        unset = [
-            f"--unset={name}"
-            for name, value in os.environ.items()
-            if name.endswith(_CHOOSES_DEVICES) or name in _PLACES_A_RANK or is_secret(name, value)
-        ]
+        secret = [name for name, value in os.environ.items() if is_secret(name, value)]
+        unset = [f"--unset={name}" for name in (*_CHOOSES_DEVICES, *_PLACES_A_RANK, *secret)]
         # HOME moves to scratch, and would take the packages of `pip install --user` out of sight.
         variables = {"PYTHONUSERBASE": site.getuserbase(), **spec.env, **spec.passthrough.process_env}
         # `nice` with no adjustment merely ends the variables, so that the interpreter's path may hold a `=`.

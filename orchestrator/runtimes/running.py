@@ -12,6 +12,7 @@ from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.errors import NotReadyError
 from orchestrator.harness.supervisor import REPORT_PREFIX, Report
 from orchestrator.nodes.node import Node
 from orchestrator.runtimes.container import json_line
@@ -33,6 +34,8 @@ class Exit:
     """The engine's, where there is one that still answers."""
     output: str
     """What the runtime printed, apart from the report."""
+    fault: str | None = None
+    """Why its node can't be reached, if it can't."""
 
 
 class _Command:
@@ -91,17 +94,22 @@ class Running:
         line, _, after = last.partition("\n")
         report = json.loads(line) if line.endswith("}") else None
         state = None
-        if report is None:
+        if report is None and not self._node.is_remote:
             _kill_strays(self._spec)
         # The supervisor counts kills for want of memory too, so a clean end needs no second opinion.
         if self._launch.process.returncode and (command := self._runtime.state_command(self._spec)):
             state = json_line((yield from self._run(command)))
         if command := self._runtime.remove_command(self._spec):
             yield from self._run(command)
-        return Exit(self._launch.process.returncode, report, state, (before + after).strip())
+        return Exit(
+            self._launch.process.returncode, report, state, (before + after).strip(), self._node.fault
+        )
 
     def _run(self, command: Sequence[str]) -> Generator[None, None, str]:
-        self._current = _Command(self._node, command)
+        try:
+            self._current = _Command(self._node, command)
+        except NotReadyError:  # the node is lost
+            return ""
         self._current.input.close()
         deadline = time.monotonic() + ENGINE_PATIENCE_SECONDS
         while not self._current.ended():
@@ -120,8 +128,7 @@ def wait_for_any(launches: Iterable[Running], seconds: float) -> None:
             seconds = min(seconds, 0.002)
         else:
             poller.register(command.pipe, select.POLLIN)
-    if commands:
-        poller.poll(seconds * 1000)
+    poller.poll(seconds * 1000)
 
 
 def _kill_strays(spec: LaunchSpec) -> None:

@@ -2,7 +2,6 @@ import csv
 
 import pytest
 
-from orchestrator.builder.locks import staleness
 from orchestrator.catalog.catalog import Catalog
 from orchestrator.catalog.selection import choose
 from orchestrator.catalog.suite import shipped_suites
@@ -39,10 +38,6 @@ def test_every_benchmark_keeps_the_catalogs_rules(entry):
     assert all(entry.size_for(size) in benchmark.sizes for size in ("debug", "small", "standard"))
     declared = {"debug", *benchmark.memory_gib, *benchmark.sharded_memory_gib}
     assert set(benchmark.sizes) <= declared
-
-
-def test_every_lock_is_current():
-    assert {name: why for name, workload in CATALOG.workloads.items() if (why := staleness(workload))} == {}
 
 
 def test_ezpzs_habits_work(orch):

@@ -37,7 +37,7 @@ def ending(log="", code=1, oom_kills=0, own_cgroup=True):
             "failed",
             "hardware fault",
         ),
-        ("OSError: [Errno 28] No space left on device", "interrupted", "disk is full"),
+        ("OSError: [Errno 28] No space left on device", "failed", "filled the disk"),
     ],
 )
 def test_the_log_names_the_cause(log, status, cause):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests import support
+from tests.daemons import lone_docker
 
 HANGING = "hang/*/output.log"
 
@@ -135,6 +136,14 @@ def test_a_kill_for_want_of_memory_is_oom(in_docker, child):
     assert in_docker.benchmark("hungry")["status"] == "oom"
 
 
+@pytest.mark.engine
+def test_too_little_shared_memory_is_named_and_is_no_full_disk(in_docker):
+    in_docker("sharer steady", "--shm-size", "1m", code=1)
+
+    assert "--shm-size" in in_docker.benchmark("sharer")["reason"]
+    assert in_docker.benchmark("steady")["status"] == "ok"
+
+
 def test_a_flood_keeps_the_start_and_the_end_of_the_log(runs):
     runs("flood")
 
@@ -242,3 +251,20 @@ def test_a_user_with_no_passwd_entry_owns_every_output(in_docker):
 
         assert in_docker.read("look/r1-d0/seen.json")["uid"] == uid
         assert {path.lstat().st_uid for path in Path(home).rglob("*")} == {uid}
+
+
+@pytest.mark.engine
+def test_an_engine_that_restarts_fails_one_launch_and_the_run_goes_on(in_docker, docker):
+    image = in_docker.orch("build", *in_docker.arguments("hang")[1:-2]).stdout.split()[-1]
+    with lone_docker(docker) as engine:
+        engine.copy_from(docker, image)
+        in_docker.docker = engine.client
+        process = in_docker.start("hang daemon", until=HANGING, env=engine.env)
+
+        engine.restart()
+        process.communicate()
+
+        assert in_docker.benchmark("hang")["status"] == "failed"
+        assert "engine" in in_docker.benchmark("hang")["reason"]
+        assert in_docker.benchmark("daemon")["status"] == "ok"
+        assert not in_docker.leftovers()

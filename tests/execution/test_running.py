@@ -191,3 +191,25 @@ def test_a_new_workload_runs_as_it_is_with_the_command_that_was_printed(orch, st
 
     assert "1 of 1 passed" in orch(*command, "--runtime", "host", "--arch", "cpu").stdout
     assert "already exists" in orch("new", "mine", code=2).stderr
+
+
+def test_a_time_budget_puts_weighted_benchmarks_first_and_drops_the_repeats_that_do_not_fit(on_host):
+    slow = ("--set", "steady.weight=0", "--set", "second.samples=1", "--set", "second.pause=8")
+
+    on_host("steady second", *slow, "--repeat", 2, "--time-budget", 16)
+
+    assert [row["name"] for row in csv.DictReader((on_host.folder / "timings.csv").open())] == [
+        "second",
+        "steady",
+    ]
+    assert on_host.read("summary.json")["score"] == pytest.approx(500)
+    on_host.orch("verify", on_host.folder)
+    on_host.orch("run", "--resume", on_host.folder)
+    assert (on_host.read("summary.json")["repeats"], on_host.benchmark("second")["n"]) == (2, 2)
+
+
+def test_a_spent_budget_stops_the_launch_and_leaves_a_run_to_resume(on_host):
+    done = on_host("endless", "--time-budget", 4, code=1)
+
+    assert on_host.benchmark("endless")["status"] == "interrupted"
+    assert "orch run --resume" in done.stdout

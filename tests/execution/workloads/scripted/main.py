@@ -2,6 +2,7 @@ import getpass
 import json
 import os
 import random
+import shutil
 import signal
 import socket
 import subprocess
@@ -31,6 +32,25 @@ def metered(late):
         while meter.running:
             time.sleep(0.02)
             meter.step(units=1)
+
+
+def span(seconds):
+    """Two nodes that meet at the address they were given."""
+    address = (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+    print("NCCL INFO Using network Socket")
+    if JOB["node_rank"] == 0:
+        peer, _ = socket.create_server(address).accept()
+        steady()
+        peer.recv(1)
+        return
+    while (peer := socket.socket()).connect_ex(address):
+        time.sleep(0.05)
+    time.sleep(seconds)
+    peer.send(b"!")
+
+
+def linger(seconds):
+    hang(0, stubborn=False)
 
 
 def silent():
@@ -88,6 +108,11 @@ def hungry(child, batch_size, mib_each, late_mib_each):
     else:
         assert b"x" * (mib << 20)
     steady()
+
+
+def sharer():
+    Path("/dev/shm/first").write_bytes(bytes(1 << 20))
+    shutil.copy("/dev/shm/first", "/dev/shm/second")
 
 
 def flood():

@@ -4,6 +4,7 @@ benchmarks:
   steady: {args: {act: steady, samples: 3, pause: 0.02}, tags: fine}
   second: {args: {act: steady, samples: 3, pause: 0.02}, tags: fine}
   whole: {args: {act: steady, samples: 3, pause: 0.02}, layout: all-devices}
+  span: {args: {act: span, seconds: 0}, layout: multi-node}
   metered: {args: {act: metered, late: 0}}
   silent: {args: {act: silent}}
   crash: {args: {act: crash, message: the model is wrong}}
@@ -14,6 +15,7 @@ benchmarks:
   daemon: {args: {act: daemon}}
   killed: {args: {act: killed}}
   hungry: {args: {act: hungry, child: false, batch_size: 4, mib_each: 200, late_mib_each: 0}}
+  sharer: {args: {act: sharer}}
   flood: {args: {act: flood}}
   vandal: {args: {act: vandal, target: /nowhere}}
   leak: {args: {act: leak}}

@@ -1,0 +1,129 @@
+"""What a run is about to do: a fresh plan, one like another run's, or the rest of an unfinished one."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrator.catalog.catalog import Catalog, Entry
+from orchestrator.catalog.selection import choose
+from orchestrator.errors import InputError
+from orchestrator.execution import again
+from orchestrator.execution.budget import with_repeats
+from orchestrator.execution.cluster import open_site
+from orchestrator.execution.identity import new_run_id
+from orchestrator.execution.planning import make_plan
+from orchestrator.execution.site import Site
+from orchestrator.harness.redaction import HIDDEN, redact, secrets_in
+from orchestrator.places import Base
+from orchestrator.results.plan import Plan, PlannedTrial, Request
+from orchestrator.results.run import Run, load_run, read_run
+from orchestrator.terminal import Progress
+
+SITE_OPTIONS = (
+    "arch",
+    "platform",
+    "runtime",
+    "build",
+    "devices",
+    "cpu_devices",
+    "memory_limit_mib",
+    "shm_mib",
+    "hosts",
+    "system",
+    "ssh_config",
+    "remote_base",
+    "workload_dirs",
+)
+"""The parts of a request that describe where it runs, and so don't carry over to `--like`."""
+
+
+@dataclass(frozen=True)
+class Intent:
+    """A plan that has been checked against its site, and of which nothing has happened yet."""
+
+    site: Site
+    plan: Plan
+    entries: Mapping[str, Entry]
+    env: Mapping[str, str]
+    """`--env`, with its secrets."""
+    resumed: Run | None = None
+    retry_failed: bool = False
+
+    @property
+    def trials(self) -> list[PlannedTrial]:
+        if self.resumed:
+            return again.unfinished(self.resumed, retry_failed=self.retry_failed)
+        return list(self.plan.trials)
+
+
+def fresh(request: Request, env: Mapping[str, str], base: Base, progress: Progress) -> Intent:
+    catalog = Catalog.load(request.workload_dirs)
+    choice = choose(catalog, request.config, request.select, request.exclude, request.overrides)
+    for note in choice.notes:
+        progress.say(note)
+    site = open_site(request, base, progress)
+    plan = make_plan(
+        choice,
+        site.request,
+        site.machines,
+        site.target,
+        site.runtime,
+        run_id=new_run_id(),
+        created_unix_seconds=time.time(),
+        command=command_line(env),
+    )
+    return Intent(site, plan, {entry.name: entry for entry in choice.entries}, env)
+
+
+def similar(path: Path, here: Request, env: Mapping[str, str], base: Base, progress: Progress) -> Intent:
+    stored = load_run(path).plan.model_copy(update={"repeats_wanted": None})
+    # The run may be a stranger's, and variables such as LD_PRELOAD run code: the user gives each again.
+    lacking = [
+        f"it set {name}={value}" for name, value in stored.request.env.items() if here.env.get(name) != value
+    ]
+    again.refuse_if(lacking, f"{path} can't be repeated as it is", "Give each again with --env.")
+    local = {name: getattr(here, name) for name in (*SITE_OPTIONS, "env")}
+    request = stored.request.model_copy(update={**local, "auto_batch": False})
+    remedy = "Use the orch and the workloads (--workloads) that made it."
+    entries = again.entries_of(
+        stored, Catalog.load(request.workload_dirs), f"{path} can't be repeated", remedy
+    )
+    site = open_site(request, base, progress)
+    identity = {"run_id": new_run_id(), "created_unix_seconds": time.time(), "command": command_line(env)}
+    return Intent(site, again.plan_like(stored, entries, site, **identity), entries, env)
+
+
+def resumed(
+    path: Path, env: Mapping[str, str], base: Base, progress: Progress, *, retry_failed: bool
+) -> Intent:
+    if not path.is_dir():
+        raise InputError(f"{path} is not a run's folder.", "Give the folder that `orch run` printed.")
+    run = read_run(path.resolve())
+    if run.plan.repeats_wanted:
+        run = replace(run, plan=with_repeats(run.plan, run.plan.repeats_wanted))
+    plan, refusal, remedy = run.plan, f"{path} can't be resumed", "Undo the change, or start a new run."
+    entries = again.entries_of(plan, Catalog.load(plan.request.workload_dirs), refusal, remedy)
+    site = open_site(plan.request.model_copy(update={"runtime": plan.runtime}), base, progress)
+    again.refuse_if(again.machine_changes(run.env, site.machines), refusal, remedy)
+    site = site.standing_for([node.name for node in run.env.nodes])
+    return Intent(site, plan, entries, _with_secrets(plan.request.env, env), run, retry_failed)
+
+
+def _with_secrets(recorded: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+    known = {**os.environ, **given}
+    lacking = [name for name, value in recorded.items() if HIDDEN in value and name not in known]
+    if lacking:
+        raise InputError(
+            f"The run had secrets, which were not stored: {', '.join(lacking)}.", "Give each with --env."
+        )
+    return {name: known[name] if HIDDEN in value else value for name, value in recorded.items()}
+
+
+def command_line(env: Mapping[str, str]) -> tuple[str, ...]:
+    secrets = secrets_in(os.environ) + secrets_in(env, shortest=1)
+    return ("orch", *(redact(word, secrets) for word in sys.argv[1:]))

@@ -1,0 +1,142 @@
+import shlex
+
+import pytest
+
+from tests.execution.runs import Runs
+
+pytestmark = pytest.mark.engine
+
+
+class Jobs(Runs):
+    def arguments(self, names, *more):
+        return ("submit", *super().arguments(names, *more)[1:])
+
+
+@pytest.fixture
+def jobs(slurm, orch, tmp_path):
+    return Jobs(orch, "host", tmp_path / "a run, 100%")
+
+
+def test_submit_waits_for_a_report_and_lora_trains_across_both_nodes(jobs):
+    done = jobs("steady llm-lora-ddp-nodes", "--nodes", 2, "--time", 20, "--wait")
+
+    lora = jobs.benchmark("llm-lora-ddp-nodes")
+    assert (lora["status"], lora["ngpu"]) == ("ok", 2)
+    assert [(node["name"], node["machine"]["scheduler"]) for node in jobs.read("env.json")["nodes"]] == [
+        ("n1", "slurm"),
+        ("n2", "slurm"),
+    ]
+    assert "PASS" in done.stdout
+    jobs.orch("verify", jobs.folder)
+
+
+def test_follow_shows_the_jobs_output_and_exits_as_it_did(jobs):
+    assert "[1/1] crash: failed" in jobs("crash", "--follow", code=1).stdout
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_job_that_was_given_one_of_two_gpus_uses_exactly_that_one(jobs, slurm, nodes):
+    slurm("sbatch", "--nodes=2", "--gpus-per-node=1", "--output=/dev/null", "--wrap=sleep 300")
+    jobs.wait(lambda: slurm("squeue", "--noheader", "--format=%t").strip() == "R")
+
+    jobs(
+        "steady",
+        "--arch",
+        "cuda",
+        "--size",
+        "debug",
+        "-N",
+        nodes,
+        "--gpus-per-node",
+        1,
+        "--wait",
+        env=slurm.gpus.env,
+    )
+
+    assert [[device["id"] for device in r["devices"]] for r in jobs.results("steady")] == [
+        [slurm.gpus.uuids[1]]
+    ] * nodes
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_scancel_leaves_no_container_and_resume_finishes_the_run(jobs, slurm, docker, python_stack, nodes):
+    jobs.runtime, jobs.docker = "docker", docker
+    process = jobs.start(
+        "steady second", "--set", "second.samples=200", "-N", nodes, "--wait", until="second/*/samples.jsonl"
+    )
+
+    slurm("scancel", *slurm.jobs())
+    process.communicate()
+
+    assert process.returncode != 0
+    jobs.wait(lambda: not jobs.containers(), seconds=15)
+    assert [jobs.benchmark(name)["status"] for name in ("steady", "second")] == ["ok", "interrupted"]
+    jobs.orch("submit", "--resume", jobs.folder, "-N", nodes, "--wait")
+    assert jobs.read("summary.json")["verdict"] == "PASS"
+    jobs.orch("verify", jobs.folder)
+
+
+def test_a_requeued_job_resumes_on_another_gpu_of_the_same_model(jobs, slurm):
+    options = ("--arch", "cuda", "--size", "debug", "--gpus", 1, "--nodelist=n1", "--requeue", "--wait")
+    first = "second/*/samples.jsonl"
+    process = jobs.start(
+        "steady second", "--set", "second.samples=200", *options, until=first, env=slurm.gpus.env
+    )
+    [job] = slurm.jobs()
+
+    slurm("scontrol", "requeuehold", job)
+    jobs.wait(lambda: slurm("squeue", "--noheader", "--format=%t").strip() == "PD")
+    slurm("sbatch", "--nodelist=n1", "--gpus=1", "--output=/dev/null", "--wrap=sleep 300")
+    jobs.wait(lambda: "R" in slurm("squeue", "--noheader", "--format=%t").split())
+    slurm("scontrol", "release", job)
+    slurm("scontrol", "update", f"jobid={job}", "starttime=now")
+    process.communicate()
+
+    assert process.returncode == 0
+    attempts = [(result["status"], result["devices"][0]["id"]) for result in jobs.results("second")]
+    assert attempts == list(zip(("interrupted", "ok"), slurm.gpus.uuids, strict=True))
+    jobs.orch("verify", jobs.folder)
+
+
+def test_a_run_ends_itself_before_the_jobs_time_limit(jobs, slurm):
+    probe = "import os; from orchestrator.execution.budget import Budget; print(round(Budget.of(None).seconds_left))"
+
+    left = slurm("srun", "--time=10", jobs.orch.command[-3], "-c", probe)
+
+    assert 400 < int(left) <= 600 - 45
+
+
+def test_a_dry_run_prints_a_script_with_every_option_as_text_and_no_secret(orch):
+    given = (
+        "--examples",
+        "vit",
+        "fsdp",
+        "--env",
+        "A=$(touch x); 'y'",
+        "--env",
+        "MY_TOKEN=hunter22",
+        "--no-checks",
+    )
+
+    script = orch(
+        "submit", *given, "-N", 2, "--qos", "high", "--dry-run", "--", "--comment=two words", "--exclude=n7"
+    ).stdout
+
+    for directive in ("--nodes=2", "--qos high", '"--comment=two words"', "--exclude=n7"):
+        assert f"#SBATCH {directive}\n" in script
+    words = shlex.split(script.splitlines()[-1])
+    assert {"--examples=vit fsdp", "--env=A=$(touch x); 'y'", "--env=MY_TOKEN", "--no-checks"} <= set(words)
+    assert "hunter22" not in script
+
+
+def test_a_site_can_replace_the_template(orch, tmp_path):
+    (tmp_path / "site.j2").write_text("#!/bin/bash\r\nmodule load cuda\r\nexec {{ start }}\r\n")
+    (tmp_path / "wrong.j2").write_text("{{ strat }}")
+
+    assert "module load cuda\nexec " in orch("submit", "--template", "site.j2", "--dry-run").stdout
+    assert "may use directives" in orch("submit", "--template", "wrong.j2", "--dry-run", code=2).stderr
+
+
+def test_a_mistake_is_caught_before_the_queue(jobs):
+    assert "Did you mean steady" in jobs("stedy", code=2).stderr
+    assert "Slurm refused the job" in jobs("steady", "--partition", "none", code=2).stderr
