@@ -120,9 +120,8 @@ def _claim(arch: str, index: int) -> torch.device:
             f"torch {torch.__version__} sees {seen} {arch} devices, and this rank needs number {index}. "
             "`orch doctor` checks the driver and the engine."
         )
-    if (
-        arch == "hpu"
-    ):  # A process holds one Gaudi, which is index 0 to torch. The bridge picks it by LOCAL_RANK.
+    if arch == "hpu":
+        # A process holds one Gaudi, which is index 0 to torch. The bridge picks it by LOCAL_RANK.
         return torch.device(kind, 0)
     module.set_device(index)
     return torch.device(kind, index)

@@ -153,6 +153,17 @@ def test_inference_mode_is_watched_too():
     assert not wrong(watch)
 
 
+def test_operators_that_it_cannot_check_still_run():
+    square = torch.randn(4, 4)
+    with KernelWatch() as watch:
+        [chosen] = torch.ops.higher_order.cond(
+            torch.tensor(True), lambda x: (x + 1,), lambda x: (x - 1,), (square,)
+        )
+        product = torch.eye(4).to_sparse() @ square
+    assert torch.equal(chosen, product + 1)
+    assert watch.findings == []
+
+
 def test_watching_draws_none_of_torchs_random_numbers():
     left = torch.randn(64, 64)
     state = torch.get_rng_state()

@@ -17,8 +17,9 @@ from torch import Tensor
 from orchestrator.harness.pytorch.kernels.comparison import Call, Comparison, Kernel, exactly, pick
 
 _SAMPLED_ROWS = 32
-_CHUNK_ROWS = 512
+_CHUNK_ROWS = 128
 _MASKED = -1e4
+_ALL = slice(None)
 _CUDA_FLASH = ("_scaled_dot_product_flash_attention", "_scaled_dot_product_flash_attention_backward")
 
 
@@ -59,9 +60,9 @@ class _Head:
     def of(self, tensor: Tensor, head: int, rows: list[int] | None = None) -> Tensor:
         return exactly(tensor[self.item, head], rows)
 
-    def weights(self, head: int, rows: list[int]) -> _Weights:
-        scores = self.of(self.call["query"], head, rows) @ self.keys.T * self.scale
-        growth = 1 + scores.square().mean(-1, keepdim=True)
+    def weights(self, head: int, rows: list[int], keys: list[int] | slice = _ALL) -> _Weights:
+        scores = self.scale * self.of(self.call["query"], head, rows) @ self.keys.T
+        growth = 1 + scores.norm(dim=-1, keepdim=True).square() / len(self.keys)
         bias = self.call.arguments.get("attn_bias", self.call.arguments.get("attn_mask"))
         if bias is not None:
             bias = self.of(bias.expand(*self.call["query"].shape[:3], len(self.keys)), head, rows)
@@ -73,7 +74,7 @@ class _Head:
             scores.masked_fill_(later, -math.inf)
         if bias is not None and (scores.amax(-1) < _MASKED).any():
             raise _UndefinedError  # a row that may attend to nothing
-        weights = scores.softmax(-1)
+        weights = scores.softmax(-1)[:, keys]
         return _Weights(weights, weights.square() * growth)
 
     def times(self, weights: _Weights, operand: Tensor, scale: float = 1.0) -> _Sum:
@@ -115,7 +116,7 @@ def _backward(head: _Head, rng: random.Random) -> Iterator[Comparison]:
     if of_query is not None:
         index, rows = rng.choice(head.query_heads), pick(head.length, _SAMPLED_ROWS, rng)
         weights = head.weights(index, rows)
-        total = head.times(head.score_gradient(index, rows, weights, slice(None)), head.keys, head.scale)
+        total = head.times(head.score_gradient(index, rows, weights, _ALL), head.keys, head.scale)
         # The offset's error is the same for every key, so it adds up and does not average out.
         shared = head.offset_power(index, rows) * (head.scale * weights.exact @ head.keys).square()
         total = total._replace(power=total.power + shared)
@@ -135,7 +136,7 @@ def _key_and_value_sums(head: _Head, keys: list[int]) -> Iterator[tuple[_Sum, _S
     for index in head.query_heads:
         for start in range(0, head.length, _CHUNK_ROWS):
             rows = list(range(start, min(start + _CHUNK_ROWS, head.length)))
-            weights = _Weights(*(each[:, keys] for each in head.weights(index, rows)))
+            weights = head.weights(index, rows, keys)
             of_scores = head.score_gradient(index, rows, weights, keys)
             yield (
                 head.times(_transposed(of_scores), head.of(head.call["query"], index, rows), head.scale),

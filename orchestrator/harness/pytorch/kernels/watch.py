@@ -38,6 +38,8 @@ class Finding:
 
 
 class KernelWatch(TorchDispatchMode):
+    supports_higher_order_operators = True
+
     def __init__(self, *, tf32: bool = False, seed: int = 0, compare: bool = True) -> None:
         super().__init__()
         self.flops: Counter[torch.dtype] = Counter()
@@ -58,6 +60,8 @@ class KernelWatch(TorchDispatchMode):
         kwargs = kwargs or {}
         if any(kind.__name__ in ("DTensor", "AsyncCollectiveTensor") for kind in types):
             return NotImplemented  # it comes back as calls on this rank's own shards
+        if isinstance(func, torch._ops.HigherOrderOperator):  # such as flex attention, which goes unchecked
+            return func(*args, **kwargs)
         name = func.overloadpacket.__name__
         kernel = KERNELS.get(name) if func.namespace == "aten" else None
         if kernel is None:

@@ -1,0 +1,40 @@
+"""Tests marked `gpu` skip without an accelerator. Those that take `arch` also run on the CPU, in miniature and
+with no claim on speed, so that their own code is known to work before it meets a rare device."""
+
+import gc
+import os
+from functools import cache
+
+import pytest
+
+from orchestrator.hardware.survey import survey
+
+
+@cache
+def detected():
+    return survey().arch
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and detected() == "cpu":
+        pytest.skip("there is no accelerator")
+
+
+@pytest.fixture
+def accelerator(tmp_path, monkeypatch):
+    """Its arch."""
+    torch = pytest.importorskip("torch")
+    monkeypatch.setenv("ORCH_RESULTS", str(tmp_path))
+    threads = torch.get_num_threads()
+    torch.set_num_threads(min(16, len(os.sched_getaffinity(0))))  # the float64 references use them
+    yield detected()
+    torch.set_num_threads(threads)
+    gc.collect()
+    if detected() != "hpu":
+        torch.accelerator.empty_cache()  # the next test may start a launch of its own
+
+
+@pytest.fixture(params=["cpu", pytest.param("accelerator", marks=pytest.mark.gpu)])
+def arch(request, tmp_path, monkeypatch):
+    monkeypatch.setenv("ORCH_RESULTS", str(tmp_path))
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("accelerator")
