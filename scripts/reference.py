@@ -39,10 +39,8 @@ download or an account. That is also how each differs from its namesake in milab
 trained weights and a public data set; further differences are listed with each workload. Rates are not comparable
 with those suites' (see [Moving from milabench](milabench.md)).
 
-`debug` takes seconds on a CPU, `small` is sized for a 16 GB card, and `standard` for one or eight 80 GB cards. All
-sizes run the same code. Only `debug` has been run to the end: the other sizes are built on PyTorch's meta device in
-the tests, and their memory needs are estimates. A need is in GiB on each device; `a + b/n` has a part that n devices
-share."""
+[Sizes](sizes.md) explains the sizes and their memory needs, which are estimates. A need is in GiB on each device;
+`a + b/n` has a part that n devices share."""
 
 
 def commands_page() -> str:

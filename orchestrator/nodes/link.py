@@ -146,15 +146,20 @@ def _save(folder: Path, name: str, offset: int, data: str) -> None:
         file.write(base64.b64decode(data))
 
 
+def lookout_files() -> list[Path]:
+    """Datasheet peaks are looked up on the host."""
+    hardware = [file for file in (PACKAGE / "hardware").glob("*.py") if file.stem != "peaks"]
+    return [*(PACKAGE / name for name in _LOOKOUT_FILES), *hardware]
+
+
 @cache
 def _archive() -> bytes:
-    files = [*(PACKAGE / name for name in _LOOKOUT_FILES), *(PACKAGE / "hardware").glob("*.py")]
     pynvml = find_spec("pynvml")
     assert pynvml and pynvml.origin
     with zipfile.ZipFile(
         packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
     ) as archive:
-        for file in files:
+        for file in lookout_files():
             archive.write(file, file.relative_to(PACKAGE.parent))
         archive.write(pynvml.origin, "pynvml.py")
     return packed.getvalue()
