@@ -67,7 +67,7 @@ def main() -> None:
         plain = {"with its default AdamW": plain_loop(), "with fused AdamW": plain_loop(fused=True)}
         trainer = Trainer(TASK, device)
         with job.meter() as meter:
-            loops = [partial(our_loop, trainer, meter), *plain.values()]
+            loops: list[Callable[[], None]] = [partial(our_loop, trainer, meter), *plain.values()]
             rounds = [[processor_seconds(loop) for loop in loops] for _ in range(ROUNDS)]
     print(
         f"Our step, meter included: {1000 * statistics.median(each[0] for each in rounds) / STEPS:.1f} ms\n"

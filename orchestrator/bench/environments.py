@@ -85,7 +85,7 @@ def _image_variables(site: Site, image: str) -> dict[str, str]:
         return {}
     inspect = [site.runtime, "image", "inspect", "--format", "{{json .Config.Env}}", "--", image]
     output = ask(site.stations[0].node, inspect, f"If the image is not here yet, `{site.runtime} pull` it.")
-    listed = next((json.loads(line) for line in output.splitlines() if line.startswith('["')), [])
+    listed: list[str] = next((json.loads(line) for line in output.splitlines() if line.startswith('["')), [])
     return dict(variable.partition("=")[::2] for variable in listed)
 
 

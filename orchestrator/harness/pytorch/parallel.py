@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -39,7 +39,7 @@ class ParallelModel:
         self.replica_ranks = _replica_ranks(task, device, settings)
         self.replica = device.rank // self.replica_ranks
         sharded = device.ranks > 1 and (settings.parallelism == "fsdp" or self.replica_ranks > 1)
-        self._mesh = self._make_mesh() if sharded else None
+        self._mesh: Any = self._make_mesh() if sharded else None
         self.by_ddp = device.ranks > 1 and not sharded
 
         weights = DeferredWeights(device.job.seed)
@@ -50,7 +50,7 @@ class ParallelModel:
             raise SystemExit("This model names no blocks, so `activation_checkpointing` must be false.")
         for block in reversed(blocks):  # a block within another comes first
             if settings.activation_checkpointing:
-                block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+                block.forward = _checkpointed(block.forward)
             self._place(block, weights)
         self._place(self.objective, weights)
         if self.by_ddp:
@@ -138,6 +138,15 @@ def _replica_ranks(task: Task, device: Device, settings: Settings) -> int:
             f"The argument `tensor_parallel` is {ranks}, which does not divide {device.ranks} ranks."
         )
     return ranks
+
+
+def _checkpointed(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """Not a `partial`: past FSDP's hooks the compiler needs a frame to begin in, or it compiles nothing."""
+
+    def recomputed(*args: Any, **kwargs: Any) -> Any:
+        return checkpoint(forward, *args, use_reentrant=False, **kwargs)
+
+    return recomputed
 
 
 def _store_channels_last(module: nn.Module) -> None:

@@ -47,10 +47,16 @@ def outcome(job, folder):
 
 if __name__ == "__main__":
     folder, job = Path(sys.argv[1]), tasks.job(arch=sys.argv[2])
+    graphs = []
+    Device.compile_backend = staticmethod(lambda graph, _: graphs.append(graph) or graph)
     with Device.open(job) as device:
+        compiled = dataclasses.replace(job, args=LAYOUTS["fsdp-accumulated"], compile=True)
+        compiled = outcome(compiled, folder / "compiled")
         outcomes = {
             name: outcome(dataclasses.replace(job, args=args), folder / name)
             for name, args in LAYOUTS.items()
         }
     if device.rank == 0:
-        (folder / "outcomes.json").write_text(json.dumps(outcomes))
+        (folder / "outcomes.json").write_text(
+            json.dumps(outcomes | {"compiled": compiled | {"graphs": len(graphs)}})
+        )

@@ -52,3 +52,10 @@ def test_every_layout_is_checked_and_counted_as_one_model(outcomes, alone, layou
 def test_sharded_ranks_hold_only_their_share(outcomes, alone):
     held = {layout: outcomes[layout]["held"] / alone["parameters"] for layout in ("ddp", "fsdp", "tensor")}
     assert held == {"ddp": 1, "fsdp": 0.5, "tensor": pytest.approx(0.6, abs=0.02)}
+
+
+def test_sharded_and_recomputed_blocks_are_really_compiled(outcomes, alone):
+    compiled = outcomes["compiled"]
+    assert compiled["graphs"] > 0
+    assert {check["name"]: check["passed"] for check in compiled["checks"]}["compiled"]
+    assert mean_loss(compiled) == pytest.approx(mean_loss(alone), rel=1e-5)

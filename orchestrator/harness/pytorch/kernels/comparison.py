@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 2e-2, "fp8": 5e-2}
-"""Of the relative error. TF32 errs by 3e-4, so it cannot pass as fp32; docs/checks.md has the reasoning."""
+"""Of the relative error. TF32 errs by 2.5e-4, so it cannot pass as fp32; docs/checks.md has the reasoning."""
 
 _LONG_SUM_TERMS = 512**2
 _VANISHED = 1e-25
