@@ -6,7 +6,7 @@ import contextlib
 import fcntl
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +36,7 @@ def remove(
         raise NotReadyError(f"Another orch is building in {base.root}.", "Clean up when it has ended.")
     for path in _all_files(workshop) if everything else _stale_files(workshop):
         if not dry_run:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            (shutil.rmtree if path.is_dir() else Path.unlink)(path)
         yield str(path)
     for name in ENGINES:
         with contextlib.suppress(NotReadyError):
@@ -56,23 +56,27 @@ def stale_images(engine: Engine, base: Base, workloads: Sequence[Workload]) -> l
     """Where today's hash is known, others are stale. Elsewhere, all but the newest of a name are."""
     current, known = _current(base, workloads)
     tagged = _tagged(engine)
+    layers = {reference: engine.get(reference).layers for reference in tagged}
+    own_systems = [layers[name] for name in current & tagged.keys() if name.startswith("orch-system:")]
     kept, seen = [], set()
     for reference, image in tagged.items():
-        kind = (reference[:-HASH_LENGTH], image["Labels"][BASE_LABEL])
-        judged = kind[0] in known and _is_own_base(kind[1], current)
-        newest = reference.startswith("orch/") and not judged and kind not in seen
-        if reference in current or newest:
-            kept.append(engine.get(reference).layers)
+        name = reference[:-HASH_LENGTH]
+        judged = name in known and any(_stands_on(layers[reference], system) for system in own_systems)
+        kind = (name, image["Labels"][BASE_LABEL])
+        if reference in current or (name.startswith("orch/") and not judged and kind not in seen):
+            kept.append(layers[reference])
         seen.add(kind)
-    layers = {reference: engine.get(reference).layers for reference in tagged}
 
     def is_kept(reference: str) -> bool:
-        own = layers[reference]
-        return any(
-            other == own if reference.startswith("orch/") else other[: len(own)] == own for other in kept
-        )
+        if reference.startswith("orch/"):
+            return layers[reference] in kept
+        return any(_stands_on(other, layers[reference]) for other in kept)
 
     return [*(reference for reference in tagged if not is_kept(reference)), *_abandoned(engine)]
+
+
+def _stands_on(layers: tuple[str, ...], under: tuple[str, ...]) -> bool:
+    return layers[: len(under)] == under
 
 
 def _current(base: Base, workloads: Sequence[Workload]) -> tuple[set[str], set[str]]:
@@ -86,12 +90,6 @@ def _current(base: Base, workloads: Sequence[Workload]) -> tuple[set[str], set[s
                     current |= {recipe.origin.reference, *(image.reference for image in recipe.chain)}
                     known.add(recipe.final.name)
     return current, known
-
-
-def _is_own_base(label: str, current: Iterable[str]) -> bool:
-    """A pulled base is labelled with its digest and perhaps a mirror's name, so only its last name counts."""
-    name = label.partition("@")[0].rpartition("/")[2]
-    return any(name in (own := reference.rpartition("/")[2], own.partition(":")[0]) for reference in current)
 
 
 def _tagged(engine: Engine) -> dict[str, dict[str, Any]]:

@@ -62,10 +62,8 @@ class SifProvider:
         log = self._workshop.log(workload, self._target)
         try:
             recipes = self.cookbook.recipes(workload, log)
-            converted = (self._converted(recipe) for recipe in recipes)
-            environment = next(filter(None, converted), None) or self._convert(
-                self._locate(recipes, log), log
-            )
+            converted = next(filter(None, map(self._converted, recipes)), None)
+            environment = converted or self._convert(self._locate(recipes, log), log)
         except ENGINE_ERRORS as error:
             raise log.failure(f"The image could not be fetched: {explained(error)}.") from error
         self._workshop.announce(environment.notes)
@@ -118,15 +116,10 @@ class SifProvider:
         reasons = []
         for source, registry in self._sources():
             try:
-                for recipe in recipes:
-                    reference = (
-                        in_registry(recipe.final.reference, registry) if registry else recipe.final.reference
-                    )
-                    if image := source.find(reference):
-                        return _InLayers(recipe, image, source, reference)
-                reasons.append(
-                    f"{registry or source} has no {recipes[0].final.name}* for these sources and options."
-                )
+                if holder := _first_in(source, registry, recipes):
+                    return holder
+                name = recipes[0].final.name
+                reasons.append(f"{registry or source} has no {name}* for these sources and options.")
             except BuildError as error:
                 reasons.append(str(error))
         try:
@@ -202,6 +195,14 @@ class _InEngine:
         with contextlib.closing(Archive(saved)) as archive:
             write_layout(archive, reference, stack, folder, log)
         saved.unlink()
+
+
+def _first_in(source: LayerSource, registry: str | None, recipes: list[Recipe]) -> _InLayers | None:
+    for recipe in recipes:
+        reference = in_registry(recipe.final.reference, registry) if registry else recipe.final.reference
+        if image := source.find(reference):
+            return _InLayers(recipe, image, source, reference)
+    return None
 
 
 def _manifest_text(prefix: Path) -> str:

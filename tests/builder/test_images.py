@@ -168,6 +168,16 @@ def test_an_image_is_stale_once_its_workload_has_changed(orch, docker, python_st
         docker.api.remove_image(reference)
 
 
+def test_clean_removes_a_stale_image_and_keeps_its_stack(orch, podman, mine, tmp_path):
+    folder = python_workload(mine, "aging")
+    options = ["--arch", "cpu", "--runtime", "podman", "--workloads", mine, "--select", "aging"]
+    reference = orch("build", *options).stdout.split()[-1]
+    (folder / "main.py").write_text("")
+    only_podman = {"DOCKER_HOST": f"unix://{tmp_path}/none"}  # other tests are using Docker's images
+    assert reference in orch("clean", "--images", "--workloads", mine, env=only_podman).stdout
+    assert "orch/aging" not in podman("images") and "orch-system" in podman("images")
+
+
 def test_the_current_docker_context_is_obeyed(docker, tmp_path, monkeypatch):
     monkeypatch.delenv("DOCKER_HOST", raising=False)
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))

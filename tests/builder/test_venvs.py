@@ -85,6 +85,17 @@ def test_a_wheel_in_the_workloads_folder_is_installed(orch, options, index, mine
     assert built["environments"]["job"]["packages"] == {"own": "3.0"}
 
 
+@pytest.mark.parametrize("source", ["--extra-index-url {url}/private", "--find-links wheels/own"])
+def test_a_workloads_own_package_source_is_used_but_not_locked(orch, options, index, mine, source):
+    folder = python_workload(mine, "job", **{"requirements.in": source.format(url=index.url) + "\nown"})
+    add_wheel(index.folder / "private", "own", "3.0")
+    add_wheel(folder / "wheels", "own", "3.0")
+    orch("lock", folder)
+    assert index.url not in (folder / "requirements.txt").read_text()
+    built = json.loads(orch("build", *options, "--select", "job", "--json").stdout)
+    assert built["environments"]["job"]["packages"] == {"own": "3.0"}
+
+
 def test_the_host_runtime_says_how_this_python_departs_from_the_requirements(orch, mine):
     python_workload(mine, "job", **{"requirements.in": "click\nabsent\npytest==1.0\n"})
     built = orch(

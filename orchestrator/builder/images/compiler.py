@@ -27,7 +27,7 @@ _INDEX_SETTINGS = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX", "UV_INSECUR
 def compile_libraries(engine: Engine, recipe: Recipe, installer: Installer, prefix: Path) -> None:
     log, kit = installer.log, prefix.with_name("kit")
     _add_uv(kit, recipe, installer)
-    if recipe.lock.local:
+    if recipe.lock.local or recipe.lock.sources:
         shutil.copytree(recipe.workload.folder, kit / "workload", ignore=shutil.ignore_patterns(".*"))
     (kit / "workload").mkdir(exist_ok=True)
     settings = {**network.uv_settings(), **os.environ}
@@ -35,7 +35,7 @@ def compile_libraries(engine: Engine, recipe: Recipe, installer: Installer, pref
     if bundle := network.ca_bundle() or network.system_bundle():
         shutil.copyfile(bundle, kit / "ca.pem")
         env["SSL_CERT_FILE"] = env["GIT_SSL_CAINFO"] = f"{_FILES}/ca.pem"
-    arguments = installer.write_requirements(recipe.lock, kit / "requirements.txt")
+    arguments = installer.write_requirements(recipe.lock, kit / "requirements.txt", Path(_FILES, "workload"))
     command = [f"{_FILES}/bin/uv", "pip", "install", "--directory", f"{_FILES}/workload", "--color", "never"]
     command += ["--python", "python3", "--prefix", _OUTPUT, *arguments, f"{_FILES}/requirements.txt"]
     with engine.container(recipe.foundation.reference, command, env | network.proxies()) as container:

@@ -20,6 +20,7 @@ from orchestrator.places import Base
 SITE = "lib/python/site-packages"
 """As deep as Python's own layout, because some wheels find their shared libraries by relative path."""
 _MANYLINUX_MINORS = (17, 28, *range(31, 41))
+_LOCAL_LINKS = re.compile(r"^(?:-f|--find-links)[ =]+([^:$]+)$")
 _HOST_TAG = re.compile(r"^Tag: .*-linux_", re.MULTILINE)
 _HOST_SHEBANG = re.compile(rb"\A#!(?:/bin/sh\n'''exec' .*\n' '''|.*python[\d.]*)\n")
 
@@ -59,15 +60,19 @@ class Installer:
 
     def libraries(self, lock: Lock, prefix: Path, folder: Path | None = None) -> None:
         """Paths in the lock start from `folder`."""
-        requirements = prefix.with_name("requirements.txt")
-        arguments = [*self.write_requirements(lock, requirements), str(requirements)]
-        self._install(arguments, prefix, folder or prefix.parent)
+        requirements, folder = prefix.with_name("requirements.txt"), folder or prefix.parent
+        self._install(
+            [*self.write_requirements(lock, requirements, folder), str(requirements)], prefix, folder
+        )
 
-    def write_requirements(self, lock: Lock, path: Path) -> list[str]:
+    def write_requirements(self, lock: Lock, path: Path, folder: Path) -> list[str]:
         """Returns uv's options for the file. What the stack has at the same version is not installed twice."""
         have = self.onto.packages
         pins = [pin for pin in lock.pins if pin.version is None or have.get(pin.name) != pin.version]
-        path.write_text("".join(f"{line}\n" for line in (*lock.local, *(pin.line for pin in pins))))
+        sources = [
+            _LOCAL_LINKS.sub(lambda m: f"-f {(folder / m[1]).as_uri()}", line) for line in lock.sources
+        ]
+        path.write_text("\n".join([*sources, *lock.local, *(pin.line for pin in pins)]))
         hashes = ["--require-hashes"] if all(pin.hashed for pin in pins) and not lock.local else []
         return ["--no-deps", *hashes, "--requirements"]
 

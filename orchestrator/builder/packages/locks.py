@@ -6,7 +6,7 @@ import codecs
 import re
 import tempfile
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -25,6 +25,7 @@ UNLOCKED_NOTE = (
 )
 _HEADER = "# Written by `orch lock`, for every vendor, CPU and Python. Edit the .in file instead.\n# inputs: "
 _INPUTS = re.compile(r"^# inputs: (\w+)", re.MULTILINE)
+_SOURCE = re.compile(r"-[if]\b|--(extra-index-url|index-url|find-links|no-index)\b")
 _PIN = re.compile(r"([A-Za-z0-9][\w.-]*)(?:\[[^]]*\])?\s*(?:==\s*([^\s;]+))?")
 
 
@@ -44,14 +45,16 @@ class Lock:
     pins: tuple[Pin, ...] = ()
     local: tuple[str, ...] = ()
     """Wheels and projects that are named by a path, from the workload's folder."""
+    sources: tuple[str, ...] = ()
+    """The workload's own options for where packages are. They change no content, and so no hash."""
     note: str | None = None
 
     @classmethod
-    def read(cls, path: Path, without: Iterable[str] = (), note: str | None = None) -> Lock:
+    def read(cls, path: Path, without: Iterable[str] = ()) -> Lock:
         lines = [line.removeprefix("-e ") for line in _lines(path)]
         pins = (Pin(canonical(match[1]), match[2], line) for line in lines if (match := _PIN.match(line)))
         local = tuple(line for line in lines if line.startswith((".", "/")))
-        return cls(tuple(pin for pin in pins if pin.name not in without), local, note)
+        return cls(tuple(pin for pin in pins if pin.name not in without), local)
 
     def __bool__(self) -> bool:
         return bool(self.pins or self.local)
@@ -71,7 +74,7 @@ def lock_for(workload: Workload, base: Base, log: BuildLog | None) -> Lock:
     if workload.lock and source != workload.lock:
         if problem := staleness(workload):
             raise BuildError(problem, f"Run `orch lock {workload.folder}`.")
-        return Lock.read(workload.lock, without)
+        return replace(Lock.read(workload.lock, without), sources=_sources(source, workload.lock))
     if source is None or not _lines(source):
         return Lock()
     if workload.folder.parent == shipped("workloads"):
@@ -79,8 +82,8 @@ def lock_for(workload: Workload, base: Base, log: BuildLog | None) -> Lock:
     resolved = base.cache / "locks" / f"{_inputs(source, without)}.txt"
     if log and not resolved.exists():
         write_lock(source, resolved, workload.stack, base, log)
-    note = UNLOCKED_NOTE.format(name=workload.name)
-    return Lock.read(resolved if resolved.exists() else source, without, note)
+    lock = Lock.read(resolved if resolved.exists() else source, without)
+    return replace(lock, sources=_sources(source), note=UNLOCKED_NOTE.format(name=workload.name))
 
 
 def source_of(workload: Workload) -> Path | None:
@@ -125,6 +128,11 @@ def write_lock(
         if not uv_pip([*arguments, "--excludes", excludes.as_uri()], base, log, cwd=source.parent):
             raise log.failure(f"{source} could not be resolved.", NETWORK_REMEDY)
         write_atomically(lock, f"{_HEADER}{_inputs(source, without)}\n{output.read_text()}")
+
+
+def _sources(*files: Path | None) -> tuple[str, ...]:
+    lines = (line for file in files if file for line in _with_includes(file, set()))
+    return tuple(dict.fromkeys(line for line in lines if _SOURCE.match(line)))
 
 
 def _stack_pins(framework: Framework) -> list[Pin]:
