@@ -18,8 +18,9 @@ from orchestrator.results.plan import PlannedBenchmark
 from orchestrator.results.result import LaunchResult
 from orchestrator.results.run import Run
 from orchestrator.results.siblings import device_label
-from orchestrator.results.summary import BenchmarkSummary, Summary
+from orchestrator.results.summary import BenchmarkSummary
 
+MAX_ROWS = 1000
 MAX_SECTIONS = 120
 MAX_DEVICES = 32
 MAX_DOTS = 48
@@ -45,7 +46,7 @@ class Section:
 
 def render(run: Run) -> str:
     summary, arch = run.summary, run.plan.target.arch
-    sections = _sections(run)
+    sections, listed = _sections(run), _most_telling(list(enumerate(summary.benchmarks)), MAX_ROWS)
     shown = [section.benchmark for section in sections]
     return render_page(
         TEMPLATES / "report.html.j2",
@@ -54,23 +55,29 @@ def render(run: Run) -> str:
         outline=outline,
         columns=columns,
         findings=findings(run),
-        results=_results(summary, {section.benchmark.name: section.anchor for section in sections}),
+        results=_results(
+            list(listed.values()), {section.benchmark.name: section.anchor for section in sections}
+        ),
         peaks=_peaks(shown),
         spread=_spread(shown, arch, several_nodes=bool(summary.nodes)),
         nodes=columns.nodes_table(summary),
         devices=columns.devices_table(summary, arch, MAX_DEVICES),
         sections=sections,
-        settings=_settings(run),
+        settings=_settings([run.plan.benchmarks[position] for position in listed]),
     )
 
 
+def _most_telling(benchmarks: list[tuple[int, BenchmarkSummary]], limit: int) -> dict[int, BenchmarkSummary]:
+    """By position in the plan. Where there are too many for a page, those that need attention stay."""
+    ranked = sorted(benchmarks, key=lambda entry: (entry[1].status not in FAILURES, not entry[1].flags))
+    return dict(sorted(ranked[:limit], key=lambda entry: entry[0]))
+
+
 def _sections(run: Run) -> list[Section]:
-    """Where there are too many for a page, those that need attention get one."""
     results = defaultdict(list)
     for result in run.counted:
         results[result.benchmark].append(result)
     ran = [(position, b) for position, b in enumerate(run.summary.benchmarks) if b.n]
-    ran.sort(key=lambda entry: (entry[1].status not in FAILURES, not entry[1].flags))
     return [
         _section(
             run,
@@ -79,7 +86,7 @@ def _sections(run: Run) -> list[Section]:
             run.plan.benchmarks[position],
             results[benchmark.name],
         )
-        for position, benchmark in sorted(ran[:MAX_SECTIONS], key=lambda entry: entry[0])
+        for position, benchmark in _most_telling(ran, MAX_SECTIONS).items()
     ]
 
 
@@ -109,7 +116,7 @@ def _section(
     )
 
 
-def _results(summary: Summary, anchors: dict[str, str]) -> Table:
+def _results(benchmarks: Sequence[BenchmarkSummary], anchors: dict[str, str]) -> Table:
     """The columns of the text report, with those that a reader on a phone wants first."""
     first = ("status", "perf", "unit", "ci95", "score", "weight")
     cells: columns.BenchmarkCells = {
@@ -117,7 +124,7 @@ def _results(summary: Summary, anchors: dict[str, str]) -> Table:
         **{title: columns.RESULTS[title] for title in (*first, *columns.RESULTS) if title != "bench"},
         "flags": lambda b: Cell(", ".join(b.flags), tone="aside") if b.flags else None,
     }
-    return Columns(cells, always=columns.RESULTS).table(summary.benchmarks)
+    return Columns(cells, always=columns.RESULTS).table(benchmarks)
 
 
 def _peaks(benchmarks: Sequence[BenchmarkSummary]) -> Rows | None:
@@ -155,7 +162,7 @@ def _signed_percent(fraction: float) -> str:
     return f"{100 * fraction:+.4g}%" if round(fraction, 9) else "median"
 
 
-def _settings(run: Run) -> Table:
+def _settings(benchmarks: Sequence[PlannedBenchmark]) -> Table:
     cells: Columns[PlannedBenchmark] = Columns(
         {
             "benchmark": lambda planned: planned.name,
@@ -164,7 +171,7 @@ def _settings(run: Run) -> Table:
             "arguments": lambda planned: Cell(_arguments(planned), tone="aside"),
         }
     )
-    return cells.table(run.plan.benchmarks)
+    return cells.table(benchmarks)
 
 
 def _arguments(planned: PlannedBenchmark) -> str:

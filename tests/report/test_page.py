@@ -91,12 +91,14 @@ def test_of_many_launches_a_few_are_drawn_thinned_with_the_outlier_among_them(tm
 
 def test_of_many_benchmarks_the_failures_keep_their_sections(tmp_path, monkeypatch):
     monkeypatch.setattr(html, "MAX_SECTIONS", 2)
+    monkeypatch.setattr(html, "MAX_ROWS", 3)
     benches = [Bench(f"b{number}") for number in range(5)]
     path = write_run(
         tmp_path / "run", benches, tamper=lambda d: d.benchmark == "b4" and d.fail(), published=False
     )
     page = render(load_run(path), "html")
     assert page.count("<article") == 2 and "RuntimeError: broken" in page and "2 of the 5 benchmarks" in page
+    assert "list 3 of 5 benchmarks" in page and ">b4</a>" in page and ">b3<" not in page
 
 
 @pytest.mark.parametrize(
