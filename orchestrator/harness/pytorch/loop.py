@@ -5,18 +5,15 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import gc
-import math
-import time
 from collections.abc import Iterator
 
 from orchestrator.harness.job import Job
 from orchestrator.harness.pytorch.checks import WeightSample, checked, eagerly, weights_checked
+from orchestrator.harness.pytorch.compiled import check_compiled
 from orchestrator.harness.pytorch.device import Device
-from orchestrator.harness.pytorch.task import Batch, Task
-from orchestrator.harness.pytorch.trainer import Probe, Trainer
+from orchestrator.harness.pytorch.task import Task
+from orchestrator.harness.pytorch.trainer import Trainer
 
-_COMPILED_LOSS_TOLERANCES = {"fp32": 1e-3, "tf32": 1e-2, "fp16": 2e-2, "tf32-fp16": 2e-2, "bf16": 2e-2}
-_COMPILED_NORM_TOLERANCE = 0.25
 _SKIPPED_STEPS = 10
 """More in a row than a healthy fp16 loss scale ever skips."""
 
@@ -62,39 +59,8 @@ def _check_first_batch(trainer: Trainer) -> None:
     with checked(device, None if trainer.splits_tensors else units):
         trainer.probe(batch)
     if device.job.compile and device.job.checks:
-        _check_compiled(trainer, batch)
+        check_compiled(trainer, batch)
     device.reset_peak_memory()
-
-
-def _check_compiled(trainer: Trainer, batch: Batch) -> None:
-    """Whole gradients are too ill-conditioned to compare, but the loss and their norm are not."""
-    device = trainer.device
-
-    def probe(draw: int) -> Probe:
-        trainer.reseed(draw)
-        return trainer.probe(batch)
-
-    with eagerly():
-        # Compiled dropout may drop other values. A second draw shows how much that alone can change.
-        eager, redrawn = probe(1), probe(2)
-    start = time.perf_counter()
-    compiled = probe(1)
-    device.job.record(compile_seconds=time.perf_counter() - start)
-    # A loss that is a difference of terms can be near 0, and is then held to an absolute tolerance.
-    limits = (
-        _COMPILED_LOSS_TOLERANCES[device.precision.name] * max(abs(eager.loss), 1),
-        _COMPILED_NORM_TOLERANCE * eager.grad_norm,
-    )
-    passed = all(
-        abs(got - wanted) <= limit + 3 * abs(other - wanted)
-        for got, wanted, other, limit in zip(compiled, eager, redrawn, limits, strict=True)
-        if math.isfinite(wanted + other)
-    )
-    detail = (
-        f"Compiled, the loss is {compiled.loss:.6g} and the gradient norm {compiled.grad_norm:.4g}. "
-        f"Eager, they are {eager.loss:.6g} and {eager.grad_norm:.4g}."
-    )
-    device.job.check("compiled", passed, detail)
 
 
 def _check_still_stepping(trainer: Trainer) -> None:

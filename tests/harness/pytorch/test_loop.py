@@ -1,5 +1,6 @@
 import itertools
 import math
+import re
 
 import pytest
 import torch
@@ -118,6 +119,27 @@ def test_a_model_compiled_by_inductor_agrees_with_its_eager_self(trained):
     facts = trained(job(compile=True), task)
     assert facts["passed"] == CHECKS | {"compiled"}
     assert facts["compile_seconds"] > 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_model_that_magnifies_rounding_is_not_blamed_on_the_compiler(trained, compiler, seed):
+    def chaotic():
+        layers = ((nn.Linear(16, 16), nn.BatchNorm1d(16), nn.ReLU()) for _ in range(30))
+        return nn.Sequential(nn.Flatten(), nn.Linear(192, 16), *itertools.chain(*layers))
+
+    def rounding_otherwise(graph):
+        def run(*inputs):
+            with FaultyKernel("addmm", results=lambda result: result * 0.9 / 0.9):
+                return graph(*inputs)
+
+        return run
+
+    compiler(rounding_otherwise)
+    facts = trained(job({"precision": "bf16"}, compile=True, seed=seed), vision(model=chaotic))
+    assert "compiled" in facts["passed"]
+    [detail] = (check["detail"] for check in facts["checks"] if check["name"] == "compiled")
+    compiled_loss, eager_loss = re.findall(r"(?:loss is|they are) ([\d.]+)", detail)
+    assert compiled_loss != eager_loss
 
 
 @pytest.mark.parametrize(

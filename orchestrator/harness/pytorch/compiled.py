@@ -1,0 +1,78 @@
+"""A compiled model against its eager self, allowing for how much that model magnifies rounding."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from orchestrator.harness.pytorch.checks import eagerly
+from orchestrator.harness.pytorch.kernels.watch import KERNELS
+from orchestrator.harness.pytorch.task import Batch
+from orchestrator.harness.pytorch.trainer import Probe, Trainer
+
+_LOSS_TOLERANCES = {"fp32": 1e-3, "tf32": 1e-2, "fp16": 2e-2, "tf32-fp16": 2e-2, "bf16": 2e-2}
+_NORM_RATIO = 1.25
+_SPREADS = 5
+_ROUNDING_FACTORS = (0.6, 0.7, 0.8)
+
+
+class _Rerounding(TorchDispatchMode):
+    """Changes the last bit of some of each kernel's results, as another correct kernel would."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, factor: float) -> None:
+        super().__init__()
+        self._factor = factor
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if getattr(func, "overloadpacket", func).__name__ in KERNELS:
+            first = tree_leaves(result)[0]
+            if type(first) is torch.Tensor and first.is_floating_point():
+                first.mul_(self._factor).div_(self._factor)
+        return result
+
+
+def check_compiled(trainer: Trainer, batch: Batch) -> None:
+    """Whole gradients are too ill-conditioned to compare, so this takes the loss and their norm."""
+
+    def probe(draw: int) -> Probe:
+        trainer.reseed(draw)
+        return trainer.probe(batch)
+
+    with eagerly():
+        eager, variants = probe(1), []
+        # A compiler rounds differently, and may drop other values. These show how much that alone can change.
+        for draw, factor in enumerate(_ROUNDING_FACTORS, start=2):
+            with _Rerounding(factor):
+                variants.append(probe(draw))
+    start = time.perf_counter()
+    compiled = probe(1)
+    job = trainer.device.job
+    job.record(compile_seconds=time.perf_counter() - start)
+
+    # A loss that is a difference of terms can be near 0, and is then held to an absolute tolerance.
+    tolerance = _LOSS_TOLERANCES[trainer.device.precision.name] * max(abs(eager.loss), 1)
+    probes = (compiled, eager, *variants)
+    passed = _agrees([each.loss for each in probes], tolerance) and _agrees(
+        [math.log(each.grad_norm + 1e-30) for each in probes], math.log(_NORM_RATIO)
+    )
+    detail = (
+        f"Compiled, the loss is {compiled.loss:.6g} and the gradient norm {compiled.grad_norm:.4g}. "
+        f"Eager, they are {eager.loss:.6g} and {eager.grad_norm:.4g}."
+    )
+    job.check("compiled", passed, detail)
+
+
+def _agrees(values: Sequence[float], tolerance: float) -> bool:
+    compiled, eager, *variants = values
+    if not all(map(math.isfinite, (eager, *variants))):
+        return True  # nothing to compare with; a loss that is not finite has its own check
+    return abs(compiled - eager) <= tolerance + _SPREADS * max(abs(each - eager) for each in variants)
