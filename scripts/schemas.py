@@ -11,6 +11,7 @@ from orchestrator.decisions.clauses import Acceptance
 from orchestrator.decisions.comparison import Comparison
 from orchestrator.decisions.verify import Verification
 from orchestrator.harness.job import Job
+from orchestrator.kit.manifest import Kit
 from orchestrator.milabench.runs import MilabenchRun
 from orchestrator.results.plan import Env, Plan
 from orchestrator.results.result import LaunchResult
@@ -27,6 +28,7 @@ MODELS: dict[str, type] = {
     "check": Acceptance,
     "verify": Verification,
     "milabench": MilabenchRun,
+    "kit": Kit,
 }
 
 

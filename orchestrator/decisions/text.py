@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from orchestrator.decisions import outline
+from orchestrator.decisions.verify import KIT_AUDIT
 from orchestrator.report import escape
 from orchestrator.report.columns import some
 from orchestrator.report.outline import count
@@ -75,18 +76,23 @@ def of_verification(verification: Verification) -> str:
     for audit in verification.audits:
         lines.append(f"{audit.name:<10} {'ok' if audit.passed else 'FAILED'}")
         deviations = sorted(audit.deviations, key=lambda deviation: not deviation.fatal)
-        for each in deviations[:MAX_DEVIATIONS]:
+        shown = deviations if audit.name == KIT_AUDIT else deviations[:MAX_DEVIATIONS]
+        for each in shown:
             text = f"{'' if each.fatal else 'Note: '}{f'{each.path}: ' if each.path else ''}{each.detail}"
             lines.append(textwrap.indent(_paragraphs([text]), "  "))
-        if len(deviations) > MAX_DEVIATIONS:
-            lines.append(f"  And {len(deviations) - MAX_DEVIATIONS} more: see --json.")
+        if len(deviations) > len(shown):
+            lines.append(f"  And {len(deviations) - len(shown)} more: see --json.")
     run = f"the run {verification.run_id}, with {count(verification.launches, 'launch', 'launches')}"
-    verdict = (
-        f"PASS: {run}, is whole and agrees with its raw samples. "
-        "That does not prove where the samples came from: choose the seed, and rerun at delivery."
-        if verification.passed
-        else f"FAIL: {run}, is not a finished run as orch wrote it."
-    )
+    failed = {audit.name for audit in verification.audits if not audit.passed}
+    if failed - {KIT_AUDIT}:
+        verdict = f"FAIL: {run}, is not a finished run as orch wrote it."
+    elif failed:
+        verdict = f"FAIL: {run}, is whole, but did not follow the kit."
+    else:
+        verdict = (
+            f"PASS: {run}, is whole and agrees with its raw samples. "
+            "That does not prove where the samples came from: choose the seed, and rerun at delivery."
+        )
     return _blocks("\n".join(lines), _paragraphs([verdict], indent=""))
 
 

@@ -16,6 +16,7 @@ AUDITS: Mapping[str, Auditor] = {
     "figures": figures.audit,
     "reports": reports.audit,
 }
+KIT_AUDIT = "kit"
 
 
 class Audit(Record):

@@ -1,0 +1,202 @@
+"""`orch bundle`: make an offline kit, load it and run it."""
+
+from __future__ import annotations
+
+import copy
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from orchestrator.builder.environment import BuildOptions
+from orchestrator.builder.workshop import Workshop
+from orchestrator.cli import options, output, run
+from orchestrator.cli.columns import columns
+from orchestrator.cli.run_output import print_plan
+from orchestrator.decisions import text
+from orchestrator.errors import InputError
+from orchestrator.execution.budget import Budget
+from orchestrator.execution.signals import held_signals
+from orchestrator.harness.redaction import redact_variables
+from orchestrator.kit import running
+from orchestrator.kit.create import create
+from orchestrator.kit.home import Home
+from orchestrator.kit.load import load
+from orchestrator.kit.manifest import CONTRACT, FILES
+from orchestrator.kit.order import make_order
+from orchestrator.kit.sealed import CHECKED_VARIABLE, KitFile
+from orchestrator.places import Base
+from orchestrator.report.outline import count
+from orchestrator.results.folder import RunFolder
+from orchestrator.results.plan import Request
+from orchestrator.results.summary import Summary
+from orchestrator.terminal import Progress
+
+_BUYERS = """config select exclude workload_dirs size overrides env repeats seed arch platform base_image stack_image
+    image_archive registry target_error duration_seconds compile pretrained checks retries timeout_seconds
+    startup_timeout_seconds stall_timeout_seconds""".split()  # noqa: SIM905
+_VENDORS = """devices cpu_devices hosts system ssh_config remote_base env memory_limit_mib shm_mib outdir resume
+    retry_failed time_budget dry_run""".split()  # noqa: SIM905
+_HELP = {
+    "arch": "The vendor's kind of device: cpu, cuda, rocm, xpu or hpu, as in cuda:cu126.  [required]",
+    "platform": "The vendor's CPU: linux/amd64 or linux/arm64.  [default: this machine's]",
+    "pretrained": "Fetch real weights, and carry them.",
+}
+
+_kit = click.argument("kit", type=click.Path(dir_okay=False, path_type=Path))
+
+
+def _as_in_run(names: list[str]) -> list[click.Parameter]:
+    """These options of `orch run`, so that they mean the same here."""
+    chosen = [copy.copy(option) for option in run.command.params if option.name in names]
+    for option in chosen:
+        assert isinstance(option, click.Option)
+        option.help = _HELP.get(option.name or "", option.help)
+    return list(chosen)
+
+
+def _runtime(*names: str, help: str) -> Any:
+    choices = click.Choice(["auto", *names], case_sensitive=False)
+    return click.option("--runtime", type=choices, default="auto", show_default=True, help=help)
+
+
+@click.group()
+def command() -> None:
+    """Make, load and run an offline kit: one file with the images, the plan and orch itself."""
+
+
+@command.command("create", params=_as_in_run(_BUYERS))
+@_kit
+@click.option(
+    "--contract",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Terms to judge the run by. Their size, seed and repeats are the defaults.",
+)
+@click.option(
+    "--weights-from",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Copy the real weights from this folder instead.",
+)
+@click.option(
+    "--python",
+    metavar="PATH|none",
+    help="A relocatable Python for the target, as a folder or a tar archive.  [default: uv fetches one]",
+)
+@_runtime("docker", "podman", help="What builds the images.")
+@options.base
+def create_command(
+    kit: Path, contract: Path | None, weights_from: Path | None, python: str | None, base: Base, **given: Any
+) -> None:
+    """Write KIT, for a machine that has no network and need not be like this one."""
+    if not given["arch"]:
+        raise InputError(
+            "A kit is for another machine, whose devices orch can't see.", "Add --arch, as in --arch cuda."
+        )
+    progress, env = Progress(), run.variables(given.pop("env"))
+    build = BuildOptions(**{name: given.pop(name) for name in BuildOptions.model_fields})
+    given["pretrained"] |= weights_from is not None
+    order = make_order(
+        Request(**given, build=build, env=redact_variables(env)), env, contract, base, progress
+    )
+    file = create(kit, order, Workshop(base, progress), python=python, weights_from=weights_from)
+    click.echo(_description(file))
+    progress.say(f"\nSend it with its checksum. The vendor starts with: {shlex.join(['sh', kit.name])}")
+
+
+@command.command("load")
+@_kit
+@_runtime(
+    "docker", "podman", "apptainer", help="What to load the images into. auto takes the first that works."
+)
+@options.base
+def load_command(kit: Path, runtime: str, base: Base) -> None:
+    """Check KIT and the free space, and load its images. It needs no root and no network."""
+    progress, home = Progress(), Home(KitFile.at(kit), base)
+    if os.environ.get(CHECKED_VARIABLE) != home.file.sha256:
+        progress.say(f"Checking {kit}")
+        home.file.check(progress)
+    home.hand_over_unless_same_orch(progress, checked=True)
+    chosen = load(home, runtime, progress)
+    click.echo(_description(home.file))
+    steps = [
+        ("Rehearse, at debug size:", home.command("run", "--rehearse")),
+        ("Then run:", home.command("run")),
+    ]
+    progress.say(f"\nLoaded into {chosen}.\n{columns(steps)}")
+
+
+@command.command("run", params=_as_in_run(_VENDORS))
+@_kit
+@click.option("--rehearse", is_flag=True, help="Run each benchmark once at debug size, to find faults early.")
+@_runtime("docker", "podman", "apptainer", help="auto takes the one that the kit was last loaded into.")
+@options.base
+def run_command(
+    *,
+    kit: Path,
+    rehearse: bool,
+    outdir: Path | None,
+    resume: Path | None,
+    retry_failed: bool,
+    time_budget: float | None,
+    dry_run: bool,
+    base: Base,
+    **given: Any,
+) -> None:
+    """Run the plan of a loaded KIT, give its contract's verdict, and pack the run to send back.
+
+    Nothing is built or fetched. The exit code is the run's if that is not 0, and otherwise the contract's.
+    """
+    run.refuse_conflicts({*_VENDORS, "rehearse", "runtime"})
+    progress, budget, home = Progress(), Budget.of(time_budget), Home(KitFile.at(kit), base)
+    home.hand_over_unless_same_orch(progress, checked=False)
+    env = run.variables(given.pop("env"))
+    if resume:
+        intent = running.intent_to_resume(home, resume, env, progress, retry_failed=retry_failed)
+        rehearse = not running.follows(intent.plan, home.file.kit.plan)
+    else:
+        stored = home.file.kit.rehearsal if rehearse else home.file.kit.plan
+        intent = running.intent_for(home, stored, Request(**given, env=redact_variables(env)), env, progress)
+    if dry_run:
+        print_plan(intent)
+        return
+    folder, summary = run.carry_out(intent, outdir, budget, resume_with=home.command("run"))
+    if rehearse:
+        progress.say(f"\nThat was a rehearsal: don't send it. For the real run: {home.command('run')}")
+    raise SystemExit(summary.exit_code if rehearse else _conclude(home, folder, summary))
+
+
+def _conclude(home: Home, folder: RunFolder, summary: Summary) -> int:
+    """The archive comes first: it must be there even if the terminal is gone."""
+    with held_signals():
+        packed = running.pack_beside(folder.path)
+    acceptance = running.verdict(home, folder.read())
+    verdict = f"\n{text.of_acceptance(acceptance)}" if acceptance else ""
+    output.deliver(f"{verdict}\nSend back: {packed}\n", "text", None)
+    return summary.exit_code or (acceptance.exit_code if acceptance else 0)
+
+
+def _description(file: KitFile) -> str:
+    kit, plan = file.kit, file.kit.plan
+    releases = kit.orch.pythons
+    python = (
+        f"{releases[0]}, carried"
+        if kit.orch.carries_python
+        else f"not carried: the target needs {releases[0]}+ (up to {releases[-1]})"
+    )
+    models = {weights.split()[0] for weights in kit.weights.values()}
+    benchmarks = count(len(plan.benchmarks), "benchmark")
+    return columns(
+        [
+            ("Kit", f"{file.path}, {file.path.stat().st_size / 1e9:.2f} GB"),
+            ("Checksum", file.sha256),
+            ("For", f"{plan.request.arch} on {kit.target.platform}"),
+            ("Plan", f"{benchmarks} at size {plan.size}, {count(plan.repeats, 'repeat')}, seed {plan.seed}"),
+            ("Images", f"{len(kit.environments)}, {kit.images_bytes / 1e9:.2f} GB unpacked"),
+            ("Weights", ", ".join(sorted(models)) or "seeded"),
+            ("Contract", "carried" if CONTRACT in file.sizes(FILES) else "none"),
+            ("Python", python),
+        ]
+    )

@@ -1,0 +1,177 @@
+"""Making a kit. All that can be refused is refused before anything is built or fetched."""
+
+from __future__ import annotations
+
+import shlex
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import zstandard
+
+from orchestrator import __version__
+from orchestrator.builder import providers
+from orchestrator.builder.environment import Environment, Target
+from orchestrator.builder.images.shipping import Shipper
+from orchestrator.builder.log import BuildLog
+from orchestrator.builder.workshop import Workshop
+from orchestrator.errors import InputError, NotReadyError
+from orchestrator.execution.identity import orch_commit
+from orchestrator.kit import manifest as names
+from orchestrator.kit import sealed
+from orchestrator.kit.interpreter import RELEASES, Interpreter, interpreter_for
+from orchestrator.kit.manifest import Kit, Orch
+from orchestrator.kit.order import Order
+from orchestrator.kit.own_wheel import own_sha256, write_wheel
+from orchestrator.kit.wheels import CPUS, fetch_wheels
+from orchestrator.results import archive
+from orchestrator.results.folder import json_text
+from orchestrator.runtimes.choice import choose_runtime
+from orchestrator.weights import store
+
+COMPRESSION_THREADS = 4
+"""Each holds some tens of megabytes."""
+WHEEL_EXPANSION = 4
+"""How much larger wheels are once installed, with their bytecode."""
+
+
+@dataclass(frozen=True)
+class _Installer:
+    """What start.sh needs."""
+
+    python: Interpreter | None
+    releases: tuple[str, ...]
+    wheels: Sequence[Path]
+
+    def script(self, target: Target) -> str:
+        need_bytes = (1 + WHEEL_EXPANSION) * sum(wheel.stat().st_size for wheel in self.wheels)
+        settings = {
+            "cpu": CPUS[target.platform],
+            "pythons": " ".join(self.releases),
+            "python_member": names.PYTHON if self.python else "",
+            "need_kib": str((need_bytes + (2 * self.python.unpacked_bytes if self.python else 0)) // 1024),
+        }
+        lines = [f"{name}={shlex.quote(value)}" for name, value in settings.items()]
+        return "\n".join([*lines, Path(__file__).with_name("start.sh").read_text()])
+
+
+def create(
+    path: Path, order: Order, workshop: Workshop, *, python: str | None, weights_from: Path | None
+) -> sealed.KitFile:
+    _require_new(path)
+    shipper = _shipper(order, workshop)
+    log = BuildLog(workshop.base.logs / "kit.log", path.name, workshop.progress)
+    workshop.scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="kit-", dir=workshop.scratch) as folder:
+        scratch = Path(folder)
+        files = {**order.files, **_baseline(order, scratch)}
+        installer = _installer(python, order.target, scratch, workshop, log)
+        orch = Orch(
+            version=__version__,
+            commit=orch_commit(),
+            sha256=own_sha256(),
+            pythons=installer.releases,
+            carries_python=installer.python is not None,
+        )
+        weights = _weights(order, workshop, weights_from)
+        environments = {workload.name: shipper.provide(workload) for workload in order.workloads}
+        with sealed.writing(path, installer.script(order.target), workshop.progress) as writer:
+            for name, source in _members(installer, files, weights).items():
+                writer.add_file(name, source)
+            kit = Kit(
+                created_unix_seconds=time.time(),
+                orch=orch,
+                target=order.target,
+                plan=order.plan,
+                rehearsal=order.rehearsal,
+                environments=environments,
+                images_bytes=_add_images(writer, shipper, order, environments, log),
+                weights={
+                    name: f"{each.manifest.repository} sha256:{each.sha256}" for name, each in weights.items()
+                },
+            )
+            writer.add(f"{names.FILES}/{names.MANIFEST}", [json_text(kit).encode()])
+    return sealed.KitFile.at(path)
+
+
+def _require_new(path: Path) -> None:
+    if path.exists():
+        raise InputError(
+            f"{path} exists, and runs that come back are verified against it.",
+            "Remove it, or choose another name.",
+        )
+    if not path.absolute().parent.is_dir():
+        raise InputError(f"There is no folder {path.parent} for the kit.")
+
+
+def _shipper(order: Order, workshop: Workshop) -> Shipper:
+    build = order.request.build
+    runtime = choose_runtime(order.request.runtime, order.target, build, workshop.progress)
+    if runtime not in ("docker", "podman"):
+        raise NotReadyError(
+            f"Making a kit needs Docker or Podman, not {runtime}.", "Apptainer can run the kit."
+        )
+    return providers.shipper(runtime, order.target, build, workshop.base, workshop.progress)
+
+
+def _baseline(order: Order, scratch: Path) -> dict[str, Path]:
+    if not order.baseline:
+        return {}
+    with archive.opened(order.baseline) as folder:
+        archive.pack(folder, scratch / names.BASELINE)
+    return {names.BASELINE: scratch / names.BASELINE}
+
+
+def _installer(
+    named: str | None, target: Target, scratch: Path, workshop: Workshop, log: BuildLog
+) -> _Installer:
+    python = interpreter_for(named, target.platform, scratch, workshop, log)
+    releases = (python.release,) if python else RELEASES
+    libraries = fetch_wheels(releases, target.platform, scratch, workshop, log)
+    return _Installer(python, releases, [write_wheel(scratch), *libraries])
+
+
+def _weights(order: Order, workshop: Workshop, folder: Path | None) -> dict[str, store.Weights]:
+    if order.models:
+        store.fetch(order.models.values(), workshop.base, workshop.progress, folder)
+    return {name: store.locate(model, workshop.base) for name, model in order.models.items()}
+
+
+def _members(
+    installer: _Installer, files: Mapping[str, Path], weights: Mapping[str, store.Weights]
+) -> dict[str, Path]:
+    members = {names.PYTHON: installer.python.archive} if installer.python else {}
+    members |= {f"{names.WHEELS}/{wheel.name}": wheel for wheel in installer.wheels}
+    members |= {f"{names.FILES}/{name}": path for name, path in files.items()}
+    for model in weights.values():
+        for name in (*model.manifest.files, store.MANIFEST):
+            members[f"{names.WEIGHTS}/{model.folder.name}/{name}"] = model.folder / name
+    return members
+
+
+def _add_images(
+    writer: sealed.Writer,
+    shipper: Shipper,
+    order: Order,
+    environments: Mapping[str, Environment],
+    log: BuildLog,
+) -> int:
+    """In one archive of the engine's, which holds each layer once. Returns its size before compression."""
+    engine, build = shipper.images.engine, order.request.build
+    compressor = zstandard.ZstdCompressor(threads=COMPRESSION_THREADS).compressobj()
+    size_bytes = 0
+
+    def compressed(references: list[str]) -> Iterator[bytes]:
+        nonlocal size_bytes
+        for chunk in engine.save(references):
+            size_bytes += len(chunk)
+            yield compressor.compress(chunk)
+        yield compressor.flush()
+
+    with shipper.images.engine_failures(log), log.step("writing the images"):
+        # The tags depend on an image that the user named, whose layers are there anyway.
+        given = [name for name in (build.base_image, build.stack_image) if name and engine.find(name)]
+        writer.add(names.IMAGES, compressed([*given, *(each.reference for each in environments.values())]))
+    return size_bytes

@@ -1,0 +1,114 @@
+"""A kit's folder under `--base`, and the images that loading it gave each runtime."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.builder.environment import Environment, RuntimeName
+from orchestrator.builder.stores.engine import Engine
+from orchestrator.catalog.workload import Workload
+from orchestrator.errors import BuildError
+from orchestrator.files import write_atomically
+from orchestrator.kit.manifest import FILES, WORKLOADS
+from orchestrator.kit.own_wheel import own_sha256
+from orchestrator.kit.sealed import CHECKED_VARIABLE, KitFile
+from orchestrator.places import Base
+from orchestrator.record import Document
+from orchestrator.results.run import read_record
+from orchestrator.runtimes.choice import ENGINES
+from orchestrator.terminal import Progress
+
+NAME_DIGITS = 12
+"""Of the kit's checksum, as in start.sh."""
+
+
+class Loaded(Document):
+    """Written last of all. As a provider of environments, it never builds one."""
+
+    environments: dict[str, Environment]
+
+    def provide(self, workload: Workload) -> Environment:
+        if workload.name not in self.environments:
+            raise BuildError(f"The kit has no image of {workload.name}.")
+        return self.environments[workload.name]
+
+
+@dataclass(frozen=True)
+class Home:
+    file: KitFile
+    base: Base
+
+    @property
+    def folder(self) -> Path:
+        return self.base.kits / self.file.sha256[:NAME_DIGITS]
+
+    @property
+    def files(self) -> Path:
+        return self.folder / FILES
+
+    @property
+    def workload_dirs(self) -> tuple[str, ...]:
+        return (str(self.files / WORKLOADS),) if (self.files / WORKLOADS).is_dir() else ()
+
+    @property
+    def runtimes(self) -> list[RuntimeName]:
+        """Those that it was loaded into, the latest first."""
+        loaded = [runtime for runtime in ENGINES if self._record(runtime).exists()]
+        return sorted(loaded, key=lambda runtime: -self._record(runtime).stat().st_mtime_ns)
+
+    def loaded(self, runtime: RuntimeName) -> Loaded | None:
+        """None unless every image is still there as the kit has it."""
+        if runtime not in self.runtimes or not self.files.is_dir():
+            return None
+        loaded = read_record(self._record(runtime), Loaded)
+        if runtime == "docker" or runtime == "podman":
+            found = in_engine(Engine(runtime), loaded.environments)
+            return Loaded(environments=found) if len(found) == len(loaded.environments) else None
+        paths = [path for each in loaded.environments.values() for path in (each.reference, *each.mounts)]
+        return loaded if all(Path(path).exists() for path in paths) else None
+
+    def mark_loaded(self, runtime: RuntimeName, environments: Mapping[str, Environment]) -> None:
+        write_atomically(self._record(runtime), Loaded(environments=dict(environments)).model_dump_json())
+
+    def command(self, action: str, *options: str) -> str:
+        """How the user would type it, to the orch that is running."""
+        kit = str(self.file.path)
+        start = ["sh", kit, action] if self._runs_its_own_orch else ["orch", "bundle", action, kit]
+        named = any(word.partition("=")[0] == "--base" for word in sys.argv)
+        return shlex.join([*start, *(["--base", str(self.base.root)] if named else []), *options])
+
+    def hand_over_unless_same_orch(self, progress: Progress, *, checked: bool) -> None:
+        """Another orch has other hashes and statistics. So a kit always runs on its own, however old it is."""
+        if self._runs_its_own_orch or self.file.kit.orch.sha256 == own_sha256():
+            return
+        if not checked and not (self.folder / "python").exists():
+            self.file.check(progress)
+            checked = True
+        progress.say(
+            f"Going on with the kit's own orch ({self.file.kit.orch.version}), which is not this one."
+        )
+        variables = {**os.environ, "ORCH_BASE": str(self.base.root)}
+        variables |= {CHECKED_VARIABLE: self.file.sha256} if checked else {}
+        os.execvpe("sh", ["sh", str(self.file.path.absolute()), *sys.argv[1:]], variables)
+
+    @property
+    def _runs_its_own_orch(self) -> bool:
+        return Path(sys.prefix).resolve().is_relative_to(self.folder.resolve())
+
+    def _record(self, runtime: RuntimeName) -> Path:
+        return self.folder / f"{runtime}.json"
+
+
+def in_engine(engine: Engine, environments: Mapping[str, Environment]) -> dict[str, Environment]:
+    """Those that it has with the same layers. Their IDs are its own, since engines differ in them."""
+    images = {name: engine.find(each.reference) for name, each in environments.items()}
+    return {
+        name: environments[name].model_copy(update={"image_id": image.id})
+        for name, image in images.items()
+        if image and image.layers == environments[name].layers
+    }

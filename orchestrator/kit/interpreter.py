@@ -1,0 +1,112 @@
+"""The relocatable Python that a kit carries, since many hosts have an old one."""
+
+from __future__ import annotations
+
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.builder.log import BuildLog
+from orchestrator.builder.packages.uv import run_uv
+from orchestrator.builder.workshop import Workshop
+from orchestrator.errors import BuildError, InputError
+from orchestrator.kit.wheels import CPUS
+
+RELEASES = ("3.11", "3.12", "3.13", "3.14")
+"""A kit with no Python of its own has wheels for each."""
+FETCHED_RELEASE = "3.13"
+NONE = "none"
+_ELF_MACHINES = {62: "linux/amd64", 183: "linux/arm64"}
+_REMEDY = (
+    "Name an install_only archive of python-build-standalone, or a folder that `uv python install` made."
+)
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    archive: Path
+    """A .tar.gz of the folder `python`."""
+    release: str
+    unpacked_bytes: int
+
+
+def interpreter_for(
+    named: str | None, platform: str, scratch: Path, workshop: Workshop, log: BuildLog
+) -> Interpreter | None:
+    """The one that was named, or else one that uv can fetch, or else none."""
+    if named and named.lower() == NONE:
+        return None
+    if named:
+        return _packed(_unpacked(Path(named), scratch), named, platform, scratch)
+    key = f"cpython-{FETCHED_RELEASE}-linux-{CPUS[platform]}-gnu"
+
+    def fetch(folder: Path) -> None:
+        with log.step(f"fetching Python {FETCHED_RELEASE} for {platform}"):
+            if not run_uv(
+                ["python", "install", key, "--no-bin", "--install-dir", "all"],
+                workshop.base,
+                log,
+                folder.parent,
+            ):
+                raise BuildError(f"No Python could be fetched; the log is {log.path}.")
+        next(path for path in folder.parent.glob("all/cpython-*") if not path.is_symlink()).rename(folder)
+
+    try:
+        folder = workshop.ensure_path(workshop.base.cache / "pythons" / key, fetch)
+    except BuildError as error:
+        workshop.progress.say(f"Warning: {error} Set UV_PYTHON_INSTALL_MIRROR, or name one with --python.")
+        return None
+    return _packed(folder, str(folder), platform, scratch)
+
+
+def _unpacked(path: Path, scratch: Path) -> Path:
+    if path.is_dir():
+        return path
+    if not hasattr(tarfile, "data_filter"):  # before Python 3.11.4
+        raise InputError(
+            f"--python: this Python can't unpack {path} safely.", "Unpack it, and name the folder."
+        )
+    folder = scratch / "python"
+    try:
+        with tarfile.open(path) as archive:
+            archive.extractall(folder, filter="data")
+    except (FileNotFoundError, tarfile.TarError, EOFError) as error:
+        raise InputError(f"--python: {path} is neither a folder nor a whole tar archive.", _REMEDY) from error
+    return next((program.parents[1] for program in folder.glob("*/bin/python3")), folder)
+
+
+def _packed(folder: Path, name: str, platform: str, scratch: Path) -> Interpreter:
+    """It is judged by its files, since it may be for another CPU."""
+    folder = folder.resolve()
+    program = (folder / "bin" / "python3").resolve()
+    releases = [library.parent.name.removeprefix("python") for library in folder.glob("lib/python3.*/os.py")]
+    if (
+        len(releases) != 1
+        or not program.is_file()
+        or not program.is_relative_to(folder)
+        or folder == Path("/usr")
+    ):
+        raise InputError(f"--python: {name} is not a Python that can be moved.", _REMEDY)
+    if releases[0] not in RELEASES:
+        raise InputError(f"--python: {name} is Python {releases[0]}.", f"Name one of {', '.join(RELEASES)}.")
+    with program.open("rb") as file:
+        header = file.read(20)
+    found = (
+        _ELF_MACHINES.get(int.from_bytes(header[18:], "little")) if header.startswith(b"\x7fELF") else None
+    )
+    if found != platform:
+        raise InputError(
+            f"--python: {name} is for {found or 'another system'}, and the kit is for {platform}."
+        )
+    archive = scratch / "python.tar.gz"
+    with tarfile.open(archive, "w:gz", compresslevel=3) as tar:
+        tar.add(folder, "python", filter=_anonymous)
+        return Interpreter(archive, releases[0], sum(member.size for member in tar.getmembers()))
+
+
+def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    """Without bytecode, its owner's name, or packages that were installed in it: the kit brings its own."""
+    if member.name.endswith("/__pycache__") or "/site-packages/" in member.name:
+        return None
+    member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+    return member

@@ -1,0 +1,75 @@
+"""kit.json: what a kit holds, and what it asks of whoever runs it."""
+
+from __future__ import annotations
+
+from pydantic import Field, ValidationError
+
+from orchestrator.builder.environment import Environment, Target
+from orchestrator.errors import InputError
+from orchestrator.record import FORMAT, Document, Record
+from orchestrator.results import untrusted
+from orchestrator.results.plan import PlannedBenchmark, Request
+
+# The names in a kit. start.sh knows the first two.
+PYTHON = "python.tar.gz"
+WHEELS = "wheels"
+IMAGES = "images.tar.zst"
+WEIGHTS = "weights"
+FILES = "files"
+"""What stays in the kit's home once it is loaded. The names below are inside it."""
+MANIFEST = "kit.json"
+WORKLOADS = "workloads"
+CONTRACT = "contract.yaml"
+BASELINE = "baseline.tar.gz"
+
+
+class KitPlan(Record):
+    """The part of a run's plan that doesn't depend on the machine."""
+
+    request: Request
+    suite: str | None = None
+    size: str
+    seed: int
+    repeats: int
+    method: int
+    benchmarks: tuple[PlannedBenchmark, ...]
+    """With the suite and `--set` applied. `ngpu` and `skipped` are worked out again on the machine."""
+
+
+class Orch(Record):
+    """The orch that made the kit, and that it carries."""
+
+    version: str
+    commit: str | None = None
+    sha256: str
+    """Of its code, workloads, stacks and suites."""
+    pythons: tuple[str, ...]
+    """The releases of Python that there are wheels for."""
+    carries_python: bool
+
+
+class Kit(Document):
+    created_unix_seconds: float
+    orch: Orch
+    target: Target
+    plan: KitPlan
+    rehearsal: KitPlan
+    environments: dict[str, Environment]
+    """The images, by workload."""
+    images_bytes: int
+    """Uncompressed."""
+    weights: dict[str, str] = Field(default_factory=dict)
+    """By benchmark, as in a run's env.json."""
+
+
+def parse_manifest(content: bytes, kit_name: str) -> Kit:
+    found = (untrusted.parse_object(content) or {}).get("format")
+    if isinstance(found, int) and found > FORMAT:
+        raise InputError(
+            f"{kit_name} has format {found}, and this orch reads format {FORMAT}.",
+            f"Upgrade orch, or use the one that the kit carries: `sh {kit_name} help`.",
+        )
+    try:
+        return Kit.model_validate_json(content)
+    except ValidationError as error:
+        raise InputError(f"The {MANIFEST} of {kit_name} is damaged.", "Ask for the kit again.") from error

@@ -1,0 +1,93 @@
+"""A kit's plan and its rehearsal, made with no machine in sight, and held to the contract."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from orchestrator.builder.environment import BuildOptions, Target
+from orchestrator.builder.stacks import supports
+from orchestrator.catalog.catalog import Entry
+from orchestrator.catalog.selection import Choice
+from orchestrator.catalog.suite import Defaults
+from orchestrator.decisions.contract import Contract, same_hash
+from orchestrator.execution.again import refuse_if
+from orchestrator.execution.planning import make_plan
+from orchestrator.hardware.machine import Device, Machine
+from orchestrator.kit.manifest import KitPlan
+from orchestrator.results.plan import Request
+
+REHEARSAL_SIZE = "debug"
+
+
+def plan_for(choice: Choice, request: Request, target: Target, contract: Contract | None) -> KitPlan:
+    """The contract's size, seed and repeats apply where no option gives them."""
+    terms = contract.model_dump(include={"size", "seed", "repeats"}, exclude_none=True) if contract else {}
+    if "repeats" in terms:  # it asks for at least so many
+        terms["repeats"] = max(terms["repeats"], choice.defaults.repeats or 1)
+    plan = _plan(replace(choice, defaults=choice.defaults.model_copy(update=terms)), request, target)
+    if contract:
+        unmet = list(_unmet(contract, plan))
+        refuse_if(unmet, "No run of this kit could meet the contract", "Change the contract, or the options.")
+    return plan
+
+
+def rehearsal_for(choice: Choice, request: Request, target: Target, seed: int) -> KitPlan:
+    """Every benchmark once at debug size, with none of the settings that make the real run long."""
+    entries = tuple(replace(entry, size=None, overrides=_small(entry)) for entry in choice.entries)
+    short = {"size": REHEARSAL_SIZE, "repeats": 1, "seed": seed, "pretrained": False}
+    short |= {"duration_seconds": None, "target_error": None}
+    return _plan(
+        replace(choice, entries=entries, defaults=Defaults()), request.model_copy(update=short), target
+    )
+
+
+def why_left_out(entry: Entry, size: str, target: Target) -> str | None:
+    """Why a benchmark can run on no machine of this kind, so that it needs no image."""
+    if not supports(entry.workload.stack, target):
+        return f"there is no {entry.workload.stack} stack for {target.arch} on {target.platform}"
+    return None if entry.benchmark.has_size(size) else f"it has no size {size}"
+
+
+def _plan(choice: Choice, request: Request, target: Target) -> KitPlan:
+    plan = make_plan(
+        choice, request, {"": _any_machine(target)}, target, "docker", run_id="", created_unix_seconds=0
+    )
+    benchmarks = tuple(planned.model_copy(update={"skipped": None}) for planned in plan.benchmarks)
+    shared = _without_paths(request, choice, target)
+    return KitPlan.model_validate({**dict(plan), "request": shared, "benchmarks": benchmarks})
+
+
+def _any_machine(target: Target) -> Machine:
+    unknown = dict.fromkeys(("hostname", "os", "kernel", "cpu"), "")
+    devices = (Device(arch=target.arch, index=0, id="", name=""),)
+    return Machine(
+        **unknown, arch=target.arch, platform=target.platform, cpus=(), memory_mib=None, devices=devices
+    )
+
+
+def _without_paths(request: Request, choice: Choice, target: Target) -> Request:
+    """The buyer's folders and registries mean nothing to a vendor, and are none of its business."""
+    build = BuildOptions(base_image=request.build.base_image, stack_image=request.build.stack_image)
+    arch = ":".join(filter(None, [target.arch, target.variant]))
+    place = {"arch": arch, "platform": target.platform, "runtime": "auto", "build": build}
+    return request.model_copy(update={**place, "config": choice.suite, "workload_dirs": ()})
+
+
+def _small(entry: Entry) -> dict[str, object]:
+    shrunk = entry.benchmark.sizes.get(entry.benchmark.size_aliases.get(REHEARSAL_SIZE, REHEARSAL_SIZE), {})
+    return {key: value for key, value in entry.overrides.items() if key not in shrunk}
+
+
+def _unmet(contract: Contract, plan: KitPlan) -> Iterator[str]:
+    for key, wanted, found in (("size", contract.size, plan.size), ("seed", contract.seed, plan.seed)):
+        if wanted not in (None, found):
+            yield f"it asks for the {key} {wanted}, and the kit has {found}"
+    if plan.repeats < (contract.repeats or 0):
+        yield f"it asks for {contract.repeats} repeats, and the kit has {plan.repeats}"
+    fingerprints = {planned.name: planned.fingerprint for planned in plan.benchmarks}
+    for name, terms in contract.benchmarks.items():
+        if name not in fingerprints:
+            yield f"it names {name}, which is not selected"
+        elif terms.fingerprint and not same_hash(terms.fingerprint, fingerprints[name]):
+            yield f"it asks for {name} with the fingerprint {terms.fingerprint}, and the kit's is {fingerprints[name]}"

@@ -1,0 +1,100 @@
+"""From a loaded kit to what a run is about to do, and from the finished run to what goes back."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.builder.environment import RuntimeName
+from orchestrator.catalog.catalog import Catalog
+from orchestrator.decisions.check import check
+from orchestrator.decisions.clauses import Acceptance
+from orchestrator.decisions.contract import Contract
+from orchestrator.decisions.loading import own_run
+from orchestrator.errors import InputError, NotReadyError
+from orchestrator.execution import again
+from orchestrator.execution.cluster import open_site
+from orchestrator.execution.identity import new_run_id
+from orchestrator.execution.intent import SITE_OPTIONS, Intent, command_line, resumed
+from orchestrator.kit.home import Home
+from orchestrator.kit.manifest import BASELINE, CONTRACT, KitPlan
+from orchestrator.results import archive
+from orchestrator.results.plan import Plan, Request
+from orchestrator.results.run import Run, read_run
+from orchestrator.terminal import Progress
+from orchestrator.userfiles.reader import read_model
+
+_THE_KITS = ("arch", "platform", "build")
+"""The options about a site that a vendor can't choose, since the images are made."""
+
+
+def intent_for(
+    home: Home, stored: KitPlan, here: Request, env: Mapping[str, str], progress: Progress
+) -> Intent:
+    """`here` has the vendor's options."""
+    local = {name: getattr(here, name) for name in SITE_OPTIONS if name not in _THE_KITS}
+    local |= {"runtime": _runtime(home, here.runtime), "workload_dirs": home.workload_dirs}
+    request = stored.request.model_copy(update={**local, "env": stored.request.env | here.env})
+    site = open_site(request, home.base, progress)
+    identity = {"run_id": new_run_id(), "created_unix_seconds": time.time(), "command": command_line(env)}
+    place = {"target": site.target, "runtime": site.runtime, "trials": ()}
+    plan = Plan.model_validate({**dict(stored), **identity, **place})
+    remedy = f"Remove {home.folder}, and load the kit again."
+    entries = again.entries_of(plan, Catalog.load(home.workload_dirs), "The kit's files have changed", remedy)
+    intent = Intent(site, again.plan_like(plan, entries, site), entries, {**stored.request.env, **env})
+    return _with_the_kits_images(intent, home)
+
+
+def intent_to_resume(
+    home: Home, path: Path, env: Mapping[str, str], progress: Progress, *, retry_failed: bool
+) -> Intent:
+    if path.is_dir():  # else `resumed` says what is wrong
+        plan, kit = read_run(path).plan, home.file.kit
+        if not (follows(plan, kit.plan) or follows(plan, kit.rehearsal)):
+            raise InputError(f"{path} is not a run of this kit.", "Name the kit that it was started from.")
+        _runtime(home, plan.runtime)
+    return _with_the_kits_images(resumed(path, env, home.base, progress, retry_failed=retry_failed), home)
+
+
+def follows(plan: Plan, stored: KitPlan) -> bool:
+    def essence(each: Plan | KitPlan) -> object:
+        return each.seed, each.size, [(b.name, b.fingerprint, b.measure) for b in each.benchmarks]
+
+    return essence(plan) == essence(stored) and (plan.repeats_wanted or plan.repeats) == stored.repeats
+
+
+def verdict(home: Home, run: Run) -> Acceptance | None:
+    if not (home.files / CONTRACT).exists():
+        return None
+    quoted = home.files / BASELINE
+    with own_run(quoted) if quoted.exists() else nullcontext() as baseline:
+        return check(run, read_model(home.files / CONTRACT, Contract), baseline)
+
+
+def pack_beside(folder: Path) -> Path:
+    packed = folder.with_name(f"{folder.name}.tar.gz")
+    archive.pack(folder, packed)
+    return packed
+
+
+def _runtime(home: Home, option: str) -> RuntimeName:
+    if found := [runtime for runtime in home.runtimes if option in ("auto", runtime)]:
+        return found[0]
+    into, options = ("", ()) if option == "auto" else (f" into {option}", ("--runtime", option))
+    raise NotReadyError(
+        f"{home.file.path} has not been loaded{into} under {home.base.root}.",
+        f"Run `{home.command('load', *options)}`, or give the --base that it was loaded with.",
+    )
+
+
+def _with_the_kits_images(intent: Intent, home: Home) -> Intent:
+    runtime = intent.site.runtime
+    if not (loaded := home.loaded(runtime)):
+        raise NotReadyError(
+            f"The kit's images have been removed from {runtime} or replaced, and a kit never builds them.",
+            f"Run `{home.command('load', '--runtime', runtime)}`.",
+        )
+    return replace(intent, site=replace(intent.site, given_provider=loaded))

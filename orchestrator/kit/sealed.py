@@ -1,0 +1,183 @@
+"""A kit as a file: a tar archive that `sh` can run, and that ends with the SHA-256 of all before it.
+
+The script is the comment of a pax global header, which tar passes over, and that header's name is the script's
+first lines. The archive is not compressed as a whole, so that one member can be read without the rest.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import tarfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from orchestrator.errors import InputError
+from orchestrator.kit.manifest import FILES, MANIFEST, Kit, parse_manifest
+from orchestrator.terminal import Progress
+
+CHUNK_BYTES = 1 << 20
+CHECKED_VARIABLE = "ORCH_CHECKED_KIT"
+"""By this, start.sh and orch tell each other the checksum of a kit that one of them has just read through."""
+_OPENING = "#!/bin/sh\n# An orch kit, and a tar archive. Run it with sh.\n#"
+_SEAL = "SHA256"
+_SEAL_BYTES = 3 * tarfile.BLOCKSIZE  # the checksum's block, and the two empty ones that end an archive
+_AGAIN = "Copy it again, in binary mode, or ask for it again. Nothing was loaded."
+
+
+class Writer:
+    def __init__(self, file: IO[bytes], progress: Progress) -> None:
+        self._file, self._progress = file, progress
+
+    def add(self, name: str, chunks: Iterable[bytes], executable: bool = False) -> None:
+        """The size is filled in afterwards, so that nothing is held in memory or written twice."""
+        member = tarfile.TarInfo(name)
+        member.mode, member.mtime = 0o755 if executable else 0o644, int(time.time())
+        start = self._file.tell()
+        self._file.write(member.tobuf(tarfile.GNU_FORMAT))
+        for chunk in chunks:
+            member.size += self._file.write(chunk)
+            self._progress.status(f"Writing {name}: {self._file.tell() / 1e9:.1f} GB so far")
+        self._file.write(_padding(member.size))
+        self._file.seek(start)
+        self._file.write(member.tobuf(tarfile.GNU_FORMAT))  # in this format, of one length whatever the size
+        self._file.seek(0, os.SEEK_END)
+
+    def add_file(self, name: str, path: Path) -> None:
+        with path.open("rb") as file:
+            self.add(name, chunks_of(file), executable=bool(path.stat().st_mode & 0o100))
+
+
+@contextmanager
+def writing(path: Path, script: str, progress: Progress) -> Iterator[Writer]:
+    """Nothing is at `path` until the kit is whole. What a killed orch left beside it is written over."""
+    partial = path.with_name(f".{path.name}.partial")
+    with os.fdopen(os.open(partial, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o777), "r+b") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                f"Another orch is writing {path}.", "Wait for it, or choose another name."
+            ) from None
+        try:
+            file.truncate()
+            file.write(_as_comment(script))
+            yield Writer(file, progress)
+            _seal(file, progress)
+            partial.replace(path)
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
+        finally:
+            progress.clear()
+
+
+@dataclass(frozen=True)
+class KitFile:
+    path: Path
+    sha256: str
+    """As the file gives it. It names the kit, and `check` holds the file to it."""
+
+    @classmethod
+    def at(cls, path: Path) -> KitFile:
+        if not path.is_file():
+            raise InputError(f"There is no kit at {path}.", "Give the file that `orch bundle create` wrote.")
+        with path.open("rb") as file:
+            opens_well = file.read(len(_OPENING)) == _OPENING.encode()
+            file.seek(max(0, path.stat().st_size - _SEAL_BYTES))
+            seal = re.fullmatch(rb"([0-9a-f]{64})\n\0+", file.read())
+        if not opens_well:
+            raise InputError(f"{path} is not a kit, or its start was altered.", _AGAIN)
+        if not seal:
+            raise InputError(f"{path} is cut off or altered: it doesn't end with its checksum.", _AGAIN)
+        return cls(path, seal[1].decode())
+
+    def check(self, progress: Progress) -> None:
+        with self.path.open("rb") as file:
+            if _sha256(file, self.path.stat().st_size - _SEAL_BYTES, progress) != self.sha256:
+                raise InputError(f"{self.path} is damaged or altered: it doesn't match its checksum.", _AGAIN)
+
+    @cached_property
+    def kit(self) -> Kit:
+        with self.open(f"{FILES}/{MANIFEST}") as file:
+            return parse_manifest(file.read(), str(self.path))
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[IO[bytes]]:
+        if name not in self._members:
+            raise InputError(f"{self.path} lacks {name}.", "Ask for the kit again.")
+        with tarfile.open(self.path, "r:") as archive:
+            file = archive.extractfile(self._members[name])
+            assert file
+            yield file
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """The bytes of each file under one of its folders, by its name within that."""
+        inside = (member for name, member in self._members.items() if name.startswith(f"{folder}/"))
+        return {member.name.removeprefix(f"{folder}/"): member.size for member in inside}
+
+    def extract(self, folder: str, destination: Path, progress: Progress) -> None:
+        for name in self.sizes(folder):
+            progress.status(f"Unpacking {name}")
+            path = destination / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with self.open(f"{folder}/{name}") as source, path.open("xb") as copy:
+                shutil.copyfileobj(source, copy, CHUNK_BYTES)
+            path.chmod(0o755 if self._members[f"{folder}/{name}"].mode & 0o100 else 0o644)
+
+    @cached_property
+    def _members(self) -> dict[str, tarfile.TarInfo]:
+        try:
+            with tarfile.open(self.path, "r:") as archive:
+                members = archive.getmembers()
+        except tarfile.TarError as error:
+            raise InputError(f"{self.path} is damaged: {error}.", _AGAIN) from error
+        for member in members:
+            name = PurePosixPath(member.name)
+            if not member.isreg() or name.is_absolute() or ".." in name.parts or str(name) != member.name:
+                raise InputError(f"{self.path} holds {member.name!r}, which no kit may.", "Ask for it again.")
+        return {member.name: member for member in members}
+
+
+def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: file.read(CHUNK_BYTES), b"")
+
+
+def _as_comment(script: str) -> bytes:
+    record = f" comment=\n{script}\n".encode()
+    digits = len(str(len(record) + len(str(len(record)))))  # a record's length counts its own digits
+    record = str(len(record) + digits).encode() + record
+    header = tarfile.TarInfo(_OPENING)
+    header.type, header.size = tarfile.XGLTYPE, len(record)
+    return header.tobuf(tarfile.USTAR_FORMAT) + record + _padding(len(record))
+
+
+def _seal(file: IO[bytes], progress: Progress) -> None:
+    member = tarfile.TarInfo(_SEAL)
+    member.size, member.mtime = 65, int(time.time())
+    file.write(member.tobuf(tarfile.GNU_FORMAT))
+    file.write(f"{_sha256(file, file.tell(), progress)}\n".encode().ljust(_SEAL_BYTES, b"\0"))
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _sha256(file: IO[bytes], size_bytes: int, progress: Progress) -> str:
+    digest = hashlib.sha256()
+    file.seek(0)
+    while chunk := file.read(min(CHUNK_BYTES, size_bytes - file.tell())):
+        digest.update(chunk)
+        progress.status(f"Reading the kit for its checksum: {file.tell() / size_bytes:.0%}")
+    progress.clear()
+    return digest.hexdigest()
+
+
+def _padding(size_bytes: int) -> bytes:
+    return bytes(-size_bytes % tarfile.BLOCKSIZE)

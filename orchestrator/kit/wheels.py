@@ -1,0 +1,102 @@
+"""The wheels of the libraries that orch needs, for another machine's CPU and Python."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tomllib
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
+
+import requests
+
+from orchestrator.builder import network
+from orchestrator.builder.log import BuildLog
+from orchestrator.builder.packages.uv import NETWORK_REMEDY, uv_pip
+from orchestrator.builder.workshop import Workshop
+from orchestrator.errors import BuildError
+from orchestrator.files import file_sha256
+from orchestrator.kit.own_wheel import requirements
+from orchestrator.kit.sealed import CHUNK_BYTES
+
+CPUS = {"linux/amd64": "x86_64", "linux/arm64": "aarch64"}
+OLDEST_SYSTEM = "manylinux_2_28"
+"""RHEL 8, Debian 10 and Ubuntu 20.04."""
+TIMEOUT_SECONDS = (30, 180)
+_INDEX_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
+
+
+def fetch_wheels(
+    pythons: Sequence[str], platform: str, scratch: Path, workshop: Workshop, log: BuildLog
+) -> list[Path]:
+    """Each once, however many of these Pythons it serves. They are kept in the cache."""
+    (scratch / "orch.in").write_text("\n".join(requirements()))
+    with log.step(f"fetching orch's libraries for Python {', '.join(pythons)} on {platform}"):
+        resolved = (_resolve(python, platform, scratch, workshop, log) for python in pythons)
+        wheels = {_file_name(wheel): wheel for each in resolved for wheel in each}
+        cache = workshop.base.cache / "wheels"
+        return [
+            workshop.ensure_path(cache / name, partial(_download, wheel, scratch, log))
+            for name, wheel in wheels.items()
+        ]
+
+
+def _resolve(
+    python: str, platform: str, scratch: Path, workshop: Workshop, log: BuildLog
+) -> list[dict[str, Any]]:
+    """A pylock.toml lists only the wheels that fit the target."""
+    lock = scratch / "pylock.toml"  # earlier versions stay in it as preferences, so Pythons share wheels
+    arguments = ["compile", "orch.in", "--output-file", lock.name, "--quiet", "--only-binary", ":all:"]
+    arguments += ["--python-version", python, "--python-platform", f"{CPUS[platform]}-{OLDEST_SYSTEM}"]
+    if not uv_pip(arguments, workshop.base, log, cwd=scratch):
+        raise log.failure(f"orch's libraries could not be resolved for Python {python}.", NETWORK_REMEDY)
+    return [package["wheels"][0] for package in tomllib.loads(lock.read_text())["packages"]]
+
+
+def _file_name(wheel: dict[str, Any]) -> str:
+    return unquote(wheel.get("path") or urlsplit(wheel["url"]).path).rpartition("/")[2]
+
+
+def _download(wheel: dict[str, Any], scratch: Path, log: BuildLog, path: Path) -> None:
+    log.show(path.name)
+    url = wheel.get("url", "")
+    if not url.startswith(("http:", "https:")):  # from a folder of wheels
+        shutil.copyfile(scratch / (wheel.get("path") or url2pathname(urlsplit(url).path)), path)
+        return
+    options: dict[str, Any] = {
+        "auth": _login(url),
+        "verify": network.verification(),
+        "timeout": TIMEOUT_SECONDS,
+    }
+    try:
+        with requests.get(url, stream=True, **options) as response, path.open("wb") as file:
+            if not response.ok:
+                raise BuildError(
+                    f"{path.name} could not be fetched: HTTP {response.status_code}.", NETWORK_REMEDY
+                )
+            file.writelines(response.iter_content(CHUNK_BYTES))
+    except requests.RequestException as error:
+        raise BuildError(
+            f"{path.name} could not be fetched: {network.explain(error)}.", NETWORK_REMEDY
+        ) from None
+    if wheel.get("hashes", {}).get("sha256") not in (None, file_sha256(path)):
+        raise BuildError(f"{path.name} doesn't match the index's checksum, and was discarded.", "Try again.")
+
+
+def _login(url: str) -> tuple[str, str] | None:
+    """uv leaves an index's password out of the addresses that it writes. Only that index gets it."""
+    settings, wanted = {**network.uv_settings(), **os.environ}, urlsplit(url)
+    named = " ".join(settings.get(name, "") for name in _INDEX_VARIABLES)
+    for index in map(urlsplit, re.findall(r"https?://\S+", named)):
+        if index.username and (index.scheme, index.hostname, index.port) == (
+            wanted.scheme,
+            wanted.hostname,
+            wanted.port,
+        ):
+            return unquote(index.username), unquote(index.password or "")
+    return None
