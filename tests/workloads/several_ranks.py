@@ -47,7 +47,8 @@ def train_on_a_fixed_batch(workload, job):
 
 if __name__ == "__main__":
     jobs, output = map(Path, sys.argv[1:])
-    torch.distributed.init_process_group("gloo") if "RANK" in os.environ else None
+    if "RANK" in os.environ:
+        torch.distributed.init_process_group("gloo")
     for workload, path in json.loads(jobs.read_text()):
         folder = output / Path(path).stem
         folder.mkdir(parents=True, exist_ok=True)

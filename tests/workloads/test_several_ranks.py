@@ -28,13 +28,17 @@ BENCHMARKS = {
 def results(workload, tmp_path_factory):
     """By number of ranks. All benchmarks share two launches, since starting up costs far more than they do."""
     folder = tmp_path_factory.mktemp("ranks")
-    for benchmark, name in BENCHMARKS.items():
-        job = workload(name).job(benchmark, steps=4, args={"precision": "fp32", "learning_rate": 0.001})
-        (folder / f"{benchmark}.json").write_text(json.dumps(dataclasses.asdict(job)))
-    jobs = folder / "jobs.json"
-    jobs.write_text(json.dumps([(name, str(folder / f"{b}.json")) for b, name in BENCHMARKS.items()]))
-    for ranks in (1, 2):
-        command = ["python", Path(__file__).with_name("several_ranks.py"), jobs, folder / str(ranks)]
+    exact = {"precision": "fp32", "learning_rate": 0.001}
+    jobs = {b: (name, workload(name).job(b, steps=4, args=exact)) for b, name in BENCHMARKS.items()}
+    as_shipped = {f"{b}-bf16": (name, workload(name).job(b, steps=1)) for b, name in BENCHMARKS.items()}
+    for ranks, chosen in [(1, jobs), (2, jobs | as_shipped)]:
+        for label, (_, job) in chosen.items():
+            (folder / f"{label}.json").write_text(json.dumps(dataclasses.asdict(job)))
+        listing = folder / "jobs.json"
+        listing.write_text(
+            json.dumps([(name, f"{folder / label}.json") for label, (name, _) in chosen.items()])
+        )
+        command = ["python", Path(__file__).with_name("several_ranks.py"), listing, folder / str(ranks)]
         workload("scaling").launch(Job(benchmark="all", args={}, seed=0), ranks, command)
 
     def read(benchmark, ranks):
@@ -64,6 +68,13 @@ def test_every_loop_is_checked_and_counts_the_whole_model(results, benchmark):
     passed = {check["name"] for check in two["checks"] if check["passed"]}
     assert passed >= {"kernels", "precision", "finite-loss", "weights-change"}
     assert two["parameters"] == one["parameters"]
+
+
+@pytest.mark.parametrize("benchmark", BENCHMARKS)
+def test_two_ranks_pass_their_checks_in_bf16(results, benchmark):
+    _, facts = results(f"{benchmark}-bf16", 2)
+    assert facts["precision"] == "bf16"
+    assert {check["passed"] for check in facts["checks"]} == {True}
 
 
 @pytest.mark.parametrize("benchmark", ["hf-accelerate", "hf-trainer"])

@@ -36,7 +36,8 @@ class Denoiser(nn.Module):
     def forward(self, noised: torch.Tensor, times: torch.Tensor) -> torch.Tensor:
         angles = times[:, None, None] * self.frequencies
         when = torch.cat([angles.sin(), angles.cos()], dim=-1)
-        return self.head(self.blocks(noised + self.positions.weight + when))
+        positions = self.positions.weight  # in bf16 under FSDP, as the layers then are
+        return self.head(self.blocks((noised + when).to(positions.dtype) + positions))
 
 
 def loss(model: Denoiser, tokens: torch.Tensor) -> torch.Tensor:
