@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from orchestrator.catalog.workload import DEFINITION, Benchmark, Dataset, Workload, WorkloadFile
-from orchestrator.errors import InputError
+from orchestrator.catalog.workload import DEFINITION, USUAL_SIZES, Benchmark, Dataset, Workload, WorkloadFile
+from orchestrator.errors import InputError, UnknownNameError
 from orchestrator.places import shipped
 from orchestrator.userfiles.reader import line_of, read_model
 
@@ -33,6 +34,11 @@ class Entry:
     def dataset(self) -> Dataset | None:
         return self.workload.datasets[self.benchmark.dataset] if self.benchmark.dataset else None
 
+    @property
+    def known_args(self) -> dict[str, Any]:
+        """Those of every size together."""
+        return reduce(merged, (*self.benchmark.sizes.values(), self.overrides), self.benchmark.args)
+
     def size_for(self, run_size: str) -> str:
         size = self.size or run_size
         names = {**{name: name for name in self.benchmark.sizes}, **self.benchmark.size_aliases}
@@ -49,6 +55,14 @@ def merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, dict) and isinstance(under.get(key), dict):
             both[key] = merged(under[key], value)
     return both
+
+
+def require_known_size(size: str, entries: Iterable[Entry]) -> None:
+    known = {
+        name.lower() for entry in entries for name in (*entry.benchmark.sizes, *entry.benchmark.size_aliases)
+    }
+    if size.lower() not in known.union(USUAL_SIZES):
+        raise UnknownNameError("size", size, known.union(USUAL_SIZES))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from orchestrator.catalog.catalog import Entry, merged
+from orchestrator.catalog.catalog import Entry
 from orchestrator.catalog.suite import Change
 from orchestrator.catalog.words import matching
 from orchestrator.errors import InputError, UnknownNameError, suggestion
@@ -33,7 +33,7 @@ def apply_override(text: str, entries: dict[str, Entry]) -> dict[str, Entry]:
         raise InputError(f"--set {text}: no selected benchmark is called {word!r}.", hint) from None
     changes = {name: change for name in names if (change := _change(entries[name], key, written, text))}
     if not changes:
-        known = [*SETTINGS, *(known for name in names for known in _arguments(entries[name]))]
+        known = [*SETTINGS, *(known for name in names for known in entries[name].known_args)]
         hint = f"{suggestion(key, known)} To add an argument, write {word}.args.{key}={written}."
         raise InputError(f"--set {text}: {word} has no setting {key!r}.", hint)
     return entries | {name: change.applied_to(entries[name]) for name, change in changes.items()}
@@ -41,7 +41,7 @@ def apply_override(text: str, entries: dict[str, Entry]) -> dict[str, Entry]:
 
 def _change(entry: Entry, key: str, written: str, text: str) -> Change | None:
     path = key.removeprefix("args.").split(".")
-    current: Any = _arguments(entry)
+    current: Any = entry.known_args
     for part in path:
         current = current.get(part, ...) if isinstance(current, dict) else ...
     if current is ... and not key.startswith("args."):
@@ -55,13 +55,6 @@ def _change(entry: Entry, key: str, written: str, text: str) -> Change | None:
     return Change.model_construct(args=value)
 
 
-def _arguments(entry: Entry) -> dict[str, Any]:
-    known = entry.benchmark.args
-    for more in (*entry.benchmark.sizes.values(), entry.overrides):
-        known = merged(known, more)
-    return known
-
-
 def _value(written: str, current: Any, text: str) -> Any:
     if isinstance(current, str):
         return written
@@ -72,4 +65,4 @@ def _value(written: str, current: Any, text: str) -> Any:
     for kind, types in (("true or false", (bool,)), ("a number", (int, float))):
         if type(current) in types and type(value) not in types:
             raise InputError(f"--set {text}: the value should be {kind}, like its default, {current}.")
-    return value
+    return float(value) if isinstance(current, float) and isinstance(value, int) else value

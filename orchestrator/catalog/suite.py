@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import difflib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from orchestrator.catalog.catalog import Catalog, Entry, merged
+from orchestrator.catalog.catalog import Catalog, Entry, merged, require_known_size
 from orchestrator.catalog.words import matching
 from orchestrator.catalog.workload import Amount, Name, Seconds
 from orchestrator.errors import InputError, UnknownNameError
@@ -135,13 +137,18 @@ class _Loader:
             for name in names(word, "select", index):
                 entries.setdefault(name, self._catalog.entries[name])
         for word, change in file.benchmarks.items():
-            for name in names(word if ":" in word else f"name:{word}", "benchmarks", word):
+            chosen = names(word if ":" in word else f"name:{word}", "benchmarks", word)
+            for typo, at in _typos(change.size, change.args, [self._catalog.entries[n] for n in chosen]):
+                note(typo, ("benchmarks", word, *at))
+            for name in chosen:
                 entries[name] = change.applied_to(entries.get(name, self._catalog.entries[name]))
                 if not change.enabled:
                     del entries[name]
         for index, word in enumerate(file.exclude):
             for name in names(word, "exclude", index):
                 entries.pop(name, None)
+        for typo, at in _typos(file.size, {}, list(self._catalog.entries.values())):
+            note(typo, at)
         if mistakes:
             raise mistakes_in(path, mistakes)
         defaults |= file.model_dump(include=set(Defaults.model_fields), exclude_none=True)
@@ -156,6 +163,21 @@ class _Loader:
             limits = f"{MAX_INCLUDE_DEPTH} deep and {MAX_INCLUDES} in all"
             raise InputError(f"includes are limited to {limits}.", "Merge some of the files.")
         return included
+
+
+def _typos(
+    size: str | None, args: Iterable[str], entries: list[Entry]
+) -> Iterator[tuple[InputError, Location]]:
+    """A suite may add an argument, but one that is nearly a known one would silently change nothing."""
+    known = {key for entry in entries for key in entry.known_args}
+    for key in args:
+        if key not in known and difflib.get_close_matches(key.lower(), known, cutoff=0.8):
+            yield UnknownNameError("argument", key, known), ("args", key)
+    if size and entries:
+        try:
+            require_known_size(size, entries)
+        except InputError as error:
+            yield error, ("size",)
 
 
 def _from_milabench(suite: milabench.MilabenchSuite, catalog: Catalog) -> Suite:

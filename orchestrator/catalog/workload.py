@@ -20,6 +20,7 @@ Command = Annotated[tuple[Word, ...], Field(min_length=1)]
 Amount = Annotated[float, Field(ge=0)]
 Seconds = Annotated[float, Field(gt=0)]
 
+USUAL_SIZES = ("debug", "small", "standard")
 DEFINITION = "workload.yaml"
 LOCK = "requirements.txt"
 REQUIREMENTS = "requirements.in"
@@ -31,7 +32,7 @@ class Sized(UserModel):
     args: Arguments = Field(default_factory=dict)
     """Handed to the program in its job file."""
     sizes: dict[Name, Arguments] = Field(default_factory=dict)
-    """Merged over `args`. Without sizes, any size will do."""
+    """Each key replaces that of `args`. Without sizes, any size will do."""
 
     def has_size(self, size: str) -> bool:
         return not self.sizes or size in self.sizes

@@ -38,7 +38,12 @@ _WITH = {
 @run_options.hosts
 @options.base
 @click.option("--outdir", type=click.Path(path_type=Path), help="This run's folder.  [default: under --base]")
-@click.option("--run-name", metavar="NAME", help="Name this run's folder under --base.")
+@click.option(
+    "--run-name",
+    metavar="NAME",
+    callback=run_options.folder_name,
+    help="Name this run's folder under --base.",
+)
 @click.option("--resume", type=click.Path(path_type=Path), metavar="RUN", help="Run what RUN still lacks.")
 @click.option("--retry-failed", is_flag=True, help="With --resume, also run again what failed.")
 @click.option("--like", type=click.Path(path_type=Path), metavar="RUN", help="Repeat RUN's plan here.")

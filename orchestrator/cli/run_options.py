@@ -55,6 +55,12 @@ def _examples(context: click.Context, option: click.Parameter, values: tuple[str
     return tuple("tag:ezpz-*" if name == "all" else f"tag:ezpz-{name}" for name in names)
 
 
+def folder_name(_context: click.Context, _option: click.Parameter, value: str | None) -> str | None:
+    if value is not None and ("/" in value or not value.strip(".")):
+        raise click.BadParameter(f"{value!r} is not a plain name. For a path, use --outdir.")
+    return value
+
+
 def _whole(_context: click.Context, _option: click.Parameter, value: float | None) -> int | None:
     return None if value is None else math.ceil(value)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,12 +11,11 @@ from typing import Any
 
 import click
 
-from orchestrator.catalog.catalog import Catalog
-from orchestrator.catalog.selection import choose
 from orchestrator.cli import run, run_options
 from orchestrator.errors import InputError, Interrupted, OrchError
 from orchestrator.execution.identity import new_run_id
-from orchestrator.harness.redaction import redact_variables
+from orchestrator.execution.intent import checked_choice
+from orchestrator.harness.redaction import secret_variables
 from orchestrator.nodes import sbatch
 from orchestrator.places import Base
 from orchestrator.report import render
@@ -36,9 +36,17 @@ _REWRITTEN = ("base", "env", "outdir", "run_name", "resume")
 _ALSO_WHEN_RESUMING = ("time_budget", "retry_failed")
 
 
+def _detached(word: str) -> tuple[str, ...]:
+    """click would read sbatch's `-Jtest` as an unknown `-J`, and then `-t est`."""
+    found = re.fullmatch(r"(-[abBcCdDeFiJLmMnoqSwx])(.+)", word)
+    return found.groups() if found else (word,)
+
+
 class SubmitCommand(run_options.ExamplesCommand):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Keeps the options as they were typed, to hand them to `orch run` in the job."""
+        ours = args.index("--") if "--" in args else len(args)
+        args = [*(part for word in args[:ours] for part in _detached(word)), *args[ours:]]
         ctx.meta["typed"] = self.make_parser(ctx).parse_args(run_options.with_examples_joined(args))[0]
         return super().parse_args(ctx, args)
 
@@ -70,16 +78,9 @@ def command(template: Path | None, wait: bool, follow: bool, dry_run: bool, **gi
     Options that orch doesn't know, and all after `--`, go to sbatch.
     """
     run.refuse_conflicts({option.name for option in _FROM_RUN})
-    if not given["resume"] and not given["like"]:  # a typing mistake should not wait in the queue
-        select = given["select"] + given["examples"]
-        choose(
-            Catalog.load(given["workload_dirs"]),
-            given["config"],
-            select,
-            given["exclude"],
-            given["overrides"],
-        )
     variables = run.variables(given["env"])
+    if not given["resume"] and not given["like"]:  # a typing mistake should not wait in the queue
+        checked_choice(run.request_from({k: v for k, v in given.items() if k != "env"}, variables), variables)
     batch = _batch(given, variables)
     script = batch.script(template or sbatch.TEMPLATE)
     if dry_run:
@@ -87,7 +88,7 @@ def command(template: Path | None, wait: bool, follow: bool, dry_run: bool, **gi
         return
     batch.log.parent.mkdir(parents=True, exist_ok=True)
     offset = batch.log.stat().st_size if batch.log.exists() else 0
-    job = sbatch.submit(script, {**os.environ, **_secret(variables)})
+    job = sbatch.submit(script, {**os.environ, **secret_variables(variables)})
     click.echo(f"Submitted job {job}. Its run goes to {batch.outdir}, and its output to {batch.log}")
     if wait or follow:
         raise SystemExit(
@@ -107,7 +108,7 @@ def _batch(given: dict[str, Any], variables: dict[str, str]) -> sbatch.Batch:
     # Slurm stores the script, so a secret's value travels in the job's environment instead.
     always = [f"--base={base.root}"]
     always += [
-        f"--env={name}" if name in _secret(variables) else f"--env={name}={value}"
+        f"--env={name}" if name in secret_variables(variables) else f"--env={name}={value}"
         for name, value in variables.items()
     ]
     typed = {
@@ -133,14 +134,6 @@ def _typed(option: click.Parameter) -> Iterator[str]:
         yield (option.opts if value else option.secondary_opts)[0]
     elif isinstance(value, str | list):
         yield from (f"{option.opts[0]}={each}" for each in ([value] if isinstance(value, str) else value))
-
-
-def _secret(variables: dict[str, str]) -> dict[str, str]:
-    return {
-        name: variables[name]
-        for name, shown in redact_variables(variables).items()
-        if shown != variables[name]
-    }
 
 
 def _wait(job: str, log: Path | None, offset: int) -> sbatch.JobState:

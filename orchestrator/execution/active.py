@@ -11,10 +11,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from orchestrator.errors import NotReadyError
-from orchestrator.execution.endings import Asked, explain
+from orchestrator.execution.endings import DISK_FULL, Asked, explain
 from orchestrator.execution.orders import GRACE_SECONDS, LOG, Order, stage
 from orchestrator.execution.rendezvous import note_transport
 from orchestrator.harness.redaction import redact, secrets_in
+from orchestrator.harness.supervisor import SIBLING_SLACK_SECONDS
 from orchestrator.places import Base
 from orchestrator.results import untrusted
 from orchestrator.results.launch import Ending
@@ -55,7 +56,9 @@ class ActiveLaunch:
     def poll(self) -> Ending | None:
         if self.ending or not self.running:
             return self.ending
-        if self.elapsed_seconds > self.order.limits.total_seconds + BACKSTOP_SECONDS:
+        total = self.order.limits.total_seconds
+        waiting = total + SIBLING_SLACK_SECONDS if self.order.job.handshake else 0
+        if self.elapsed_seconds > total + waiting + BACKSTOP_SECONDS:
             self.stop("deadline")
         if time.monotonic() > self._kill_at:
             self.running.kill()
@@ -98,7 +101,14 @@ class ActiveLaunch:
         note_transport(self.order)
         log = untrusted.tail(folder / LOG, count=400, limit_bytes=64 << 10)
         self._append(LOG, redact(exit.output, secrets) + "\n" if exit.output else "")
-        ending = explain(exit, self._asked, log, self.order.limits, own_cgroup=self._own_cgroup)
+        node, has_peers = self.order.station.node, self.order.job.nodes > 1
+        ending = explain(
+            exit, self._asked, log, self.order.limits, own_cgroup=self._own_cgroup, has_peers=has_peers
+        )
+        if node.is_remote and ending.reason == DISK_FULL:  # the other nodes can go on
+            return Ending(
+                status="failed", reason=f"The disk of {node.name} is full.", exit_code=ending.exit_code
+            )
         return ending.model_copy(update={"reason": ending.reason and redact(ending.reason, secrets)})
 
     def _append(self, name: str, text: str) -> None:

@@ -72,7 +72,7 @@ def machine_changes(env: Env, machines: Mapping[str, Machine]) -> list[str]:
 
 
 def unfinished(run: Run, *, retry_failed: bool) -> list[PlannedTrial]:
-    """A trial runs again whole, since its launches must run together."""
+    """A trial runs again whole, since its launches must run together. An invalid one is evidence, and stays."""
     redo = {"interrupted", *(FAILURES if retry_failed else ())}
     statuses: dict[tuple[str, int], list[str]] = {}
     for result in run.counted:
@@ -80,8 +80,8 @@ def unfinished(run: Run, *, retry_failed: bool) -> list[PlannedTrial]:
     return [
         trial
         for trial in run.plan.trials
-        if len(found := statuses.get((trial.benchmark, trial.repeat), [])) < len(trial.launches)
-        or redo & set(found)
+        if "invalid" not in (found := statuses.get((trial.benchmark, trial.repeat), []))
+        and (len(found) < len(trial.launches) or redo & set(found))
     ]
 
 

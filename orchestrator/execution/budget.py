@@ -35,12 +35,3 @@ class Budget:
         if self.deadline == float("inf"):
             return list(trials)
         return sorted(trials, key=lambda trial: (trial.repeat, plan.benchmark(trial.benchmark).weight == 0))
-
-
-def with_repeats(plan: Plan, repeats: int) -> Plan:
-    """The plan with fewer passes than were asked for, or with those put back."""
-    wanted = plan.repeats_wanted or plan.repeats
-    first_pass = [trial for trial in plan.trials if trial.repeat == 1]
-    trials = tuple(trial.model_copy(update={"repeat": n + 1}) for n in range(repeats) for trial in first_pass)
-    changes = {"repeats": repeats, "repeats_wanted": wanted if repeats < wanted else None, "trials": trials}
-    return plan.model_copy(update=changes)

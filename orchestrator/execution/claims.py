@@ -1,48 +1,31 @@
-"""Keeps two runs from sharing a device unnoticed.
-
-A claim is a socket in Linux's abstract namespace. It is seen by every user and every `--base`, leaves no file,
-and ends with the process, however that dies.
-"""
+"""Two runs on one machine: the later waits for accelerators, and both notice a shared CPU."""
 
 from __future__ import annotations
 
-import errno
 import re
-import socket
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from orchestrator.execution.site import Site
-from orchestrator.files import value_sha256
+from orchestrator.execution.site import Site, Station
+from orchestrator.hardware.claims import bind
 from orchestrator.results.plan import Plan
+from orchestrator.terminal import Progress
 
 _RUN = "orch/run/"
 
 
 @contextmanager
 def claim_devices(site: Site, run_id: str) -> Iterator[None]:
-    """Wait for accelerators that another run has. CPUs are shared, and both runs' results say so."""
-    devices = [
-        (s.node.name, device) for s in site.stations for device in s.machine.devices if device.arch != "cpu"
-    ]
-    with ExitStack() as held:
-        # Claiming in one order everywhere keeps two runs from waiting for each other.
-        for node, device in sorted(devices, key=lambda pair: (pair[0], pair[1].id)):
-            name = f"orch/device/{value_sha256([node, device.id])[:32]}"
-            if not (claim := _bind(name)):
-                site.progress.say(
-                    f"Another orch run is using device {device.index} of {node}. Waiting for it to end; "
-                    "to use other devices instead, press Ctrl-C and give --devices."
-                )
-            while not claim:
-                time.sleep(0.5)
-                claim = _bind(name)
-            held.enter_context(claim)
-        if not devices and (presence := _bind(_RUN + run_id)):
-            held.enter_context(presence)
-        yield
+    if site.target.arch == "cpu":
+        with bind(_RUN + run_id) or nullcontext():
+            yield
+        return
+    # Claiming in one order everywhere keeps two runs from waiting for each other.
+    for station in sorted(site.stations, key=lambda station: station.machine.hostname):
+        _claim_all(station, run_id, site.progress)
+    yield
 
 
 def other_cpu_runs(plan: Plan) -> set[str]:
@@ -54,13 +37,12 @@ def other_cpu_runs(plan: Plan) -> set[str]:
     return set()
 
 
-def _bind(name: str) -> socket.socket | None:
-    claim = socket.socket(socket.AF_UNIX)
-    try:
-        claim.bind(f"\0{name}")
-    except OSError as error:
-        claim.close()
-        if error.errno != errno.EADDRINUSE:
-            raise
-        return None
-    return claim
+def _claim_all(station: Station, run_id: str, progress: Progress) -> None:
+    for device in sorted(station.machine.devices, key=lambda device: device.id):
+        if not station.node.claim(device, run_id):
+            progress.say(
+                f"Another orch run is using device {device.index} of {station.node.name}. Waiting for it to "
+                "end; to use other devices instead, press Ctrl-C and give --devices."
+            )
+            while not station.node.claim(device, run_id):
+                time.sleep(0.5)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import resource
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -37,10 +39,13 @@ _ALIKE: dict[str, Callable[[Machine], object]] = {
 
 def open_site(request: Request, base: Base, progress: Progress) -> Site:
     """The hosts that were named, or else the Slurm allocation, or else this machine."""
+    if sys.platform != "linux":
+        raise NotReadyError("orch starts runs only from Linux.", "Here it can read, compare and verify them.")
     routes, request = _routes(request, progress)
     if not routes:
         return Site.open(request, base, progress)
     arch = split_arch(request.arch)[0]
+    _allow_many_pipes()
 
     def reach(route: Route) -> tuple[RemoteNode, Machine]:
         try:
@@ -96,6 +101,12 @@ def check_remote(station: Station, site: Site) -> Iterator[str]:
     for device in machine.devices:
         if device.arch != "cpu" and (use := other_use(device, readings.get(device.id, {}))):
             yield f"{device.label} of {node.name} is busy: {use}."
+
+
+def _allow_many_pipes() -> None:
+    """Each launch holds two, and the usual limit of 1,024 files would stop a fleet at 60 nodes."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 16)), hard))
 
 
 def _routes(request: Request, progress: Progress) -> tuple[Sequence[Route], Request]:

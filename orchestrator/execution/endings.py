@@ -66,7 +66,9 @@ _PEER_GONE = re.compile(r"Connection (closed|reset)|remote process exited|DistNe
 _CRASHES = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
 
 
-def explain(exit: Exit, asked: Asked | None, log: str, limits: Limits, *, own_cgroup: bool) -> Ending:
+def explain(
+    exit: Exit, asked: Asked | None, log: str, limits: Limits, *, own_cgroup: bool, has_peers: bool = False
+) -> Ending:
     """`own_cgroup` says that a kill for want of memory, if one was counted, can only have been this launch's."""
     report = exit.report
     raw_code = report["exit_code"] if report else exit.code
@@ -102,7 +104,7 @@ def explain(exit: Exit, asked: Asked | None, log: str, limits: Limits, *, own_cg
     for pattern, status, reason in _LOG_CAUSES:
         if re.search(pattern, log, re.MULTILINE):
             return ending(status, reason)
-    return ending("failed", _crash(raw_code or 0, log))
+    return ending("failed", _crash(raw_code or 0, log, has_peers=has_peers))
 
 
 def _timeout(stop: Stop | None, limits: Limits) -> str | None:
@@ -136,7 +138,7 @@ def _without_a_report(exit: Exit) -> str:
     return f"It could not be started, or was cut off (exit code {exit.code}): {said or 'nothing was printed'}"
 
 
-def _crash(code: int, log: str) -> str:
+def _crash(code: int, log: str, *, has_peers: bool) -> str:
     if -code in _CRASHES:
         return f"It crashed with {signal.Signals(-code).name}."
     if code < 0:
@@ -145,7 +147,7 @@ def _crash(code: int, log: str) -> str:
     errors = [error for error in _EXCEPTION.findall(log) if "elastic.multiprocessing" not in error]
     errors = [error for error in errors if not _PEER_GONE.search(error)] or errors
     said = printable(errors[-1])[:300] if errors else _last_line(log)
-    if _PEER_GONE.search(said):
+    if has_peers and _PEER_GONE.search(said):
         return PEER_LOST
     return (
         f"It exited with code {code}: {said}" if said else f"It exited with code {code}, and printed nothing."

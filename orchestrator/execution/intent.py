@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 import time
@@ -9,16 +10,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.catalog.catalog import Catalog, Entry
-from orchestrator.catalog.selection import choose
+from orchestrator.catalog.catalog import Catalog, Entry, require_known_size
+from orchestrator.catalog.selection import Choice, choose
 from orchestrator.errors import InputError
 from orchestrator.execution import again
-from orchestrator.execution.budget import with_repeats
 from orchestrator.execution.cluster import open_site
 from orchestrator.execution.identity import new_run_id
 from orchestrator.execution.planning import make_plan
 from orchestrator.execution.site import Site
-from orchestrator.harness.redaction import HIDDEN, redact, secrets_in
+from orchestrator.harness.redaction import HIDDEN, redact, redact_variables, secrets_in
 from orchestrator.places import Base
 from orchestrator.results.plan import Plan, PlannedTrial, Request
 from orchestrator.results.run import Run, load_run, read_run
@@ -61,9 +61,25 @@ class Intent:
         return list(self.plan.trials)
 
 
-def fresh(request: Request, env: Mapping[str, str], base: Base, progress: Progress) -> Intent:
+def checked_choice(request: Request, env: Mapping[str, str]) -> Choice:
+    """Raises for every mistake that can be seen without a machine."""
     catalog = Catalog.load(request.workload_dirs)
     choice = choose(catalog, request.config, request.select, request.exclude, request.overrides)
+    if size := request.size or choice.defaults.size:
+        require_known_size(size, choice.entries)
+    secrets = secrets_in({**os.environ, **env})
+    stored = {f"An argument of {entry.name}": entry.overrides for entry in choice.entries}
+    for what, values in (stored | {"An image's or a registry's name": request.build.model_dump()}).items():
+        if redact(text := json.dumps(list(values.values()), ensure_ascii=False), secrets) != text:
+            raise InputError(
+                f"{what} holds a secret, and would be stored with the run.",
+                "Hand a secret to a workload with --env NAME, and to a registry with `docker login`.",
+            )
+    return choice
+
+
+def fresh(request: Request, env: Mapping[str, str], base: Base, progress: Progress) -> Intent:
+    choice = checked_choice(request, env)
     for note in choice.notes:
         progress.say(note)
     site = open_site(request, base, progress)
@@ -104,8 +120,7 @@ def resumed(
     if not path.is_dir():
         raise InputError(f"{path} is not a run's folder.", "Give the folder that `orch run` printed.")
     run = read_run(path.resolve())
-    if run.plan.repeats_wanted:
-        run = replace(run, plan=with_repeats(run.plan, run.plan.repeats_wanted))
+    run = replace(run, plan=run.plan.in_full())
     plan, refusal, remedy = run.plan, f"{path} can't be resumed", "Undo the change, or start a new run."
     entries = again.entries_of(plan, Catalog.load(plan.request.workload_dirs), refusal, remedy)
     site = open_site(plan.request.model_copy(update={"runtime": plan.runtime}), base, progress)
@@ -115,6 +130,8 @@ def resumed(
 
 
 def _with_secrets(recorded: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+    if new := [name for name, shown in redact_variables(given).items() if recorded.get(name) != shown]:
+        raise InputError(f"The run did not set {', '.join(new)} so.", "Leave it out, or start a new run.")
     known = {**os.environ, **given}
     lacking = [name for name, value in recorded.items() if HIDDEN in value and name not in known]
     if lacking:

@@ -14,6 +14,7 @@ from orchestrator.files import write_atomically
 from orchestrator.hardware.fabric import Fabric
 from orchestrator.hardware.machine import Device
 from orchestrator.harness.job import Job
+from orchestrator.harness.redaction import secret_variables
 from orchestrator.harness.supervisor import Settings
 from orchestrator.places import Base
 from orchestrator.record import FORMAT
@@ -36,7 +37,7 @@ class Order:
     devices: tuple[Device, ...]
     environment: Environment
     command: tuple[str, ...]
-    """In it, the word `python` stands for the environment's interpreter."""
+    """In it, a program named `python` stands for the environment's interpreter."""
     job: Job
     """What depends on the station and its devices is filled in by `stage`."""
     folder: Path
@@ -95,7 +96,8 @@ def stage(order: Order, base: Base) -> LaunchSpec:
     }
     job = _write_job(order, inputs)
     results = seen(node.open_results(order.folder), f"{_INSIDE}/results", writable=True)
-    scratch = "/tmp/orch" if runtime.mounts_folders else str(new_scratch_path(node.base(base)))
+    scratch_there = new_scratch_path(node.base(base))
+    scratch = "/tmp/orch" if runtime.mounts_folders else str(scratch_there)
     settings = _supervision(order, scratch, f"{results}/{LOG}")
     contract = {
         "ORCH_JOB": f"{results}/{JOB}",
@@ -105,11 +107,15 @@ def stage(order: Order, base: Base) -> LaunchSpec:
     }
     contract |= {f"ORCH_INPUT_{key.upper()}": path for key, path in inputs.items()}
     supervisor = (environment.python, "-m", "orchestrator.harness.supervisor", json.dumps(settings))
+    hidden = secret_variables(order.env)
+    given = {name: value for name, value in order.env.items() if name not in hidden}
     return LaunchSpec(
         name=name,
         environment=environment,
-        command=(*supervisor, *(environment.python if word in _PYTHON else word for word in order.command)),
-        env=_usual_variables(job, scratch) | environment.env | order.env | contract,
+        command=(*supervisor, *with_interpreter(order.command, environment)),
+        env=_usual_variables(job, scratch) | environment.env | given | contract,
+        secrets=hidden,
+        scratch_name=scratch_there.name,
         mounts=tuple(mounts),
         passthrough=node.passthrough(order.devices),
         cpus=order.cpus,
@@ -124,6 +130,10 @@ def stage(order: Order, base: Base) -> LaunchSpec:
             "orch.job": order.station.machine.job_id or "",
         },
     )
+
+
+def with_interpreter(command: tuple[str, ...], environment: Environment) -> tuple[str, ...]:
+    return (environment.python, *command[1:]) if command[0] in _PYTHON else command
 
 
 def _supervision(order: Order, scratch: str, log: str) -> Settings:

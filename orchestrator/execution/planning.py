@@ -7,11 +7,12 @@ from dataclasses import replace
 from typing import TypeVar
 
 from orchestrator.builder.environment import RuntimeName, Target
-from orchestrator.catalog.catalog import Entry
+from orchestrator.catalog.catalog import Entry, require_known_size
 from orchestrator.catalog.selection import Choice
-from orchestrator.errors import UnknownNameError
+from orchestrator.errors import InputError
 from orchestrator.execution.recipes import fingerprint
 from orchestrator.execution.skips import devices_per_copy, why_skipped
+from orchestrator.files import value_sha256
 from orchestrator.hardware.machine import Machine
 from orchestrator.harness.job import Measure
 from orchestrator.harness.statistics import METHOD
@@ -22,7 +23,6 @@ T = TypeVar("T")
 STARTUP_SECONDS = 1800.0
 """Compiling a large model can be silent for 15 minutes."""
 STALL_SECONDS = 600.0
-USUAL_SIZES = ("debug", "small", "standard")
 
 
 def make_plan(
@@ -40,7 +40,7 @@ def make_plan(
     size = _given(
         request.size, defaults.size, otherwise="debug" if target.arch == "cpu" else "standard"
     ).lower()
-    _require_known(size, choice.entries)
+    require_known_size(size, choice.entries)
     repeats = _given(request.repeats, defaults.repeats, otherwise=1)
     benchmarks = tuple(
         _plan_benchmark(entry, entry.size_for(size), choice, request, list(machines.values()), target)
@@ -76,8 +76,11 @@ def plan_trials(
 
 
 def changed_args(entry: Entry, size: str) -> tuple[str, ...]:
-    declared = entry.benchmark.args_at(size)
-    return tuple(key for key, value in entry.args_at(size).items() if declared.get(key, ...) != value)
+    """By their hashes, as a fingerprint sees them: 1, 1.0 and true differ."""
+    declared = {key: value_sha256(value) for key, value in entry.benchmark.args_at(size).items()}
+    return tuple(
+        key for key, value in entry.args_at(size).items() if declared.get(key) != value_sha256(value)
+    )
 
 
 def _launches(benchmark: PlannedBenchmark, machines: Mapping[str, Machine]) -> tuple[PlannedLaunch, ...]:
@@ -127,19 +130,16 @@ def _plan_benchmark(
 
 def _limits(request: Request, own_seconds: float | None, measure: Measure) -> Limits:
     total = request.timeout_seconds or own_seconds
+    if total and (measure.duration_seconds or 0) >= total:
+        raise InputError(
+            f"A launch would be stopped after {total:g} s, before its {measure.duration_seconds:g} s of measuring.",
+            "Raise --timeout, or lower --duration.",
+        )
     # A program that reports only at its end is starting up all along, so a stated total covers that phase too.
     startup = request.startup_timeout_seconds or total or STARTUP_SECONDS
     stall = request.stall_timeout_seconds or STALL_SECONDS
     total = total or startup + measure.worst_case_seconds + STALL_SECONDS
     return Limits(startup_seconds=startup, stall_seconds=stall, total_seconds=total)
-
-
-def _require_known(size: str, entries: Sequence[Entry]) -> None:
-    known = {
-        name.lower() for entry in entries for name in (*entry.benchmark.sizes, *entry.benchmark.size_aliases)
-    }
-    if size not in known.union(USUAL_SIZES):
-        raise UnknownNameError("size", size, known.union(USUAL_SIZES))
 
 
 def _given(*values: T | None, otherwise: T) -> T:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from orchestrator.catalog.catalog import Entry
 from orchestrator.errors import NotReadyError
-from orchestrator.execution.orders import LOG, Order
+from orchestrator.execution.orders import LOG, Order, with_interpreter
 from orchestrator.files import write_atomically
 from orchestrator.harness.facts import FACTS
 from orchestrator.nodes.remote import RemoteNode
@@ -61,7 +61,7 @@ def _under_torchrun(order: Order) -> Order:
         f"--nproc-per-node={len(order.devices)}",
         "--no-python",
     )
-    return replace(order, command=(*torchrun, *meeting, *order.command))
+    return replace(order, command=(*torchrun, *meeting, *with_interpreter(order.command, order.environment)))
 
 
 def note_transport(order: Order) -> None:

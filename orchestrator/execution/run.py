@@ -23,6 +23,8 @@ from orchestrator.execution.site import Site, Station
 from orchestrator.execution.supplies import Supply, gather, locate_weights
 from orchestrator.results.folder import RunFolder
 
+FEWEST_CPUS_PER_DEVICE = 4
+
 
 @contextmanager
 def run_folder(intent: Intent, outdir: Path | None) -> Iterator[RunFolder]:
@@ -37,6 +39,7 @@ def run_folder(intent: Intent, outdir: Path | None) -> Iterator[RunFolder]:
         again.refuse_if(changed, f"{path} can't be resumed, as these have other weights", "Start a new run.")
     else:
         path = (outdir or site.base.runs / intent.plan.run_id).resolve()
+        _require_outside_workloads(intent, path, site.base.root)
         RunFolder.create(path, intent.plan, describe(site).model_copy(update={"weights": weights}))
     with _alone_in(path):
         folder = RunFolder.open(path)
@@ -57,6 +60,16 @@ def execute(intent: Intent, folder: RunFolder, budget: Budget) -> None:
         Runner(site, folder, supplies, intent.env, budget).run(trials)
 
 
+def _require_outside_workloads(intent: Intent, *folders: Path) -> None:
+    for workload in (entry.workload for entry in intent.entries.values()):
+        for folder in folders:
+            if folder.is_relative_to(workload.folder):
+                raise InputError(
+                    f"{folder} is inside the workload {workload.name}, and would become part of its image.",
+                    "Choose an --outdir and a --base outside it.",
+                )
+
+
 def _make_ready(station: Station, site: Site) -> None:
     if station.node.is_remote:
         for warning in check_remote(station, site):
@@ -64,6 +77,12 @@ def _make_ready(station: Station, site: Site) -> None:
     else:
         tuned = bool(site.request.build.stack_image)
         preflight(station.machine, site.runtime, site.target, site.base, site.progress, tuned=tuned)
+    cores, devices = len(station.machine.cpus), len(station.machine.devices)
+    if station.machine.arch != "cpu" and cores < FEWEST_CPUS_PER_DEVICE * devices:
+        site.progress.say(
+            f"Warning: {station.node.name} gives orch {cores} CPUs for {devices} accelerators, which may then wait "
+            "for the host. In a job, ask for more CPUs."
+        )
     clear_orphans(station, site)
 
 

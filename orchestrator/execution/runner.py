@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import shutil
 import time
 from collections.abc import Mapping, Sequence
@@ -9,8 +10,9 @@ from itertools import groupby
 
 from orchestrator.errors import BuildError, NotReadyError
 from orchestrator.execution.active import ActiveLaunch
+from orchestrator.execution.again import unfinished
 from orchestrator.execution.batch_search import BatchSearch
-from orchestrator.execution.budget import Budget, with_repeats
+from orchestrator.execution.budget import Budget
 from orchestrator.execution.claims import other_cpu_runs
 from orchestrator.execution.display import Display
 from orchestrator.execution.endings import DISK_FULL
@@ -52,29 +54,29 @@ class Runner:
     def run(self, trials: Sequence[PlannedTrial]) -> None:
         display = Display(self._site.progress, len(trials), self._folder.plan.repeats)
         pass_seconds = 0.0
-        for repeat, group in groupby(
-            self._budget.ordered(self._folder.plan, trials), lambda trial: trial.repeat
-        ):
-            if pass_seconds > self._budget.seconds_left > 0 and self._drop_repeats_from(repeat):
+        for _, group in groupby(self._budget.ordered(self._folder.plan, trials), lambda trial: trial.repeat):
+            if pass_seconds > self._budget.seconds_left:
                 break
             began = time.monotonic()
             for trial in group:
-                if self._budget.seconds_left <= 0:
-                    self._site.progress.say("The time budget is spent.")
-                    return
-                self._run_one(trial, display)
+                if self._budget.seconds_left > 0:
+                    self._run_one(trial, display)
             pass_seconds = time.monotonic() - began
         self._require_room()
+        if self._budget.deadline < math.inf:
+            self._keep_whole_passes()
 
-    def _drop_repeats_from(self, repeat: int) -> bool:
-        """So that the passes that did fit make a whole run, with a score. `--resume` puts the others back."""
-        if any(result.repeat >= repeat for result in self._folder.results()):
-            return False
-        self._folder.write_plan(with_repeats(self._folder.plan, repeat - 1))
-        self._site.progress.say(
-            f"There is no time for repeat {repeat}. `orch run --resume` adds those that are left."
-        )
-        return True
+    def _keep_whole_passes(self) -> None:
+        """Those that did fit make a whole run, with a score. `--resume` puts the others back."""
+        run = self._folder.read()
+        if not (left := unfinished(run, retry_failed=False)):
+            return
+        cut = min(trial.repeat for trial in left)
+        if cut == 1 or any(result.repeat >= cut and result.status in FAILURES for result in run.results):
+            self._site.progress.say("The time budget is spent.")
+            return
+        self._folder.write_plan(self._folder.plan.with_repeats(cut - 1))
+        self._site.progress.say(f"There is no time for repeat {cut}. `orch run --resume` adds what is left.")
 
     def _run_one(self, trial: PlannedTrial, display: Display) -> None:
         self._require_room()

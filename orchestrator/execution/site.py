@@ -93,11 +93,13 @@ def with_memory_limit(request: Request, station: Station) -> Request:
     """A batch search runs out of memory on purpose. On a CPU only a container's limit keeps that from the host."""
     machine = station.machine
     searches_host_memory = request.auto_batch and machine.arch == "cpu"
-    if not isinstance(station.runtime, ContainerRuntime) and (
-        searches_host_memory or request.memory_limit_mib
-    ):
+    can_limit = isinstance(station.runtime, ContainerRuntime) and station.runtime.has_memory_limits
+    if not can_limit and (searches_host_memory or request.memory_limit_mib):
         option = "--memory-limit" if request.memory_limit_mib else "--auto-batch on a CPU"
-        raise InputError(f"{option} needs a container to hold the limit.", "Use --runtime docker or podman.")
+        raise InputError(
+            f"{option} needs a container to hold the limit.",
+            "Use Docker or Podman; rootless, they need cgroups v2.",
+        )
     if searches_host_memory and not request.memory_limit_mib and machine.memory_mib:
         return request.model_copy(
             update={"memory_limit_mib": machine.memory_mib // (2 * len(machine.devices))}

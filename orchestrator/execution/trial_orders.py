@@ -24,6 +24,8 @@ def trial_orders(
 ) -> list[Order]:
     benchmark = plan.benchmark(trial.benchmark)
     is_one_job = benchmark.layout == "multi-node"
+    # Only rank 0 writes samples, so the other nodes of a job seem to be starting up all along.
+    of_followers = benchmark.limits.model_copy(update={"startup_seconds": benchmark.limits.total_seconds})
     orders = [
         Order(
             station=site.station(launch.node),
@@ -47,7 +49,7 @@ def trial_orders(
                 last_busy_unix_seconds=last_busy_unix_seconds,
             ),
             folder=folder,
-            limits=benchmark.limits,
+            limits=of_followers if is_one_job and slot else benchmark.limits,
             inputs=supply.inputs,
             env=dict(env),
             memory_limit_mib=plan.request.memory_limit_mib,

@@ -38,7 +38,7 @@ class Measure:
         duration_seconds: float | None = None,
     ) -> Measure:
         """The rules for a size. `debug` is a functional check, and only accelerators are heated."""
-        if size == "debug":
+        if size.lower() == "debug":
             measure = cls(min_seconds=0.8, max_seconds=1.2)
         else:
             measure = cls(max_heat_seconds=300.0 if accelerator else 0.0)

@@ -35,6 +35,13 @@ def redact(text: str, secrets: list[str]) -> str:
     return _URL_KEY.sub(rf"\1{HIDDEN}", _URL_USER.sub(HIDDEN, text)) if "://" in text else text
 
 
+def secret_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    """Those that are a secret, or a URL with one in it."""
+    return {
+        name: value for name, value in variables.items() if redact_variables({name: value})[name] != value
+    }
+
+
 def redact_variables(variables: Mapping[str, str]) -> dict[str, str]:
     return {
         name: HIDDEN if is_secret(name, value) else redact(value, []) for name, value in variables.items()

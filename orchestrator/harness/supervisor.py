@@ -3,7 +3,8 @@
     python -m orchestrator.harness.supervisor SETTINGS_JSON COMMAND...
 
 It stops the command when its own standard input closes. That is how the host asks, in every runtime and over
-ssh and srun, and it also happens by itself when the host dies.
+ssh and srun, and it also happens by itself when the host dies. The first line of that input is a JSON object of
+secret variables, which a command line would show to `ps` and `docker inspect`.
 """
 
 from __future__ import annotations
@@ -26,7 +27,8 @@ from orchestrator.harness.capped_log import CappedLog
 from orchestrator.harness.redaction import secrets_in
 
 REPORT_PREFIX = "orch-supervisor: "
-MAX_SAMPLES_BYTES = 256 << 20
+MAX_SAMPLES_BYTES = 64 << 20
+SIBLING_SLACK_SECONDS = 30.0
 FULL_DISK_BYTES = 1 << 20
 _TICK_SECONDS = 0.25
 _PR_SET_CHILD_SUBREAPER = 36
@@ -61,22 +63,29 @@ class _Deadlines:
     def __init__(self, settings: Settings, results: Path) -> None:
         self._settings = settings
         self._results = results
-        self._started = self._progressed = time.monotonic()
+        self._started = self._progressed = self._looked = time.monotonic()
         self._samples_bytes = 0
+        self._waited_seconds = 0.0
+
+    def _awaits(self, said: str, answer: str) -> bool:
+        return os.path.lexists(self._results / said) and not os.path.lexists(self._results / answer)
 
     def passed(self) -> Stop | None:
         now = time.monotonic()
         size = 0
         with contextlib.suppress(OSError):
             size = (self._results / "samples.jsonl").lstat().st_size
-        waits_for_siblings = os.path.lexists(self._results / "ready") and not os.path.lexists(
-            self._results / "go"
-        )
-        if size > self._samples_bytes or waits_for_siblings:
+        waits_to_begin = self._awaits("ready", "go")
+        if waits_to_begin or self._awaits("enough", "stop"):
+            self._waited_seconds += now - self._looked
+        self._looked = now
+        if size > self._samples_bytes or waits_to_begin:
             self._samples_bytes, self._progressed = max(size, self._samples_bytes), now
         if size > MAX_SAMPLES_BYTES:
             return "flood"
-        if now - self._started > self._settings["total_seconds"]:
+        # A sibling that hangs holds this launch up until its own limit, and must not take it down too.
+        total = self._settings["total_seconds"]
+        if now - self._started > total + min(self._waited_seconds, total + SIBLING_SLACK_SECONDS):
             return "total"
         if self._samples_bytes:
             return "stall" if now - self._progressed > self._settings["stall_seconds"] else None
@@ -210,6 +219,7 @@ def supervise(command: list[str], settings: Settings) -> Report:
 
 
 def main() -> None:
+    os.environ.update(json.loads(FileIO(0, closefd=False).readline() or b"{}"))
     report = supervise(sys.argv[2:], json.loads(sys.argv[1]))
     with contextlib.suppress(OSError):  # the host may be dead
         os.write(1, f"\n{REPORT_PREFIX}{json.dumps(report)}\n".encode())

@@ -9,13 +9,14 @@ import io
 import json
 import os
 import select
+import signal
 import subprocess
 import sys
 import threading
 import zipfile
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import cache
 from importlib.util import find_spec
 from itertools import count
@@ -29,6 +30,7 @@ from orchestrator.places import PACKAGE
 SILENCE_SECONDS = 20.0
 """A lookout speaks every second. After this long without a word, its node is taken for lost."""
 FIRST_WORD_SECONDS = 120.0
+ANSWER_SECONDS = 180.0
 _HOSTS_OWN_FILES = ("job.json", "telemetry.jsonl", "result.json")
 _LOOKOUT_FILES = (
     "__init__.py",
@@ -75,7 +77,11 @@ class Link:
 
     def ask(self, question: str, **about: Any) -> Any:
         """Raises NotReadyError if the node refuses, or is lost meanwhile."""
-        return self.send(question, **about).result()
+        answer = self.send(question, **about)
+        if not wait([answer], ANSWER_SECONDS).done:
+            self._noise.append(f"it gave no answer in {ANSWER_SECONDS:g} s, as when a driver or a disk hangs")
+            os.killpg(self._process.pid, signal.SIGKILL)
+        return answer.result()
 
     def _write(self, data: bytes) -> None:
         assert self._process.stdin

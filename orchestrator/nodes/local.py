@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.files import create_empty
+from orchestrator.hardware.claims import Claims
 from orchestrator.hardware.machine import Arch, Device, Machine, Passthrough
 from orchestrator.hardware.monitor import Monitor
 from orchestrator.hardware.survey import passthrough, survey
@@ -20,6 +21,9 @@ from orchestrator.places import Base
 class LocalNode:
     is_remote = False
     fault = None
+
+    def __init__(self) -> None:
+        self._claims = Claims()
 
     @property
     def name(self) -> str:
@@ -40,6 +44,9 @@ class LocalNode:
 
     def telemetry(self, devices: Sequence[Device]) -> Telemetry:
         return Monitor(devices)
+
+    def claim(self, device: Device, run_id: str) -> bool:
+        return self._claims.take(device.id, run_id)
 
     def spawn(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
         return spawn(command)

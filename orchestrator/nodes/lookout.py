@@ -15,6 +15,7 @@ import signal
 import stat
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -25,6 +26,7 @@ from typing import Any
 from orchestrator.errors import OrchError
 from orchestrator.files import create_empty, folder_sha256
 from orchestrator.hardware import fabric, survey
+from orchestrator.hardware.claims import Claims
 from orchestrator.hardware.machine import Device
 from orchestrator.hardware.monitor import Monitor
 from orchestrator.places import Base
@@ -36,11 +38,22 @@ MAX_RELAYED_BYTES = 512 << 20
 _CHUNK_BYTES = 1 << 18
 _TICK_SECONDS = 0.2
 _PULSE_SECONDS = 1.0
+_SPEAKING = threading.Lock()
 
 
 def say(**message: Any) -> None:
-    sys.stdout.write(f"{MARK}{json.dumps(message)}\n")
-    sys.stdout.flush()
+    line = f"{MARK}{json.dumps(message)}\n".encode()
+    with _SPEAKING:
+        while line:
+            line = line[os.write(1, line) :]
+
+
+def _pulse() -> None:
+    """The sign that this node is alive, also while a slow driver or disk holds up an answer."""
+    with suppress(OSError):
+        while True:
+            say(readings=[])
+            time.sleep(_PULSE_SECONDS)
 
 
 class _Results:
@@ -81,7 +94,8 @@ class Lookout:
         self._monitor = Monitor(())
         self._results: dict[str, _Results] = {}
         self._scratch = Path()
-        self._pulsed = 0.0
+        self._claims = Claims()
+        self._sensed = 0.0
 
     def hello(self, base: str | None, address: str | None) -> dict[str, Any]:
         chosen = base or os.environ.get("ORCH_BASE")
@@ -107,6 +121,9 @@ class Lookout:
 
     def telemetry(self) -> list[dict[str, Any]]:
         return self._monitor.read()
+
+    def claim(self, device_id: str, run_id: str) -> bool:
+        return self._claims.take(device_id, run_id)
 
     def free_port(self) -> int:
         return fabric.free_port()
@@ -136,9 +153,9 @@ class Lookout:
     def _tick(self) -> None:
         for results in self._results.values():
             results.relay(LIVE_FILES)
-        if time.monotonic() - self._pulsed >= _PULSE_SECONDS:  # also the sign that this node is alive
-            self._pulsed = time.monotonic()
-            say(readings=self._monitor.read(brief=True) if self._results else [])
+        if self._results and time.monotonic() - self._sensed >= _PULSE_SECONDS:
+            self._sensed = time.monotonic()
+            say(readings=self._monitor.read(brief=True))
 
     def _answer(self, line: bytes) -> None:
         question = json.loads(line)
@@ -166,5 +183,6 @@ class Lookout:
 def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit(1))
+    threading.Thread(target=_pulse, daemon=True).start()
     with suppress(BrokenPipeError):
         Lookout()._serve()

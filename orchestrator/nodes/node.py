@@ -41,6 +41,9 @@ class Node(Protocol):
 
     def telemetry(self, devices: Sequence[Device]) -> Telemetry: ...
 
+    def claim(self, device: Device, run_id: str) -> bool:
+        """Keep other runs off a device until this orch ends. False while one of them has it."""
+
     def spawn(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
         """Start a command there, with pipes for its input and its merged output, out of reach of Ctrl-C."""
 

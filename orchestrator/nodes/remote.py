@@ -82,6 +82,9 @@ class RemoteNode:
     def telemetry(self, devices: Sequence[Device]) -> Telemetry:
         return _Relayed(self._link)
 
+    def claim(self, device: Device, run_id: str) -> bool:
+        return self._link.ask("claim", device_id=device.id, run_id=run_id)
+
     def free_port(self) -> int:
         return self._link.ask("free_port")
 
@@ -89,7 +92,7 @@ class RemoteNode:
         return self._link.ask("exists", path=path)
 
     def folder_sha256(self, path: Path) -> str:
-        return self._link.ask("folder_sha256", path=str(path))
+        return self._link.send("folder_sha256", path=str(path)).result()  # of weights, it takes minutes
 
     def spawn(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
         if self.fault:

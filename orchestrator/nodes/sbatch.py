@@ -15,6 +15,7 @@ import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
 from orchestrator.errors import InputError, NotReadyError
+from orchestrator.nodes.shares import fair_share
 from orchestrator.userfiles.text import read_text
 
 TEMPLATE = Path(__file__).with_name("templates") / "sbatch.sh.j2"
@@ -47,6 +48,8 @@ class Batch:
     def script(self, template: Path) -> str:
         output = f"--output={str(self.log).replace('%', '%%')}"
         usual = ["--job-name=orch", output, "--open-mode=append"]
+        text = read_text(template)
+        usual += fair_share(self.sbatch_options, text)
         run = [sys.executable, "-m", "orchestrator", "run"]
         values = {
             "directives": _directives([*usual, *self.sbatch_options]),
@@ -58,7 +61,7 @@ class Batch:
             undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
         )
         try:
-            return jinja.from_string(read_text(template)).render(values)
+            return jinja.from_string(text).render(values)
         except jinja2.TemplateError as error:
             where = (
                 f"{template}:{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else template

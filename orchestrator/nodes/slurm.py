@@ -12,8 +12,8 @@ from orchestrator.nodes.hostlist import expand_hosts
 
 # srun reads these as options. They describe the whole job, and would be wrong for a step on one of its nodes.
 _OF_THE_WHOLE_JOB = (
-    "GPUS", "GPUS_PER_TASK", "TRES_PER_TASK", "CPUS_PER_TASK", "CPUS_PER_GPU", "NTASKS", "NPROCS",
-    "NTASKS_PER_NODE", "NTASKS_PER_GPU", "NNODES", "DISTRIBUTION", "LABELIO",
+    "GPUS", "GPUS_PER_TASK", "TRES_PER_TASK", "CPUS_PER_TASK", "CPUS_PER_GPU", "MEM_PER_GPU", "NTASKS",
+    "NPROCS", "NTASKS_PER_NODE", "NTASKS_PER_GPU", "NNODES", "DISTRIBUTION", "LABELIO",
 )  # fmt: skip
 
 

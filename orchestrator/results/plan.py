@@ -105,7 +105,7 @@ class Plan(Document):
     size: str
     seed: int
     repeats: int
-    repeats_wanted: int | None = None
+    repeats_wanted: int | None = Field(default=None, le=1000)
     """Where the time budget left room for fewer."""
     method: int
     """The version of the statistics."""
@@ -117,6 +117,23 @@ class Plan(Document):
 
     def benchmark(self, name: str) -> PlannedBenchmark:
         return next(benchmark for benchmark in self.benchmarks if benchmark.name == name)
+
+    def with_repeats(self, repeats: int) -> Plan:
+        wanted = self.repeats_wanted or self.repeats
+        first_pass = [trial for trial in self.trials if trial.repeat == 1]
+        trials = tuple(
+            trial.model_copy(update={"repeat": n + 1}) for n in range(repeats) for trial in first_pass
+        )
+        changes = {
+            "repeats": repeats,
+            "repeats_wanted": wanted if repeats < wanted else None,
+            "trials": trials,
+        }
+        return self.model_copy(update=changes)
+
+    def in_full(self) -> Plan:
+        """With the passes put back that a time budget left out."""
+        return self.with_repeats(self.repeats_wanted) if self.repeats_wanted else self
 
 
 class NodeRecord(Record):

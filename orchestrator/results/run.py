@@ -17,6 +17,7 @@ from orchestrator.harness.facts import FACTS
 from orchestrator.record import FORMAT, Document
 from orchestrator.results import archive, frames, untrusted
 from orchestrator.results.aggregate import LOG, summarize
+from orchestrator.results.launch import FAILURES
 from orchestrator.results.plan import Env, Plan
 from orchestrator.results.readings import read_telemetry
 from orchestrator.results.result import LaunchResult
@@ -109,7 +110,7 @@ def read_run(folder: Path) -> Run:
     if not os.path.lexists(folder / PLAN):
         raise InputError(f"{folder} is not a run: it has no {PLAN}.", _nearby_runs(folder))
     plan, env = read_record(folder / PLAN, Plan), read_record(folder / ENV, Env)
-    slots = {(trial.benchmark, trial.repeat): len(trial.launches) for trial in plan.trials}
+    slots = {(trial.benchmark, trial.repeat): len(trial.launches) for trial in plan.in_full().trials}
     results, problems = [], []
     for name in _launch_folders(folder):
         try:
@@ -123,6 +124,8 @@ def read_run(folder: Path) -> Run:
             problems.append(f"{name} is a copy of the launch {untrusted.text(result.path, 160)}.")
         elif not 0 <= result.slot < slots.get((result.benchmark, result.repeat), 0):
             problems.append(f"{name} is not in the plan.")
+        elif result.repeat > plan.repeats and result.status in FAILURES:
+            problems.append(f"{name} failed, in a repeat that the plan leaves out.")
         else:
             results.append(result)
     unlike = _unlike_the_plan(plan, results)

@@ -26,7 +26,7 @@ class ApptainerRuntime:
     def start_command(self, spec: LaunchSpec) -> list[str]:
         # --contain would cap /dev/shm at the site's session size, 64 MiB by default, and hide the devices.
         options = ["--cleanenv", "--no-eval", "--pid", "--ipc", "--no-mount=home,cwd,tmp,hostfs,bind-paths"]
-        options += ["--scratch=/tmp", f"--workdir={self._scratch / spec.name}"]
+        options += ["--scratch=/tmp", f"--workdir={self._scratch / spec.scratch_name}"]
         # With any other name, torchrun hangs looking itself up in a container that has no network.
         options += [] if spec.network else ["--net", "--network=none", "--hostname=localhost"]
         options += ["--no-privs"] if self._is_root else []
@@ -45,4 +45,4 @@ class ApptainerRuntime:
         return None
 
     def remove_command(self, spec: LaunchSpec) -> list[str]:
-        return ["rm", "-rf", "--", str(self._scratch / spec.name)]
+        return ["rm", "-rf", "--", str(self._scratch / spec.scratch_name)]

@@ -29,6 +29,7 @@ class ContainerRuntime:
     rootless: bool = False
     has_cdi: bool = False
     has_cpusets: bool = True
+    has_memory_limits: bool = True
     has_selinux: bool = False
     removes_itself: bool = False
     """On another node, where orch may be unable to come back: a cancelled job can start no further step."""
@@ -50,6 +51,7 @@ class ContainerRuntime:
                 rootless=host["security"]["rootless"],
                 has_cdi=True,
                 has_cpusets="cpuset" in (host.get("cgroupControllers") or ()),
+                has_memory_limits="memory" in (host.get("cgroupControllers") or ()),
                 has_selinux=host["security"]["selinuxEnabled"],
             )
         security = info.get("SecurityOptions") or ()
@@ -61,11 +63,14 @@ class ContainerRuntime:
             rootless="name=rootless" in security,
             has_cdi=bool(info.get("CDISpecDirs")),
             has_cpusets=info.get("CPUSet", False),
+            has_memory_limits=info.get("MemoryLimit", False),
             has_selinux="name=selinux" in security,
         )
 
     def start_command(self, spec: LaunchSpec) -> list[str]:
-        options = ["--name", spec.name, "--interactive", "--init", "--pull=never", "--log-driver=none"]
+        options = ["--name", spec.name, "--interactive", "--pull=never", "--log-driver=none"]
+        # Podman's init is a package that many sites lack. There the supervisor, which reaps too, is the first process.
+        options += ["--init"] if self.program == "docker" else []
         # With any other name, torchrun hangs looking itself up in a container that has no network.
         options += ["--network=host"] if spec.network else ["--network=none", "--hostname=localhost"]
         options += [f"--shm-size={spec.shm_mib}m", "--security-opt=no-new-privileges"]
@@ -78,7 +83,7 @@ class ContainerRuntime:
             options.append("--security-opt=label=disable")
         if spec.cpus and self.has_cpusets:
             options.append(f"--cpuset-cpus={','.join(map(str, spec.cpus))}")
-        if spec.memory_limit_mib:
+        if spec.memory_limit_mib and self.has_memory_limits:
             options += [f"--memory={spec.memory_limit_mib}m", f"--memory-swap={spec.memory_limit_mib}m"]
         mounts = (*spec.mounts, *(Mount(path, path) for path in spec.passthrough.read_only_paths))
         options += [f"--mount={mount_option(mount)}" for mount in mounts]

@@ -25,7 +25,10 @@ class LaunchSpec:
     command: tuple[str, ...]
     """Whole, from the interpreter on. Its standard input must stay connected: it stops when that closes."""
     env: dict[str, str]
-    """All its variables but the passthrough's, whose choice is the runtime's."""
+    """All its variables but the secret ones and the passthrough's, whose choice is the runtime's."""
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    scratch_name: str
+    """For a folder that the runtime makes under the base, by which `orch clean` knows its owner."""
     mounts: tuple[Mount, ...]
     """The environment's own included."""
     passthrough: Passthrough

@@ -67,6 +67,8 @@ class Running:
     def __init__(self, node: Node, runtime: Runtime, spec: LaunchSpec) -> None:
         self._node, self._runtime, self._spec = node, runtime, spec
         self._launch = self._current = _Command(node, runtime.start_command(spec))
+        with contextlib.suppress(BrokenPipeError):  # its output will say why it didn't start
+            os.write(self._launch.input.fileno(), json.dumps(spec.secrets).encode() + b"\n")
         self._steps = self._life()
         self.exit: Exit | None = None
 

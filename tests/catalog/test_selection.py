@@ -90,6 +90,15 @@ def test_a_suites_unknown_names_are_reported_together_with_their_lines(tmp_path)
         names(tmp_path / "s.yaml")
 
 
+def test_a_suites_mistyped_argument_or_size_is_an_error_and_a_new_argument_is_not(tmp_path):
+    suite = "size: standrad\nbenchmarks:\n  llama:\n    size: smal\n    args:\n      batchsize: 2\n      colour: red"
+    write_files(tmp_path, {"s.yaml": suite})
+
+    with pytest.raises(InputError, match=r"(?s):1: .*standard.*:4: .*small.*:6: .*batch_size") as refusal:
+        names(tmp_path / "s.yaml")
+    assert "colour" not in str(refusal.value)
+
+
 def test_includes_may_not_circle_or_go_too_deep(tmp_path):
     write_files(tmp_path, {"a.yaml": "include: b.yaml", "b.yaml": "include: a.yaml"})
     write_files(tmp_path, {f"{n}.yaml": f"include: {n + 1}.yaml" for n in range(30)})

@@ -125,3 +125,25 @@ def test_like_never_takes_variables_from_a_strangers_run(on_host):
     refusal = on_host.orch("run", "--like", on_host.folder, "--workloads", on_host.workloads, code=2)
 
     assert "LD_BIND_NOW=1" in refusal.stderr
+
+
+def test_an_invalid_result_is_never_run_again(on_host):
+    on_host("liar", "--retries", 1, code=1)
+    on_host.orch("run", "--resume", on_host.folder, "--retry-failed", code=1)
+
+    assert [result["status"] for result in on_host.results("liar")] == ["invalid"]
+
+
+def test_resume_refuses_a_variable_that_the_run_did_not_have(on_host):
+    on_host("flaky", code=1)
+
+    assert (
+        "NCCL_ALGO"
+        in on_host.orch("run", "--resume", on_host.folder, "--env", "NCCL_ALGO=Ring", code=2).stderr
+    )
+
+
+def test_a_run_inside_its_own_workload_is_refused(editable):
+    editable.folder = editable.workloads / "scripted" / "run"
+
+    assert "inside the workload scripted" in editable("steady", code=2).stderr

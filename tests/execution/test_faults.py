@@ -8,6 +8,7 @@ import pytest
 
 from tests import support
 from tests.daemons import lone_docker
+from tests.standins.nvidia import NvidiaMachine
 
 HANGING = "hang/*/output.log"
 
@@ -268,3 +269,46 @@ def test_an_engine_that_restarts_fails_one_launch_and_the_run_goes_on(in_docker,
         assert "engine" in in_docker.benchmark("hang")["reason"]
         assert in_docker.benchmark("daemon")["status"] == "ok"
         assert not in_docker.leftovers()
+
+
+def test_a_copy_that_hangs_does_not_take_its_waiting_sibling_down(on_host):
+    on_host("metered", "--cpu-devices", 2, "--set", "metered.late=600", "--timeout", 6, code=1)
+
+    assert [result["status"] for result in on_host.results("metered")] == ["ok", "timeout"]
+
+
+def test_a_secret_variable_is_on_no_command_line_and_not_in_docker_inspect(runs):
+    process = runs.start("hang", "--env", "MY_TOKEN", until=HANGING, env={"MY_TOKEN": "hunter22"})
+
+    shown = [*(c.attrs for c in runs.containers()), *(p.cmdline() for p in runs.processes())]
+    handed = [p.info["environ"].get("MY_TOKEN") for p in runs.processes()]
+    process.terminate()
+    process.communicate()
+
+    assert "hunter22" in handed
+    assert "hunter22" not in str(shown)
+
+
+@pytest.mark.parametrize("value", ["https://me:hunter22@mirror.invalid", "hunter22-inherited"])
+def test_a_secret_in_an_argument_is_refused(on_host, value):
+    done = on_host("crash", "--set", f"crash.message={value}", env={"MY_TOKEN": "hunter22-inherited"}, code=2)
+
+    assert "--env NAME" in done.stderr
+    assert "hunter22" not in done.stderr
+    assert not on_host.folder.exists()
+
+
+def test_a_run_waits_for_a_gpu_that_another_has(on_host, tmp_path):
+    gpus = NvidiaMachine(tmp_path / "gpus", count=1)
+    on_host.options = ("--arch", "cuda", "--size", "debug")
+    first = on_host.start("hang", until=HANGING, env=gpus.env)
+    on_host.folder = tmp_path / "second"
+
+    second = on_host.orch.start(*on_host.arguments("steady"), env=gpus.env)
+    assert any("Another orch run is using device 0" in line for line in second.stderr)
+    assert not on_host.results("steady")
+    first.terminate()
+    first.communicate()
+    second.communicate()
+
+    assert on_host.benchmark("steady")["status"] == "ok"

@@ -213,3 +213,13 @@ def test_a_spent_budget_stops_the_launch_and_leaves_a_run_to_resume(on_host):
 
     assert on_host.benchmark("endless")["status"] == "interrupted"
     assert "orch run --resume" in done.stdout
+
+
+def test_a_budget_that_ends_within_a_repeat_leaves_the_earlier_ones_as_a_whole_run(on_host):
+    on_host("steady fickle", "--repeat", 3, "--time-budget", 10)
+
+    assert (on_host.read("summary.json")["repeats"], on_host.benchmark("steady")["n"]) == (1, 1)
+    on_host.orch("verify", on_host.folder)
+    on_host.orch("run", "--resume", on_host.folder)
+    assert [result["status"] for result in on_host.results("steady")] == ["ok"] * 3
+    assert on_host.benchmark("fickle")["n"] == 3

@@ -1,3 +1,4 @@
+import re
 import shlex
 
 import pytest
@@ -119,10 +120,20 @@ def test_a_dry_run_prints_a_script_with_every_option_as_text_and_no_secret(orch)
     )
 
     script = orch(
-        "submit", *given, "-N", 2, "--qos", "high", "--dry-run", "--", "--comment=two words", "--exclude=n7"
+        "submit",
+        *given,
+        "-N",
+        2,
+        "--qos",
+        "high",
+        "-Jtest",
+        "--dry-run",
+        "--",
+        "--comment=two words",
+        "--exclude=n7",
     ).stdout
 
-    for directive in ("--nodes=2", "--qos high", '"--comment=two words"', "--exclude=n7"):
+    for directive in ("--nodes=2", "--qos high", "-J test", '"--comment=two words"', "--exclude=n7"):
         assert f"#SBATCH {directive}\n" in script
     words = shlex.split(script.splitlines()[-1])
     assert {"--examples=vit fsdp", "--env=A=$(touch x); 'y'", "--env=MY_TOKEN", "--no-checks"} <= set(words)
@@ -139,4 +150,14 @@ def test_a_site_can_replace_the_template(orch, tmp_path):
 
 def test_a_mistake_is_caught_before_the_queue(jobs):
     assert "Did you mean steady" in jobs("stedy", code=2).stderr
+    assert "Did you mean small" in jobs("steady", "--size", "smal", code=2).stderr
     assert "Slurm refused the job" in jobs("steady", "--partition", "none", code=2).stderr
+
+
+def test_a_job_asks_for_its_gpus_share_of_the_cores_and_memory_unless_told(jobs):
+    def asked(*options):
+        return re.findall(r"#SBATCH (--\w+-per-gpu=.*)", jobs("steady", *options, "--dry-run").stdout)
+
+    assert asked("--gpus", 2) == ["--cpus-per-gpu=1", "--mem-per-gpu=3600M"]
+    assert asked("--gres=gpu:2", "-c4") == ["--mem-per-gpu=3600M"]
+    assert asked("--gpus", 2, "--exclusive", "--mem=0") == asked() == []

@@ -178,3 +178,9 @@ def test_a_jobs_containers_get_the_network_and_the_rdma_devices(
     assert [device["PathInContainer"] for device in settings["Devices"]] == ["/dev/infiniband/uverbs0"]
     assert [limit["Name"] for limit in settings["Ulimits"]] == ["memlock"]
     assert not over_ssh.containers()
+
+
+def test_a_node_that_writes_no_samples_is_not_taken_to_be_stuck(over_ssh):
+    over_ssh("span", "--set", "span.seconds=6", "--startup-timeout", 5)
+
+    assert over_ssh.benchmark("span")["status"] == "ok"

@@ -95,7 +95,7 @@ def _departures(run: Run, result: LaunchResult) -> Iterator[str]:
 def _other_devices(run: Run) -> Iterator[Deviation]:
     """By model, since a resumed run may go on with other devices, or on another node."""
     nodes = {node.name: node.machine.devices for node in run.env.nodes}
-    planned = {(trial.benchmark, trial.repeat): trial.launches for trial in run.plan.trials}
+    planned = {(trial.benchmark, trial.repeat): trial.launches for trial in run.plan.in_full().trials}
     for result in run.results:
         launch = planned[result.benchmark, result.repeat][result.slot]
         listed = sorted(d.name for at, d in enumerate(nodes.get(launch.node, ())) if at in launch.positions)

@@ -53,6 +53,15 @@ def linger(seconds):
     hang(0, stubborn=False)
 
 
+def liar():
+    (RESULTS / "samples.jsonl").write_text('{"units": 1, "seconds": 1000}\n')
+
+
+def second_thoughts():
+    """Hangs in the first attempt at the second repeat."""
+    return hang(0, stubborn=False) if JOB["launch"] == "r2-d0" else steady()
+
+
 def silent():
     print("nothing to report")
 

@@ -6,6 +6,8 @@ benchmarks:
   whole: {args: {act: steady, samples: 3, pause: 0.02}, layout: all-devices}
   span: {args: {act: span, seconds: 0}, layout: multi-node}
   metered: {args: {act: metered, late: 0}}
+  liar: {args: {act: liar}}
+  fickle: {args: {act: second_thoughts}}
   silent: {args: {act: silent}}
   crash: {args: {act: crash, message: the model is wrong}}
   flaky: {args: {act: flaky}}

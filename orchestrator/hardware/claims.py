@@ -1,0 +1,40 @@
+"""Keeps two runs from sharing a device unnoticed.
+
+A claim is a socket in Linux's abstract namespace, on the device's own node. It is seen by every user and every
+`--base`, leaves no file, and ends with the process, however that dies.
+"""
+
+from __future__ import annotations
+
+import errno
+import socket
+
+from orchestrator.files import value_sha256
+
+
+class Claims:
+    def __init__(self) -> None:
+        self._held: list[socket.socket] = []
+
+    def take(self, device_id: str, run_id: str) -> bool:
+        """False while another run has the device. One run may reach a machine under two names, and so ask twice."""
+        if not (mark := bind(f"orch/device/{value_sha256([device_id, run_id])[:32]}")):
+            return True
+        if not (claim := bind(f"orch/device/{value_sha256(device_id)[:32]}")):
+            mark.close()
+            return False
+        self._held += [mark, claim]
+        return True
+
+
+def bind(name: str) -> socket.socket | None:
+    """None if the name is taken."""
+    claim = socket.socket(socket.AF_UNIX)
+    try:
+        claim.bind(f"\0{name}")
+    except OSError as error:
+        claim.close()
+        if error.errno != errno.EADDRINUSE:
+            raise
+        return None
+    return claim
