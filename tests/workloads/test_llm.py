@@ -19,10 +19,15 @@ def checks(job):
 
 
 @pytest.mark.parametrize(("size", "parameters"), [("small", 1_235_814_400), ("standard", 6_738_415_616)])
-def test_llama_has_the_published_size(llm, size, parameters):
-    with torch.device("meta"):
-        model = llm.module("generation").build(llm.job("llama", size), torch.bfloat16)
+def test_llama_has_the_published_size_and_decodes_after_a_prompt(llm, size, parameters):
+    generation, job = llm.module("generation"), llm.job("llama", size)
+    with torch.device("meta"), torch.no_grad():
+        model = generation.build(job, torch.bfloat16)
+        generator = generation.Generator(model, Device.meta(job), total_tokens=400)
+        first = generator._next_logits(torch.zeros(1, job.args["prompt_tokens"], dtype=torch.long))
+        second = generator._next_logits(first.argmax(-1))
     assert model.num_parameters() == parameters
+    assert second.shape == (1, 1, job.args["architecture"]["vocab_size"])
 
 
 def test_replies_are_those_of_the_librarys_greedy_search(llm):
@@ -70,6 +75,7 @@ def test_lora_changes_its_adapters_and_nothing_else(llm):
     changed = {name for name, value in trainer.model.named_parameters() if not value.equal(before[name])}
     assert changed == {name for name in before if ".lora_" in name}
     assert {name.split(".")[4] for name in changed} == {"q_proj", "v_proj"}
+    assert {value.dtype for value in before.values()} == {torch.bfloat16}
 
 
 def test_attention_without_a_mask_is_still_causal(llm):

@@ -24,13 +24,21 @@ BENCHMARKS = {
 }
 
 
+def tied(job):
+    """Most small Llamas use one matrix for their embedding and their output, and the debug one does not."""
+    if "architecture" not in job.args:
+        return job
+    architecture = job.args["architecture"] | {"tie_word_embeddings": True}
+    return dataclasses.replace(job, args=job.args | {"architecture": architecture})
+
+
 @pytest.fixture(scope="module")
 def results(workload, tmp_path_factory):
     """By number of ranks. All benchmarks share two launches, since starting up costs far more than they do."""
     folder = tmp_path_factory.mktemp("ranks")
     exact = {"precision": "fp32", "learning_rate": 0.001}
     jobs = {b: (name, workload(name).job(b, steps=4, args=exact)) for b, name in BENCHMARKS.items()}
-    as_shipped = {f"{b}-bf16": (name, workload(name).job(b, steps=1)) for b, name in BENCHMARKS.items()}
+    as_shipped = {f"{b}-bf16": (name, tied(workload(name).job(b, steps=1))) for b, name in BENCHMARKS.items()}
     for ranks, chosen in [(1, jobs), (2, jobs | as_shipped)]:
         for label, (_, job) in chosen.items():
             (folder / f"{label}.json").write_text(json.dumps(dataclasses.asdict(job)))

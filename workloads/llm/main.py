@@ -14,14 +14,20 @@ from orchestrator.harness.pytorch import Task, train
 def task(job: Job) -> Task:
     if "new_tokens" in job.args:
         raise SystemExit(f"{job.benchmark} generates text and has no training step. Time it with `orch run`.")
-    whole = llama_task(job, fine_tuning_dtype(job))
+    dtype = fine_tuning_dtype(job)
+    whole = llama_task(job, dtype)
     if "lora" not in job.args:
         return whole
 
     def with_adapters() -> nn.Module:
         from peft import LoraConfig, inject_adapter_in_model
 
-        return inject_adapter_in_model(LoraConfig(**job.args["lora"]), whole.model())
+        model = inject_adapter_in_model(LoraConfig(**job.args["lora"]), whole.model())
+        # PEFT gives adapters their layer's type, but not while its weights are still on the meta device.
+        for name, module in model.named_modules():
+            if name.endswith((".lora_A", ".lora_B")):
+                module.to(dtype)
+        return model
 
     return replace(whole, model=with_adapters, tensor_parallel={})
 
