@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import shutil
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -114,8 +115,11 @@ def _remove_helpers(engine: Engine, dry_run: bool) -> Iterator[str]:
 
 
 def _all_files(workshop: Workshop) -> list[Path]:
-    caches = [workshop.environments, workshop.scratch, workshop.facts, workshop.base.cache / "uv"]
-    return [path for path in caches if path.exists()]
+    caches = [workshop.environments, workshop.scratch, workshop.facts]
+    caches += [workshop.base.cache / name for name in ("uv", "wheels", "pythons")]
+    # A kit's own orch can't remove the files that it runs from.
+    kits = [kit for kit in workshop.base.kits.glob("*") if not Path(sys.prefix).resolve().is_relative_to(kit)]
+    return [path for path in (*caches, *sorted(kits)) if path.exists()]
 
 
 def _stale_files(workshop: Workshop) -> list[Path]:

@@ -101,9 +101,11 @@ def create_command(
     order = make_order(
         Request(**given, build=build, env=redact_variables(env)), env, contract, base, progress
     )
-    file = create(kit, order, Workshop(base, progress), python=python, weights_from=weights_from)
-    click.echo(_description(file))
-    progress.say(f"\nSend it with its checksum. The vendor starts with: {shlex.join(['sh', kit.name])}")
+    sha256 = create(kit, order, Workshop(base, progress), python=python, weights_from=weights_from)
+    click.echo(columns([*_description(KitFile.at(kit)), ("sha256sum", sha256)]))
+    progress.say(
+        f"\nKeep a copy, to verify runs against. The vendor starts with: {shlex.join(['sh', kit.name])}"
+    )
 
 
 @command.command("load")
@@ -120,7 +122,7 @@ def load_command(kit: Path, runtime: str, base: Base) -> None:
         home.file.check(progress)
     home.hand_over_unless_same_orch(progress, checked=True)
     chosen = load(home, runtime, progress)
-    click.echo(_description(home.file))
+    click.echo(columns(_description(home.file)))
     steps = [
         ("Rehearse, at debug size:", home.command("run", "--rehearse")),
         ("Then run:", home.command("run")),
@@ -152,6 +154,9 @@ def run_command(
     run.refuse_conflicts({*_VENDORS, "rehearse", "runtime"})
     progress, budget, home = Progress(), Budget.of(time_budget), Home(KitFile.at(kit), base)
     home.hand_over_unless_same_orch(progress, checked=False)
+    home.require_unaltered()
+    if outdir and not rehearse:
+        running.require_room_for_archive(outdir)
     env = run.variables(given.pop("env"))
     if resume:
         intent = running.intent_to_resume(home, resume, env, progress, retry_failed=retry_failed)
@@ -178,7 +183,7 @@ def _conclude(home: Home, folder: RunFolder, summary: Summary) -> int:
     return summary.exit_code or (acceptance.exit_code if acceptance else 0)
 
 
-def _description(file: KitFile) -> str:
+def _description(file: KitFile) -> list[tuple[str, str]]:
     kit, plan = file.kit, file.kit.plan
     releases = kit.orch.pythons
     python = (
@@ -188,15 +193,12 @@ def _description(file: KitFile) -> str:
     )
     models = {weights.split()[0] for weights in kit.weights.values()}
     benchmarks = count(len(plan.benchmarks), "benchmark")
-    return columns(
-        [
-            ("Kit", f"{file.path}, {file.path.stat().st_size / 1e9:.2f} GB"),
-            ("Checksum", file.sha256),
-            ("For", f"{plan.request.arch} on {kit.target.platform}"),
-            ("Plan", f"{benchmarks} at size {plan.size}, {count(plan.repeats, 'repeat')}, seed {plan.seed}"),
-            ("Images", f"{len(kit.environments)}, {kit.images_bytes / 1e9:.2f} GB unpacked"),
-            ("Weights", ", ".join(sorted(models)) or "seeded"),
-            ("Contract", "carried" if CONTRACT in file.sizes(FILES) else "none"),
-            ("Python", python),
-        ]
-    )
+    return [
+        ("Kit", f"{file.path}, {file.path.stat().st_size / 1e9:.2f} GB, ID {file.id}"),
+        ("For", f"{plan.request.arch} on {kit.target.platform}"),
+        ("Plan", f"{benchmarks} at size {plan.size}, {count(plan.repeats, 'repeat')}, seed {plan.seed}"),
+        ("Images", f"{len(kit.environments)}, {kit.images_bytes / 1e9:.2f} GB unpacked"),
+        ("Weights", ", ".join(sorted(models)) or "seeded"),
+        ("Contract", "carried" if CONTRACT in file.sizes(FILES) else "none"),
+        ("Python", python),
+    ]

@@ -59,7 +59,8 @@ class _Installer:
 
 def create(
     path: Path, order: Order, workshop: Workshop, *, python: str | None, weights_from: Path | None
-) -> sealed.KitFile:
+) -> str:
+    """Returns the file's SHA-256."""
     _require_new(path)
     shipper = _shipper(order, workshop)
     log = BuildLog(workshop.base.logs / "kit.log", path.name, workshop.progress)
@@ -87,13 +88,14 @@ def create(
                 plan=order.plan,
                 rehearsal=order.rehearsal,
                 environments=environments,
-                images_bytes=_add_images(writer, shipper, order, environments, log),
+                named_images=_named_images(order, shipper, log),
+                images_bytes=_add_images(writer, shipper, environments, log),
                 weights={
                     name: f"{each.manifest.repository} sha256:{each.sha256}" for name, each in weights.items()
                 },
             )
             writer.add(f"{names.FILES}/{names.MANIFEST}", [json_text(kit).encode()])
-    return sealed.KitFile.at(path)
+    return writer.file_sha256
 
 
 def _require_new(path: Path) -> None:
@@ -151,27 +153,29 @@ def _members(
     return members
 
 
+def _named_images(order: Order, shipper: Shipper, log: BuildLog) -> dict[str, str]:
+    named = filter(None, [order.request.build.base_image, order.request.build.stack_image])
+    with shipper.images.engine_failures(log):
+        return {reference: shipper.images.identify(reference, None) for reference in named}
+
+
 def _add_images(
     writer: sealed.Writer,
     shipper: Shipper,
-    order: Order,
     environments: Mapping[str, Environment],
     log: BuildLog,
 ) -> int:
     """In one archive of the engine's, which holds each layer once. Returns its size before compression."""
-    engine, build = shipper.images.engine, order.request.build
     compressor = zstandard.ZstdCompressor(threads=COMPRESSION_THREADS).compressobj()
     size_bytes = 0
 
     def compressed(references: list[str]) -> Iterator[bytes]:
         nonlocal size_bytes
-        for chunk in engine.save(references):
+        for chunk in shipper.images.engine.save(references):
             size_bytes += len(chunk)
             yield compressor.compress(chunk)
         yield compressor.flush()
 
     with shipper.images.engine_failures(log), log.step("writing the images"):
-        # The tags depend on an image that the user named, whose layers are there anyway.
-        given = [name for name in (build.base_image, build.stack_image) if name and engine.find(name)]
-        writer.add(names.IMAGES, compressed([*given, *(each.reference for each in environments.values())]))
+        writer.add(names.IMAGES, compressed([each.reference for each in environments.values()]))
     return size_bytes

@@ -12,9 +12,9 @@ from pathlib import Path
 from orchestrator.builder.environment import Environment, RuntimeName
 from orchestrator.builder.stores.engine import Engine
 from orchestrator.catalog.workload import Workload
-from orchestrator.errors import BuildError
+from orchestrator.errors import BuildError, InputError
 from orchestrator.files import write_atomically
-from orchestrator.kit.manifest import FILES, WORKLOADS
+from orchestrator.kit.manifest import FILES, MANIFEST, WORKLOADS
 from orchestrator.kit.own_wheel import own_sha256
 from orchestrator.kit.sealed import CHECKED_VARIABLE, KitFile
 from orchestrator.places import Base
@@ -22,9 +22,6 @@ from orchestrator.record import Document
 from orchestrator.results.run import read_record
 from orchestrator.runtimes.choice import ENGINES
 from orchestrator.terminal import Progress
-
-NAME_DIGITS = 12
-"""Of the kit's checksum, as in start.sh."""
 
 
 class Loaded(Document):
@@ -45,7 +42,7 @@ class Home:
 
     @property
     def folder(self) -> Path:
-        return self.base.kits / self.file.sha256[:NAME_DIGITS]
+        return self.base.kits / self.file.id
 
     @property
     def files(self) -> Path:
@@ -61,16 +58,25 @@ class Home:
         loaded = [runtime for runtime in ENGINES if self._record(runtime).exists()]
         return sorted(loaded, key=lambda runtime: -self._record(runtime).stat().st_mtime_ns)
 
-    def loaded(self, runtime: RuntimeName) -> Loaded | None:
-        """None unless every image is still there as the kit has it."""
-        if runtime not in self.runtimes or not self.files.is_dir():
+    def present(self, runtime: RuntimeName) -> Loaded | None:
+        """None unless the runtime has every image as the kit has it."""
+        if runtime == "docker" or runtime == "podman":
+            found = in_engine(Engine(runtime), self.file.kit.environments)
+            return Loaded(environments=found) if len(found) == len(self.file.kit.environments) else None
+        if runtime not in self.runtimes:
             return None
         loaded = read_record(self._record(runtime), Loaded)
-        if runtime == "docker" or runtime == "podman":
-            found = in_engine(Engine(runtime), loaded.environments)
-            return Loaded(environments=found) if len(found) == len(loaded.environments) else None
         paths = [path for each in loaded.environments.values() for path in (each.reference, *each.mounts)]
         return loaded if all(Path(path).exists() for path in paths) else None
+
+    def require_unaltered(self) -> None:
+        """A run doesn't read the whole kit again, so the one part that it takes from the file is compared."""
+        checked = self.files / MANIFEST
+        if checked.is_file():
+            with self.file.open(f"{FILES}/{MANIFEST}") as file:
+                if file.read() != checked.read_bytes():
+                    cause = f"{self.file.path} or {checked} has been altered since the kit was loaded."
+                    raise InputError(cause, f"Remove {self.folder}, and load the kit again.")
 
     def mark_loaded(self, runtime: RuntimeName, environments: Mapping[str, Environment]) -> None:
         write_atomically(self._record(runtime), Loaded(environments=dict(environments)).model_dump_json())

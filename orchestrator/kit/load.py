@@ -6,6 +6,7 @@ import contextlib
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -49,7 +50,7 @@ def load(home: Home, runtime_option: str, progress: Progress) -> RuntimeName:
     log = BuildLog(home.base.logs / "kit.log", home.file.path.name, progress)
     waiting = "Waiting for another orch, which is loading this kit."
     with exclusive(workshop.scratch / f"kit-{home.folder.name}.lock", lambda: progress.say(waiting)):
-        loaded, models = home.loaded(runtime), _lacking_models(home)
+        loaded, models = home.present(runtime), _lacking_models(home)
         _require_room(home, None if loaded else runtime, models)
         workshop.ensure_path(home.files, lambda folder: home.file.extract(FILES, folder, progress))
         for model in models:
@@ -104,10 +105,12 @@ def _lacking_models(home: Home) -> list[str]:
 
 def _require_room(home: Home, runtime: RuntimeName | None, models: list[str]) -> None:
     """Folders on one file system share its space."""
-    folders = [*([] if home.files.exists() else [FILES]), *(f"{WEIGHTS}/{model}" for model in models)]
-    needs = Counter({home.base.root: sum(sum(home.file.sizes(folder).values()) for folder in folders)})
+    root, weights = home.base.root, home.base.weights
+    needs = Counter({root: 0 if home.files.exists() else sum(home.file.sizes(FILES).values())})
+    for model in models:
+        needs[weights if weights.exists() else root] += sum(home.file.sizes(f"{WEIGHTS}/{model}").values())
     if runtime:
-        storage = engines.engine(runtime).storage or home.base.root
+        storage = engines.engine(runtime).storage or root
         needs[Path(storage)] += PEAK_COPIES[runtime] * home.file.kit.images_bytes
     by_device: dict[int, list[Path]] = {}
     for folder in needs:
@@ -148,12 +151,9 @@ def _image_chunks(home: Home, log: BuildLog) -> Iterator[bytes]:
 def _into_engine(home: Home, runtime: EngineName, log: BuildLog) -> dict[str, Environment]:
     engine, wanted = Engine(runtime), home.file.kit.environments
     try:
-        if len(in_engine(engine, wanted)) < len(wanted):
-            with log.step(f"loading the images into {runtime}"):
-                if failure := engine.load(_image_chunks(home, log), log):
-                    raise BuildError(
-                        f"{runtime.title()} refused the images: {failure}.", "Load the kit again."
-                    )
+        with log.step(f"loading the images into {runtime}"):
+            if failure := engine.load(_image_chunks(home, log), log):
+                raise BuildError(f"{runtime.title()} refused the images: {failure}.", "Load the kit again.")
         found = in_engine(engine, wanted)
     except ENGINE_ERRORS as error:
         raise BuildError(f"{runtime.title()} failed: {explained(error)}.", "Load the kit again.") from error
@@ -166,6 +166,11 @@ def _into_engine(home: Home, runtime: EngineName, log: BuildLog) -> dict[str, En
 
 
 class _FromArchiveAlone(SifProvider):
+    def __init__(self, kit: Kit, archive: Path, workshop: Workshop) -> None:
+        build = kit.plan.request.build.model_copy(update={"image_archive": str(archive)})
+        super().__init__(kit.target, build, workshop)
+        self.cookbook = replace(self.cookbook, identify=lambda reference, _log: kit.named_images[reference])
+
     @property
     def images(self) -> NoReturn:
         raise BuildError("A kit's images are never built again.", "Ask for the kit again.")
@@ -178,8 +183,7 @@ def _into_apptainer(home: Home, workshop: Workshop, log: BuildLog) -> dict[str, 
     def convert(scratch: Path) -> None:
         with log.step("unpacking the images"):
             write_archive(scratch / "images.tar", _image_chunks(home, log), log)
-        build = kit.plan.request.build.model_copy(update={"image_archive": str(scratch / "images.tar")})
-        provider = _FromArchiveAlone(kit.target, build, workshop)
+        provider = _FromArchiveAlone(kit, scratch / "images.tar", workshop)
         environments.update({name: provider.provide(workloads[name]) for name in kit.environments})
 
     workshop.ensure(f"images-{home.folder.name}", lambda: False, convert)

@@ -56,6 +56,8 @@ class Kit(Document):
     rehearsal: KitPlan
     environments: dict[str, Environment]
     """The images, by workload."""
+    named_images: dict[str, str] = Field(default_factory=dict)
+    """What stands in the images' hashes for `--base-image` and `--stack-image`."""
     images_bytes: int
     """Uncompressed."""
     weights: dict[str, str] = Field(default_factory=dict)

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.builder.environment import Target
 from orchestrator.builder.packages.locks import lock_for
 from orchestrator.builder.stacks import choose_target
-from orchestrator.catalog.catalog import Catalog
-from orchestrator.catalog.selection import choose
+from orchestrator.catalog.catalog import require_known_size
 from orchestrator.catalog.workload import Pretrained, Workload
 from orchestrator.decisions.contract import Contract
 from orchestrator.decisions.loading import own_run
 from orchestrator.errors import InputError, NotReadyError
+from orchestrator.execution.intent import checked_choice
 from orchestrator.files import source_files
 from orchestrator.kit import planning
 from orchestrator.kit.manifest import CONTRACT, WORKLOADS, KitPlan
@@ -44,30 +44,34 @@ def make_order(
     request: Request, env: Mapping[str, str], contract_file: Path | None, base: Base, progress: Progress
 ) -> Order:
     target = choose_target(request.arch, request.platform, None)
-    catalog = Catalog.load(request.workload_dirs)
-    choice = choose(catalog, request.config, request.select, request.exclude, request.overrides)
+    choice = checked_choice(request, env)
     contract = read_model(contract_file, Contract) if contract_file else None
     plan = planning.plan_for(choice, request, target, contract)
+    require_known_size(plan.size, choice.entries)  # it may be the contract's
     files = _own_files(choice.workloads) | ({CONTRACT: contract_file} if contract_file else {})
     refuse_secrets(env, plan.model_dump_json(), files.values())
     for note in choice.notes:
         progress.say(note)
-    workloads, models = {}, {}
+    workloads, models, left_out = {}, {}, {}
     for entry, planned in zip(choice.entries, plan.benchmarks, strict=True):
         if reason := planning.why_left_out(entry, planned.size, target):
             progress.say(f"{entry.name} will be skipped: {reason}.")
+            left_out[entry.name] = reason
             continue
         workloads[planned.workload] = entry.workload
         if "pretrained" in planned.variant:
             models[entry.name] = entry.benchmark.pretrained[planned.size]
     if not workloads:
         raise NotReadyError("Nothing that was selected could run.", "Change --arch, --size or --select.")
+    if contract:
+        planning.require_possible(contract, plan, left_out)
     if request.pretrained and not models:
         progress.say(
             f"None of these benchmarks has real weights at size {plan.size}, so the kit carries none."
         )
     _require_locks(workloads.values(), base)
-    rehearsal = planning.rehearsal_for(choice, request, target, plan.seed)
+    carried = replace(choice, entries=tuple(each for each in choice.entries if each.name not in left_out))
+    rehearsal = planning.rehearsal_for(carried, request, target, plan.seed)
     baseline = _baseline(contract, contract_file) if contract and contract_file else None
     return Order(request, target, plan, rehearsal, tuple(workloads.values()), models, files, baseline)
 

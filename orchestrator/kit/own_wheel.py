@@ -54,10 +54,8 @@ def write_wheel(folder: Path) -> Path:
 
 def _files() -> dict[str, Path]:
     """By their names in a wheel."""
-    roots = {PACKAGE: Path(PACKAGE.name)}
-    roots |= {
-        root: Path(PACKAGE.name, root.name) for root in map(shipped, ("images", "workloads", "configs"))
-    }
+    data = (shipped("images"), shipped("workloads"), shipped("configs"))
+    roots = {PACKAGE: Path(PACKAGE.name)} | {root: Path(PACKAGE.name, root.name) for root in data}
     return {
         (place / path.relative_to(root)).as_posix(): path
         for root, place in roots.items()

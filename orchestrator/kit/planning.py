@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from orchestrator.builder.environment import BuildOptions, Target
@@ -25,11 +25,14 @@ def plan_for(choice: Choice, request: Request, target: Target, contract: Contrac
     terms = contract.model_dump(include={"size", "seed", "repeats"}, exclude_none=True) if contract else {}
     if "repeats" in terms:  # it asks for at least so many
         terms["repeats"] = max(terms["repeats"], choice.defaults.repeats or 1)
-    plan = _plan(replace(choice, defaults=choice.defaults.model_copy(update=terms)), request, target)
-    if contract:
-        unmet = list(_unmet(contract, plan))
-        refuse_if(unmet, "No run of this kit could meet the contract", "Change the contract, or the options.")
-    return plan
+    return _plan(replace(choice, defaults=choice.defaults.model_copy(update=terms)), request, target)
+
+
+def require_possible(contract: Contract, plan: KitPlan, left_out: Mapping[str, str]) -> None:
+    """`left_out` has the benchmarks that every machine would skip, with the reasons."""
+    unmet = list(_unmet(contract, plan))
+    unmet += [f"it names {name}, and {why}" for name, why in left_out.items() if name in contract.benchmarks]
+    refuse_if(unmet, "No run of this kit could meet the contract", "Change the contract, or the options.")
 
 
 def rehearsal_for(choice: Choice, request: Request, target: Target, seed: int) -> KitPlan:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -74,10 +75,22 @@ def verdict(home: Home, run: Run) -> Acceptance | None:
         return check(run, read_model(home.files / CONTRACT, Contract), baseline)
 
 
+def require_room_for_archive(outdir: Path) -> None:
+    """Before a new run, and not hours later."""
+    packed = _archive_of(outdir.resolve())
+    if packed.exists():
+        raise InputError(f"{packed} exists, and this run would be packed there.", "Choose another --outdir.")
+    if packed.parent.is_dir() and not os.access(packed.parent, os.W_OK):
+        raise InputError(f"This user can't write {packed}, the run's archive.", "Choose another --outdir.")
+
+
 def pack_beside(folder: Path) -> Path:
-    packed = folder.with_name(f"{folder.name}.tar.gz")
-    archive.pack(folder, packed)
-    return packed
+    archive.pack(folder, _archive_of(folder))
+    return _archive_of(folder)
+
+
+def _archive_of(folder: Path) -> Path:
+    return folder.parent / f"{folder.name}.tar.gz"
 
 
 def _runtime(home: Home, option: str) -> RuntimeName:
@@ -92,7 +105,7 @@ def _runtime(home: Home, option: str) -> RuntimeName:
 
 def _with_the_kits_images(intent: Intent, home: Home) -> Intent:
     runtime = intent.site.runtime
-    if not (loaded := home.loaded(runtime)):
+    if not (loaded := home.present(runtime)):
         raise NotReadyError(
             f"The kit's images have been removed from {runtime} or replaced, and a kit never builds them.",
             f"Run `{home.command('load', '--runtime', runtime)}`.",

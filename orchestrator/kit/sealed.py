@@ -28,6 +28,7 @@ CHUNK_BYTES = 1 << 20
 CHECKED_VARIABLE = "ORCH_CHECKED_KIT"
 """By this, start.sh and orch tell each other the checksum of a kit that one of them has just read through."""
 _OPENING = "#!/bin/sh\n# An orch kit, and a tar archive. Run it with sh.\n#"
+_ID_DIGITS = 12  # as in start.sh
 _SEAL = "SHA256"
 _SEAL_BYTES = 3 * tarfile.BLOCKSIZE  # the checksum's block, and the two empty ones that end an archive
 _AGAIN = "Copy it again, in binary mode, or ask for it again. Nothing was loaded."
@@ -36,6 +37,8 @@ _AGAIN = "Copy it again, in binary mode, or ask for it again. Nothing was loaded
 class Writer:
     def __init__(self, file: IO[bytes], progress: Progress) -> None:
         self._file, self._progress = file, progress
+        self.file_sha256 = ""
+        """Once it is sealed: that of the whole file, as `sha256sum` gives it."""
 
     def add(self, name: str, chunks: Iterable[bytes], executable: bool = False) -> None:
         """The size is filled in afterwards, so that nothing is held in memory or written twice."""
@@ -55,6 +58,18 @@ class Writer:
         with path.open("rb") as file:
             self.add(name, chunks_of(file), executable=bool(path.stat().st_mode & 0o100))
 
+    def seal(self) -> None:
+        member = tarfile.TarInfo(_SEAL)
+        member.size, member.mtime = 65, int(time.time())
+        self._file.write(member.tobuf(tarfile.GNU_FORMAT))
+        digest = _digest(self._file, self._file.tell(), self._progress)
+        ending = f"{digest.hexdigest()}\n".encode().ljust(_SEAL_BYTES, b"\0")
+        self._file.write(ending)
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        digest.update(ending)
+        self.file_sha256 = digest.hexdigest()
+
 
 @contextmanager
 def writing(path: Path, script: str, progress: Progress) -> Iterator[Writer]:
@@ -70,8 +85,9 @@ def writing(path: Path, script: str, progress: Progress) -> Iterator[Writer]:
         try:
             file.truncate()
             file.write(_as_comment(script))
-            yield Writer(file, progress)
-            _seal(file, progress)
+            writer = Writer(file, progress)
+            yield writer
+            writer.seal()
             partial.replace(path)
         except BaseException:
             partial.unlink(missing_ok=True)
@@ -100,10 +116,15 @@ class KitFile:
             raise InputError(f"{path} is cut off or altered: it doesn't end with its checksum.", _AGAIN)
         return cls(path, seal[1].decode())
 
+    @property
+    def id(self) -> str:
+        return self.sha256[:_ID_DIGITS]
+
     def check(self, progress: Progress) -> None:
         with self.path.open("rb") as file:
-            if _sha256(file, self.path.stat().st_size - _SEAL_BYTES, progress) != self.sha256:
-                raise InputError(f"{self.path} is damaged or altered: it doesn't match its checksum.", _AGAIN)
+            found = _digest(file, self.path.stat().st_size - _SEAL_BYTES, progress).hexdigest()
+        if found != self.sha256:
+            raise InputError(f"{self.path} is damaged or altered: it doesn't match its checksum.", _AGAIN)
 
     @cached_property
     def kit(self) -> Kit:
@@ -160,23 +181,14 @@ def _as_comment(script: str) -> bytes:
     return header.tobuf(tarfile.USTAR_FORMAT) + record + _padding(len(record))
 
 
-def _seal(file: IO[bytes], progress: Progress) -> None:
-    member = tarfile.TarInfo(_SEAL)
-    member.size, member.mtime = 65, int(time.time())
-    file.write(member.tobuf(tarfile.GNU_FORMAT))
-    file.write(f"{_sha256(file, file.tell(), progress)}\n".encode().ljust(_SEAL_BYTES, b"\0"))
-    file.flush()
-    os.fsync(file.fileno())
-
-
-def _sha256(file: IO[bytes], size_bytes: int, progress: Progress) -> str:
+def _digest(file: IO[bytes], size_bytes: int, progress: Progress) -> hashlib._Hash:
     digest = hashlib.sha256()
     file.seek(0)
     while chunk := file.read(min(CHUNK_BYTES, size_bytes - file.tell())):
         digest.update(chunk)
         progress.status(f"Reading the kit for its checksum: {file.tell() / size_bytes:.0%}")
     progress.clear()
-    return digest.hexdigest()
+    return digest
 
 
 def _padding(size_bytes: int) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -37,12 +38,17 @@ def refuse_secrets(variables: Mapping[str, str], plan_text: str, files: Iterable
 
 
 def _secrets_of(chunks: Iterable[bytes], addresses_too: bool) -> Iterator[str]:
-    values = {name: os.fsencode(value) for name, value in os.environ.items() if secrets_in({name: value})}
+    spellings = [
+        (name, os.fsencode(spelling))
+        for name, value in os.environ.items()
+        if secrets_in({name: value})
+        for spelling in (value, json.dumps(value, ensure_ascii=False)[1:-1])
+    ]
     seen: set[str] = set()
     text = b""
     for chunk in chunks:
         text = text[-_OVERLAP_BYTES:] + chunk
-        seen |= {f"the value of ${name}" for name, value in values.items() if value in text}
+        seen |= {f"the value of ${name}" for name, value in spellings if value in text}
         if addresses_too and _has_password(text.replace(b"\0", b"").decode(errors="replace")):
             seen.add("an address with a password or a key")
     yield from sorted(seen)

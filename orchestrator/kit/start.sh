@@ -96,10 +96,13 @@ uv() {
         fail 3 "orch could not be installed; the cause is above. It needs glibc 2.28 or later."
 }
 
+debug=
+[ "${1:-}" != --debug ] || { debug=$1; shift; }
 case ${1:-} in
     help | -h | --help) usage; exit 0 ;;
     load | run) action=$1; shift; set -- bundle "$action" "$kit" "$@" ;;
-    --debug | --version | [a-z]*) ;;
+    doctor) shift; set -- doctor --quick "$@" ;; # the full one builds an image, which needs a network
+    --version | [a-z]*) ;;
     *) set -- bundle load "$kit" "$@" ;;
 esac
 find_base "$@"
@@ -113,4 +116,4 @@ if [ ! -x "$home/python/bin/python3" ]; then
     install_orch
 fi
 export ORCH_BASE="$base"
-exec "$home/python/bin/python3" -I -m orchestrator "$@"
+exec "$home/python/bin/python3" -I -m orchestrator $debug "$@"

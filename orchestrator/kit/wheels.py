@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import os
 import re
 import shutil
@@ -17,6 +18,7 @@ import requests
 
 from orchestrator.builder import network
 from orchestrator.builder.log import BuildLog
+from orchestrator.builder.packages.locks import canonical
 from orchestrator.builder.packages.uv import NETWORK_REMEDY, uv_pip
 from orchestrator.builder.workshop import Workshop
 from orchestrator.errors import BuildError
@@ -28,6 +30,7 @@ CPUS = {"linux/amd64": "x86_64", "linux/arm64": "aarch64"}
 OLDEST_SYSTEM = "manylinux_2_28"
 """RHEL 8, Debian 10 and Ubuntu 20.04."""
 TIMEOUT_SECONDS = (30, 180)
+_LOCK = "pylock.toml"
 _INDEX_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
 
 
@@ -36,6 +39,7 @@ def fetch_wheels(
 ) -> list[Path]:
     """Each once, however many of these Pythons it serves. They are kept in the cache."""
     (scratch / "orch.in").write_text("\n".join(requirements()))
+    (scratch / _LOCK).write_text(_installed_as_lock())
     with log.step(f"fetching orch's libraries for Python {', '.join(pythons)} on {platform}"):
         resolved = (_resolve(python, platform, scratch, workshop, log) for python in pythons)
         wheels = {_file_name(wheel): wheel for each in resolved for wheel in each}
@@ -46,11 +50,22 @@ def fetch_wheels(
         ]
 
 
+def _installed_as_lock() -> str:
+    """uv keeps a lock's versions where it can. So the kit's orch gets the libraries that this one works with."""
+    installed = {canonical(each.name or ""): each.version for each in importlib.metadata.distributions()}
+    packages = (
+        f'[[packages]]\nname = "{name}"\nversion = "{version}"\n'
+        for name, version in installed.items()
+        if re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)* \d+(\.\d+)*(\.post\d+)?", f"{name} {version}")
+    )
+    return "".join(['lock-version = "1.0"\ncreated-by = "orch"\n', *packages])
+
+
 def _resolve(
     python: str, platform: str, scratch: Path, workshop: Workshop, log: BuildLog
 ) -> list[dict[str, Any]]:
     """A pylock.toml lists only the wheels that fit the target."""
-    lock = scratch / "pylock.toml"  # earlier versions stay in it as preferences, so Pythons share wheels
+    lock = scratch / _LOCK
     arguments = ["compile", "orch.in", "--output-file", lock.name, "--quiet", "--only-binary", ":all:"]
     arguments += ["--python-version", python, "--python-platform", f"{CPUS[platform]}-{OLDEST_SYSTEM}"]
     if not uv_pip(arguments, workshop.base, log, cwd=scratch):
