@@ -16,7 +16,6 @@ import pytest
 import zstandard
 
 from tests import support
-from tests.daemons import lone_docker
 from tests.kit.conftest import NOBODY, SECRET, Vendor
 
 pytestmark = pytest.mark.engine
@@ -140,7 +139,7 @@ def test_the_same_kit_runs_under_apptainer_with_no_engine(kit, lone, apptainer, 
 
 
 def test_podman_runs_a_kit_and_makes_one_for_docker_and_the_hosts_own_python(
-    kit, podman, lone, shared, docker
+    kit, podman, acme, lone, shared, docker
 ):
     kit.buyer("bundle", "load", kit.path, "--runtime", "podman")
     kit.buyer("bundle", "run", kit.path, "--rehearse", "--outdir", shared / "in-podman")
@@ -151,12 +150,12 @@ def test_podman_runs_a_kit_and_makes_one_for_docker_and_the_hosts_own_python(
     options = [*kit.options, "--select", "kit-plain", "--contract", contract, "--python", "none"]
     made = kit.buyer("bundle", "create", shared / "second.kit", *options, "--runtime", "podman")
     assert "the target needs 3.11+" in made.stdout
-    with lone_docker(docker) as empty:
-        vendor = Vendor(shared / "second", shared / "second.kit", empty.inside, ["docker"], empty.env)
-        assert "needs Python on the PATH, one of: 3.11" in vendor(code=3).stderr
-        (vendor.home / "bin/python3").symlink_to(Path(sys.executable).resolve())
-        vendor()
-        assert "Contract: INCONCLUSIVE" in vendor("run", "--outdir", "once", code=4).stdout
+    lone.client.api.remove_image(kit.manifest.environments["kit-plain"].reference)
+    vendor = Vendor(shared / "second", shared / "second.kit", lone.inside, ["docker"], lone.env)
+    assert "needs Python on the PATH, one of: 3.11" in vendor(code=3).stderr
+    (vendor.home / "bin/python3").symlink_to(Path(sys.executable).resolve())
+    vendor()
+    assert "Contract: INCONCLUSIVE" in vendor("run", "--outdir", "once", code=4).stdout
     assert layers_used(vendor.home / "once")["kit-plain"] == layers_built(kit, docker)["kit-plain"]
 
 
@@ -191,7 +190,7 @@ def test_a_plan_that_is_altered_after_loading_does_not_run(kit, acme):
     assert "doesn't match its checksum" in acme("load", kit="altered.kit", code=2).stderr
 
 
-def test_a_disk_that_is_too_small_is_found_before_anything_is_loaded(kit, apptainer, tmp_path):
+def test_a_disk_that_is_too_small_is_found_before_anything_is_loaded(kit, acme, apptainer, tmp_path):
     def on_a_small_disk(*command):
         mounting = 'mount -t tmpfs -o size=20m none "$0" && "$@"; code=$?; ls -A "$0"/kits/*; exit $code'
         command = [support.program("unshare"), "--mount", "sh", "-c", mounting, tmp_path, *command]
@@ -201,7 +200,8 @@ def test_a_disk_that_is_too_small_is_found_before_anything_is_loaded(kit, apptai
         support.missing("only root can mount a small disk")
     script = on_a_small_disk("sh", kit.path)
     assert (script.returncode, script.stdout) == (3, "") and "MiB free" in script.stderr
-    loading = on_a_small_disk(*kit.buyer.command, "bundle", "load", kit.path, "--runtime", "apptainer")
+    installed = [*acme.base.glob("kits/*/python/bin/python3"), "-I", "-m", "orchestrator"]
+    loading = on_a_small_disk(*installed, "bundle", "load", kit.path, "--runtime", "apptainer")
     assert (loading.returncode, loading.stdout) == (3, "") and "GiB is free" in loading.stderr
 
 
