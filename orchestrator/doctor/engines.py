@@ -5,17 +5,20 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
+import tomllib
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 from orchestrator.doctor.finding import Finding, ok, problem
+from orchestrator.hardware import sysfs
 from orchestrator.hardware.machine import Machine
 from orchestrator.hardware.survey import passthrough
 from orchestrator.runtimes.container import json_line
 
 ENGINES = ("docker", "podman", "apptainer")
 PATIENCE_SECONDS = 30
+_SYSTEM_CONTAINERD = "/run/containerd/containerd.sock"
 _OTHER_RUNTIME = "or choose another --runtime."
 
 
@@ -31,6 +34,12 @@ class Engine:
 
     @property
     def storage(self) -> str | None:
+        """Docker's containerd store, the default since Docker 29, doesn't follow Docker's own data-root."""
+        in_containerd = ["driver-type", "io.containerd.snapshotter.v1"] in (
+            self.info.get("DriverStatus") or ()
+        )
+        if in_containerd and (self.info.get("Containerd") or {}).get("Address") == _SYSTEM_CONTAINERD:
+            return _containerd_root()
         return self.info.get("DockerRootDir") or self.info.get("store", {}).get("graphRoot")
 
     @property
@@ -97,6 +106,14 @@ def _ask(runtime: str, program: str, _address: str | None) -> Engine:
         or answer.stdout.rpartition(" ")[2]
     )
     return Engine(ok("engine", f"{'Podman' if 'host' in info else name} {version.strip()} answers."), info)
+
+
+def _containerd_root() -> str:
+    try:
+        settings = tomllib.loads(sysfs.text(sysfs.path("/etc/containerd/config.toml")) or "")
+    except tomllib.TOMLDecodeError:
+        settings = {}
+    return str(settings.get("root") or "/var/lib/containerd")
 
 
 def _refusal(name: str, message: str) -> Finding:

@@ -63,7 +63,7 @@ def _disk(runtime: RuntimeName, base: Base) -> Iterator[Finding]:
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         yield problem("disk", f"This user can't write to {base.root}.", "Choose another --base.")
         return
-    needed_gib = AMPLE_FREE_GIB if runtime in ("venv", "apptainer") else 1
+    needed_gib = 1 if runtime == "host" else AMPLE_FREE_GIB  # an image's wheels are unpacked here too
     yield _space(str(base.root), shutil.disk_usage(nearest).free, needed_gib, "or choose another --base")
     try:
         free_bytes = shutil.disk_usage(storage).free if storage else None

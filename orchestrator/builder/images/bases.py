@@ -31,10 +31,12 @@ _FORGET_MIRROR = ': > "$1/etc/apt/sources.list"'
 def local_base(engine: Engine, reference: str, platform: str) -> tuple[str, StoredImage] | None:
     """The image and the name under which the engine has it: its digest, once a registry has told us that."""
     for name in (reference, network.through_hub_mirror(reference)):
-        if (found := engine.find(name)) and found.platform == platform:
-            repository = parse_repository_tag(name)[0].removeprefix("docker.io/").removeprefix("library/")
-            told = [d for d in found.digests if d.partition("@")[0].endswith(repository) and not _is_local(d)]
-            return (told[0] if told else name), found
+        found = engine.find(name)
+        if found and found.platform != platform and (narrowed := engine.narrowed(name, platform)):
+            if found := engine.find(narrowed):
+                return narrowed, found
+        elif found and found.platform == platform:
+            return _told_digest(name, found, found.pulled or reference == default_base()) or name, found
     return None
 
 
@@ -45,6 +47,9 @@ def pull_base(engine: Engine, reference: str, platform: str, log: BuildLog) -> t
     other = engine.find(reference)
     with log.step(f"pulling {source}"):
         failure = engine.pull(source, platform, log)
+        found = None if failure else engine.find(source)
+        if found and found.platform != platform and (narrowed := engine.narrowed(source, platform)):
+            failure = engine.pull(narrowed, platform, log)  # its layers are here: this gives them the name
     if local := local_base(engine, reference, platform):
         return local
     if other := other or engine.find(source):
@@ -101,6 +106,11 @@ def _import(engine: Engine, tarball: Path, reference: str, platform: str, log: B
         raise log.failure(f"The engine refused the base image: {failure}.")
 
 
-def _is_local(digest: str) -> bool:
-    """Podman gives digests to images that no registry has seen."""
-    return digest.startswith("localhost/")
+def _told_digest(name: str, image: StoredImage, pulled: bool) -> str | None:
+    """Images that no registry has seen get digests too: from Podman, and their own ID from containerd."""
+    repository = parse_repository_tag(name)[0].removeprefix("docker.io/").removeprefix("library/")
+    for digest in image.digests:
+        made_up = digest.startswith("localhost/") or (digest.endswith(image.id) and not pulled)
+        if digest.partition("@")[0].endswith(repository) and not made_up:
+            return digest
+    return None

@@ -42,6 +42,8 @@ def connect(engine: EngineName) -> docker.APIClient:
     except (DockerException, OSError) as error:
         raise NotReadyError(f"{engine.capitalize()} doesn't answer: {error}.", REMEDY) from error
     api.timeout = REQUEST_SECONDS
+    # No build pulls. The SDK would still run every credential helper for each, and fail with any of them.
+    api._set_auth_headers = lambda headers: None  # type: ignore[attr-defined]
     return api
 
 

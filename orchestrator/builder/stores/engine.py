@@ -21,7 +21,7 @@ from orchestrator.builder.log import BuildLog
 from orchestrator.builder.network import redacted
 from orchestrator.builder.stores.connection import ENGINES, EngineName, connect, kill_podman_steps
 from orchestrator.builder.stores.context import context_chunks
-from orchestrator.builder.stores.layers import CHUNK_BYTES, StoredImage
+from orchestrator.builder.stores.layers import CHUNK_BYTES, StoredImage, short_name
 from orchestrator.errors import BuildError, NotReadyError
 
 BASE_LABEL = "orch.base"
@@ -39,6 +39,7 @@ class Engine:
     def __init__(self, name: EngineName) -> None:
         self.name = name
         self.api: Any = connect(name)
+        self._pulled: set[str] = set()
 
     def find(self, reference: str) -> StoredImage | None:
         try:
@@ -53,7 +54,20 @@ class Engine:
             env=tuple(config.get("Env") or ()),
             labels=config.get("Labels") or {},
             digests=tuple(found.get("RepoDigests") or ()),
+            pulled=short_name(reference) in self._pulled or bool((found.get("Identity") or {}).get("Pull")),
         )
+
+    def narrowed(self, reference: str, platform: str) -> str | None:
+        """The name of one platform's image, where the containerd store has several under `reference`.
+
+        Asked to build on them all, Docker takes the one for its own CPU, whatever the build's platform.
+        """
+        answer = self.api.get(self.api._url("/images/{0}/json", reference), params={"manifests": True})
+        for manifest in (answer.json().get("Manifests") if answer.ok else None) or ():
+            described = manifest["Descriptor"].get("platform") or {}
+            if f"{described.get('os')}/{described.get('architecture')}" == platform:
+                return f"{parse_repository_tag(reference)[0]}@{manifest['ID']}"
+        return None
 
     def get(self, reference: str) -> StoredImage:
         if found := self.find(reference):
@@ -89,7 +103,12 @@ class Engine:
 
     def pull(self, reference: str, platform: str, log: BuildLog) -> str | None:
         """Returns why it failed, if it did."""
-        return _transfer(lambda: self.api.pull(reference, stream=True, decode=True, platform=platform), log)
+        failure = _transfer(
+            lambda: self.api.pull(reference, stream=True, decode=True, platform=platform), log
+        )
+        if not failure:
+            self._pulled.add(short_name(reference))
+        return failure
 
     def push(self, reference: str, log: BuildLog) -> str | None:
         return _transfer(lambda: self.api.push(reference, stream=True, decode=True), log)
@@ -180,7 +199,7 @@ class _Build:
         for event in events:
             self._note(event.get("stream", ""))
             self.image = (event.get("aux") or {}).get("ID", self.image)
-            failure = event.get("error") or failure
+            failure = _error_in(event) or failure
         if failure or not self.image:
             reason = _QUOTED_STEP.sub("a step ended with code ", failure or "it made no image").strip()
             raise self._log.failure(f"The build failed: {reason}.", _remedy(self._log))
@@ -239,15 +258,21 @@ def _chunks_of(path: Path) -> Iterator[bytes]:
             yield chunk
 
 
+def _error_in(event: dict[str, Any]) -> str | None:
+    """Docker has deprecated `error`, and some of Podman's answers have nothing else."""
+    return (event.get("errorDetail") or {}).get("message") or event.get("error")
+
+
 def _transfer(start: Callable[[], Iterable[dict[str, Any]]], log: BuildLog) -> str | None:
     """Hanging up stops a transfer and leaves nothing behind, so a signal needs no care here."""
     try:
         for event in start():
-            if "error" in event:
-                return explained(event["error"])
+            if failure := _error_in(event):
+                return explained(failure)
             line = " ".join(str(event[key]) for key in ("id", "status", "stream") if event.get(key))
-            if event.get("progress"):
-                log.show(f"{line} {event['progress'].rpartition(']')[2].strip()}")
+            if (progress := event.get("progressDetail") or {}).get("current"):
+                share = f"{progress['current'] / progress['total']:.0%}" if progress.get("total") else ""
+                log.show(f"{line} {share}")
             else:
                 log.write(line)
     except ENGINE_ERRORS as error:
