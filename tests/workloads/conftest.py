@@ -22,6 +22,14 @@ _MODULES = defaultdict(dict)
 """By workload folder."""
 
 
+def pytest_collection_modifyitems(config, items):
+    """`make test-catalog WORKLOADS=...` leaves out the slow tests marked `catalog("another workload")`."""
+    if wanted := set(os.environ.get("ORCH_TEST_WORKLOADS", "").split()):
+        others = [item for item in items if any(set(m.args) - wanted for m in item.iter_markers("catalog"))]
+        config.hook.pytest_deselected(items=others)
+        items[:] = [item for item in items if item not in others]
+
+
 def _put_modules_aside():
     for folder in _MODULES:
         if str(folder) in sys.path:

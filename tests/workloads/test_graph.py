@@ -69,7 +69,7 @@ def test_the_counted_molecules_are_those_that_got_a_prediction(graph, benchmark)
     assert [trainer.step().units] == predicted
 
 
-@pytest.mark.catalog  # sympy takes long over the basis functions.
+@pytest.mark.catalog("graph")  # sympy takes long over the basis functions.
 def test_the_standard_dimenet_has_the_usual_parameters_and_trains(graph):
     trainer = new_trainer(graph, "standard", benchmark="dimenet")
 

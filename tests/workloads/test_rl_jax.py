@@ -95,7 +95,7 @@ def test_falling_back_to_the_cpu_fails_the_launch(rl, monkeypatch):
         rl.launch(rl.job("dqn", arch="cuda"))
 
 
-@pytest.mark.catalog
+@pytest.mark.catalog("rl-jax")
 @pytest.mark.parametrize(
     ("benchmark", "fewer", "parameters"),
     [
