@@ -47,6 +47,9 @@ def task(job: Job) -> Task:
     args = job.args
     count, shape = args["batch_size"], (args["frames"], 3, args["image_size"], args["image_size"])
     to_clips = partial(collate, kinds=args["masks"])
+    # Each batch keeps another number of tokens. cuDNN's attention, which torch prefers on NVIDIA's newer
+    # cards, stops to build a kernel for every length that it has not met.
+    torch.backends.cuda.enable_cudnn_sdp(False)
 
     def model() -> JointEmbedding:
         predictor = Predictor(args["encoder"]["width"], len(args["masks"]), **args["predictor"])

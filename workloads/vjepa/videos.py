@@ -58,7 +58,7 @@ def decode_clip(path: Path, frames: int, stride: int) -> np.ndarray:
             )
         start = random.randint(0, stream.frames - span)
         wanted = islice(container.decode(stream), start, start + span, stride)
-        return np.stack([frame.to_ndarray(format="rgb24") for frame in wanted])
+        return np.stack([frame.to_ndarray(format="rgb24", threads=1) for frame in wanted])
 
 
 if __name__ == "__main__":
