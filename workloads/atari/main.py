@@ -28,6 +28,7 @@ def main(job: Job) -> None:
         job.record(parameters=sum(weights.numel() for weights in agent.network.parameters()))
         with checked(device, units=agent.steps_per_update):
             agent.update()
+        device.reset_peak_memory()
         with weights_checked(device, agent.network.parameters()), job.meter() as meter:
             while meter.running:
                 loss, reward = agent.update()

@@ -74,6 +74,7 @@ def main(job: Job) -> None:
         job.record(parameters=sum(weights.numel() for weights in agent.models.parameters()))
         with checked(device, units=agent.tokens_per_update):
             agent.update()
+        device.reset_peak_memory()
         with weights_checked(device, agent.learner.parameters()), job.meter() as meter:
             while meter.running:
                 loss, score, divergence = agent.update()

@@ -9,7 +9,7 @@ benchmarks:
     differences: >-
       The unit is a generated token, where milabench counts padded prompt tokens. Prompts are 64 random tokens.
       The loop is orch's own, because trl no longer has a PPO trainer.
-    tags: [rl, rlhf, monogpu]
+    tags: [rl, rlhf, llm, monogpu]
     unit: tokens/s
     weight: 1
     requires: bf16
@@ -45,7 +45,7 @@ benchmarks:
   rlhf-gpus:
     <<: *rlhf
     description: rlhf-single on all devices. Each generates its own responses, and gradients are averaged.
-    tags: [rl, rlhf, multigpu]
+    tags: [rl, rlhf, llm, multigpu]
     layout: all-devices
     min_devices: 2
     memory_gib: {small: 12, standard: 22}
