@@ -15,6 +15,7 @@ import torch.distributed as dist
 
 from orchestrator.harness.job import Job
 from orchestrator.harness.pytorch.precision import PRECISIONS, Precision, set_precision
+from orchestrator.harness.pytorch.tuning import tune
 
 T = TypeVar("T")
 
@@ -44,8 +45,7 @@ class Device:
             ranks=job.world_size,
         )
         torch.set_num_threads(job.threads)
-        # MIOpen's search is exhaustive and takes minutes. Its default mode reads the tuning that AMD ships.
-        torch.backends.cudnn.benchmark = job.arch == "cuda"
+        tune(job.arch)
         joins = device.ranks > 1 and not dist.is_initialized()
         if joins:
             dist.init_process_group(_BACKENDS[where.type], device_id=where if where.type == "cuda" else None)
