@@ -41,7 +41,9 @@ class Facts(TypedDict, total=False):
     """The one in effect, which is fp32 where TF32 was permitted and the device lacks it."""
     peak_memory_mib: float
     """The allocator's peak on the fullest device. On a CPU, the peak resident size of the largest rank."""
-    first_loss: float
+    first_loss: float | None
+    """Of the initial weights, which same-seed copies must agree on. The meter takes its first sample's, unless
+    the workload has recorded one, or null."""
     startup_seconds: float
     """From the start of the process to its first step."""
     compile_seconds: float

@@ -41,6 +41,7 @@ class ForeignLoop(ExitStack):
     def after_step(self, loss: torch.Tensor) -> None:
         if self._meter is None:
             self._checks.close()
+            self._device.job.record(first_loss=loss.item())
             self._device.reset_peak_memory()
             self.enter_context(weights_checked(self._device, self._parameters))
             self._meter = self.enter_context(self._device.job.meter())

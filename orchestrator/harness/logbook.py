@@ -38,7 +38,7 @@ class Logbook:
         self._file.write(_line(sample, self._unix_seconds, metrics))
         if self._first is None:
             self._first = sample
-            if loss is not None:
+            if loss is not None and "first_loss" not in read_facts(self._folder):
                 self._job.record(first_loss=loss)
         if loss is not None and not math.isfinite(loss):
             self._job.check("finite-loss", False, f"the loss became {loss}")

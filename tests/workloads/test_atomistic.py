@@ -1,5 +1,6 @@
 """The atomistic workload, and `orch time-potential`, on a tiny model and the 8-atom cell."""
 
+import dataclasses
 import json
 import re
 import shlex
@@ -120,6 +121,22 @@ def test_each_benchmark_counts_atoms_and_passes_its_checks(atomistic, benchmark,
     checks = {check["name"]: check["passed"] for check in facts["checks"]}
     assert checks.items() >= {"forces": True, "finite": True, "kernels": True}.items()
     assert all(checks.values())
+
+
+@pytest.mark.parametrize("factor", [1, 1.1])
+@pytest.mark.parametrize("benchmark", ["atomistic-inference", "atomistic-training"])
+def test_compiled_forces_are_checked_against_eager_ones(atomistic, benchmark, factor, tmp_path, monkeypatch):
+    scale = torch.compile(lambda forces: forces * 1, backend=lambda *_: lambda forces: [factor * forces])
+
+    def compiler(predict, **_):
+        return lambda graph: (out := predict(graph)) | {"forces": scale(out["forces"])}
+
+    monkeypatch.setattr(torch, "compile", compiler)
+    monkeypatch.setenv("ORCH_RESULTS", str(tmp_path))
+    atomistic.main.main(dataclasses.replace(atomistic.workload.job(benchmark, steps=1), compile=True))
+    torch.compiler.reset()
+    checks = json.loads((tmp_path / "facts.json").read_text())["checks"]
+    assert {check["name"]: check["passed"] for check in checks}["compiled"] == (factor == 1)
 
 
 def test_inputs_that_cannot_be_timed_are_refused_with_the_fix(atomistic, model, trained, tmp_path):

@@ -7,6 +7,8 @@ import no_tf32  # noqa: F401
 # isort: split
 import contextlib
 import math
+import time
+from typing import Any
 
 import calls
 import system
@@ -15,10 +17,12 @@ from flashcart.model.flashcart import FlashCartPotential
 
 from orchestrator.harness import Job
 from orchestrator.harness.pytorch import Device, checked
+from orchestrator.harness.pytorch.checks import eagerly
 
 DISPLACEMENT_ANGSTROM = 0.1
 STEP_ANGSTROM = 0.01
 FORCE_TOLERANCE = 0.02
+COMPILED_TOLERANCE = 0.01
 
 
 def force_error(model: FlashCartPotential, where: torch.device) -> float:
@@ -36,6 +40,28 @@ def force_error(model: FlashCartPotential, where: torch.device) -> float:
         graph.positions = start + sign * STEP_ANGSTROM * forces / forces.norm()
         energies.append(float(predict()["energy"]))
     return abs((energies[0] - energies[1]) / (2 * STEP_ANGSTROM) / float(forces.norm() or math.nan) - 1)
+
+
+def check_compiled(job: Job, model: FlashCartPotential, graph: Any, call: calls.Call) -> None:
+    """On the timed graph, so that nothing is compiled twice, with its atoms displaced to give them forces."""
+
+    def results() -> list[torch.Tensor]:
+        outputs = list(call().values())
+        gradients = [each.grad.flatten() for each in model.parameters() if each.grad is not None]
+        return [*outputs, torch.cat(gradients)] if gradients else outputs
+
+    timed = graph.positions
+    graph.positions = timed + DISPLACEMENT_ANGSTROM * torch.randn_like(timed)
+    with eagerly():
+        eager = results()
+    start = time.perf_counter()
+    pairs = zip(results(), eager, strict=True)
+    error = float(torch.stack([(one - other).norm() / other.norm() for one, other in pairs]).max())
+    job.record(compile_seconds=time.perf_counter() - start)
+    graph.positions = timed
+    job.check(
+        "compiled", error < COMPILED_TOLERANCE, f"Compiled results differ from eager ones by {error:.2%}."
+    )
 
 
 def main(job: Job) -> None:
@@ -56,6 +82,8 @@ def main(job: Job) -> None:
         # No FLOPs are counted, since most of the work is not matrix products. Triton's kernels can't be watched.
         with contextlib.nullcontext() if model.use_triton else checked(device):
             outputs = call()
+        if job.compile and job.checks:
+            check_compiled(job, model, graph, call)
         device.reset_peak_memory()
         with job.meter() as meter:
             while meter.running:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from orchestrator.harness.pytorch.device import Device
 from orchestrator.harness.pytorch.kernels.watch import Finding, KernelWatch
@@ -26,8 +27,12 @@ def checked(
     """
     job = device.job
     watch = KernelWatch(tf32=device.precision.tf32, seed=job.seed + device.rank, compare=job.checks)
-    with eagerly(), watch:
+    updates: list[None] = []
+    with eagerly(), register_optimizer_step_post_hook(lambda *_: updates.append(None)), watch:
         yield
+    if updates:
+        # Accelerators add in no fixed order. After an update, the losses of healthy copies drift apart.
+        job.record(first_loss=None)
     if units:
         flops, all_units = map(sum, zip(*device.gather((watch.flops.total(), units)), strict=True))
         if flops:

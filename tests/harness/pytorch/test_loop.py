@@ -6,7 +6,9 @@ import pytest
 import torch
 from torch import nn
 
-from orchestrator.harness.pytorch import Device
+from orchestrator.harness.facts import read_facts
+from orchestrator.harness.foreign_loop import ForeignLoop
+from orchestrator.harness.pytorch import Device, checked
 from tests.harness.pytorch import tasks
 from tests.harness.pytorch.tasks import FaultyKernel, job, language, vision
 
@@ -24,6 +26,32 @@ def test_healthy_runs_pass_every_check_on_20_seeds(trained, task, precision):
 
 def test_copies_with_one_seed_agree_on_their_first_loss(trained):
     assert trained(job(seed=7), vision())["first_loss"] == trained(job(seed=7), vision())["first_loss"]
+
+
+@pytest.mark.parametrize("updates", [True, False])
+def test_a_loss_that_follows_an_untimed_update_is_no_first_loss(results, updates):
+    with Device.open(job()) as device:
+        model = nn.Linear(4, 4)
+        with checked(device):
+            model(torch.randn(4, 4)).sum().backward()
+            if updates:
+                torch.optim.SGD(model.parameters()).step()
+        with device.job.meter() as meter:
+            meter.step(units=1, loss=3.0)
+    assert read_facts(results)["first_loss"] == (None if updates else 3)
+
+
+def test_a_librarys_loop_gives_the_loss_of_its_untimed_step_as_the_first(results):
+    model, losses = nn.Linear(4, 4), []
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    with Device.open(job()) as device, ForeignLoop(device, units=4) as loop:
+        while loop.running:
+            loop.before_step(model)
+            losses.append(model(torch.ones(4, 4)).sum())
+            losses[-1].backward()
+            optimizer.step()
+            loop.after_step(losses[-1])
+    assert read_facts(results)["first_loss"] == losses[0].item() != losses[1].item()
 
 
 def test_it_records_parameters_and_flops(trained):
