@@ -102,9 +102,9 @@ def test_real_tf32_does_not_pass_as_fp32(accelerator):
     with opened(accelerator, "tf32") as device:
         if not device.precision.tf32 or accelerator == "xpu":
             pytest.skip("no TF32 products here")
-        left = torch.randn(4096, 4096, device=device.where)
+        left, right = torch.randn(2, 4096, 4096, device=device.where)
         with KernelWatch(tf32=False) as watch:
-            left @ left.T.contiguous()
+            left @ right
     print(f"\n{watch.findings[0]}")
     assert watch.findings[0].share > 1.5
 

@@ -84,7 +84,7 @@ def test_event_times_add_up_to_the_wall_clock(arch, host_seconds, tmp_path):
             start = time.perf_counter()
             while meter.running:
                 time.sleep(host_seconds)
-                meter.step(units=1, loss=(left @ left)[0, 0])
+                meter.step(units=1, loss=(left @ left)[0, 0].clone())  # a view keeps the whole
             device.synchronize()
             wall_seconds = time.perf_counter() - start
     samples = samples_in(tmp_path)
