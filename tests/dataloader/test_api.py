@@ -4,6 +4,7 @@ import itertools
 import json
 import multiprocessing
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -316,6 +317,19 @@ def test_the_comparison_names_the_fastest_leanest_and_quickest_and_spans_runs(ca
     text = " ".join(capsys.readouterr().out.split())
     assert "95% interval" in text
     assert text.endswith("Fastest: heavy Leanest: slow Quickest to build: slow")
+
+
+def test_a_listed_config_needs_no_data_path():
+    [result] = benchmark_dataloaders_with_configs([{"dataloader_factory": lambda: BATCHES}])
+    assert (result.total_batches, result.disk_size_mb, result.cache_state) == (15, None, "unknown")
+
+
+def test_a_terminal_shows_a_bar_that_moves_every_10_batches(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "200")
+    run_benchmark(BATCHES * 2, BenchmarkConfig())
+    assert re.findall(r"\[#+ *\] (\d+)%", capsys.readouterr().err) == ["25", "50", "75", "100"]
 
 
 def test_it_needs_no_torch():
