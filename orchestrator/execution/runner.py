@@ -136,8 +136,9 @@ class Runner:
             on_tick=tick,
             on_end=record,
         )
-        # A workload with no framework, such as a data loader's, leaves accelerators cold.
-        if supply.entry.workload.stack != "python" and all(result.status == "ok" for result in results):
+        # Copying memory, or work with no framework, such as a data loader's, lets accelerators cool.
+        heats = supply.entry.workload.stack != "python" and "bandwidth" not in supply.entry.benchmark.tags
+        if heats and all(result.status == "ok" for result in results):
             self._last_busy_unix_seconds = time.time()
         display.ended(results)
         if any(result.ending.status == "failed" for result in results):

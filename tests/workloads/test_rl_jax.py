@@ -16,10 +16,11 @@ COUNTED = """
     sys.path.insert(0, ".")
     import main
 
-    job, counts = main.Job.load(), []
+    job, counts, means = main.Job.load(), [], []
 
     def count(rewards):
         counts.append(rewards.size)
+        means.append(float(np.mean(rewards)))
         return np.asarray(rewards)
 
     def counted(reward):
@@ -43,7 +44,7 @@ COUNTED = """
         Fast.step = step
 
     main.main(job)
-    job.record(simulated=sum(counts))
+    job.record(simulated=sum(counts), rewards=[np.mean(means[:40]), np.mean(means[-40:])])
 """
 EASY = {
     "dqn": {"environment": "Catch-bsuite", "environments": 16, "replay_batch": 64, "exploration_steps": 500},
@@ -72,13 +73,15 @@ def test_the_agent_raises_its_reward_and_counts_the_steps_that_were_simulated(rl
     assert launched.units == launched.facts["simulated"]
 
 
-def test_brax_counts_the_steps_of_all_devices_after_the_two_epochs_that_compile(rl, counted):
-    job = rl.job("brax", steps=4, args={"environment": "fast"}, device_ids=("0", "1"))
+def test_brax_learns_and_counts_the_steps_of_all_devices_after_the_two_epochs_that_compile(rl, counted):
+    job = rl.job("brax", steps=18, args={**EASY["ppo"], "learning_rate": 3e-3}, device_ids=("0", "1"))
 
     launched = rl.launch(job, command=counted)
 
     assert len(launched.facts["devices"]) == 2
-    assert launched.units == launched.facts["simulated"] * 4 / 6
+    assert launched.units == launched.facts["simulated"] * 18 / 20
+    first, last = launched.facts["rewards"]
+    assert last > 1.25 * first > 0
     assert sum(sample["seconds"] for sample in launched.samples) < launched.facts["compile_seconds"]
 
 

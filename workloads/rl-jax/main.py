@@ -18,6 +18,9 @@ def main(job: Job) -> None:
         jax.config.update("jax_num_cpu_devices", len(job.device_ids))
     jax.config.update("jax_disable_most_optimizations", not job.args["optimize"])
     require_device(job)
+    job.record(
+        first_loss=None
+    )  # the first sample's spans many updates, over which healthy copies drift apart
     # Each simulator takes seconds to import, so only the one that is used is.
     match job.args["algorithm"]:
         case "brax":
