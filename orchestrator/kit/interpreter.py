@@ -83,7 +83,7 @@ def _packed(folder: Path, name: str, platform: str, scratch: Path) -> Interprete
     if (
         len(releases) != 1
         or not program.is_file()
-        or not program.is_relative_to(folder)
+        or program.parent != folder / "bin"
         or folder == Path("/usr")
     ):
         raise InputError(f"--python: {name} is not a Python that can be moved.", _REMEDY)
@@ -100,7 +100,8 @@ def _packed(folder: Path, name: str, platform: str, scratch: Path) -> Interprete
         )
     archive = scratch / "python.tar.gz"
     with tarfile.open(archive, "w:gz", compresslevel=3) as tar:
-        tar.add(folder, "python", filter=_anonymous)
+        for part in ("bin", "lib"):  # beside them may be a site's settings, such as pip.conf with a password
+            tar.add(folder / part, f"python/{part}", filter=_anonymous)
         return Interpreter(archive, releases[0], sum(member.size for member in tar.getmembers()))
 
 

@@ -94,6 +94,7 @@ def movable_python(folder):
     shutil.copytree(f"/usr/lib/{program.name}", folder / "lib" / program.name, ignore=unwanted)
     (folder / "bin").mkdir()
     shutil.copy(program, folder / "bin/python3")
+    (folder / "pip.conf").write_text(f"[global]\nindex-url = https://me:{SECRET}@index/simple\n")
     return folder
 
 

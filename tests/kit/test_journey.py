@@ -1,5 +1,6 @@
 """A kit from the buyer to vendors with no network, and their runs back."""
 
+import gzip
 import hashlib
 import io
 import json
@@ -69,7 +70,8 @@ def test_a_kit_holds_neither_the_buyers_secrets_nor_its_folders(kit):
     with tarfile.open(kit.path) as archive:
         own = next(name for name in archive.getnames() if "orch_bench" in name)
     wheel = zipfile.ZipFile(io.BytesIO(member(kit, own)))
-    for content in (kit.path.read_bytes(), images_archive(kit), *map(wheel.read, wheel.namelist())):
+    python = gzip.decompress(member(kit, "python.tar.gz"))
+    for content in (kit.path.read_bytes(), images_archive(kit), python, *map(wheel.read, wheel.namelist())):
         assert SECRET.encode() not in content and b"buyers-office" not in content
 
 
@@ -111,6 +113,13 @@ def test_an_earlier_archive_is_not_written_over(acme):
 
 def test_doctor_needs_no_network(acme):
     assert "will use the docker runtime" in acme("doctor").stdout
+
+
+def test_the_kits_orch_gives_the_catalogs_images_the_hashes_that_the_buyers_does(kit, acme):
+    """Apptainer finds a kit's images by them."""
+    asking = ("build", "--dry-run", "--arch", "cuda", "--select", "*")
+    dockerfiles = kit.buyer(*asking).stdout
+    assert "# orch/llm:" in dockerfiles and acme(*asking).stdout == dockerfiles
 
 
 def test_images_that_are_gone_are_loaded_again_and_never_built(kit, acme, lone):
