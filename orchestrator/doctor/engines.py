@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import shutil
+import stat
 import subprocess
 import tomllib
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from orchestrator.doctor.finding import Finding, ok, problem
@@ -62,7 +64,7 @@ def examine(runtime: str, machine: Machine | None = None) -> list[Finding]:
     found = engine(runtime)
     if found.finding.status == "problem" or machine is None or runtime == "apptainer":
         return [found.finding]
-    return [found.finding, *filter(None, [_gpu_runtime(found, machine)])]
+    return [found.finding, *filter(None, [_gpu_runtime(found, machine), _lost_group(found, machine)])]
 
 
 def engine(runtime: str) -> Engine:
@@ -129,6 +131,21 @@ def _refusal(name: str, message: str) -> Finding:
         return problem("engine", f"Docker's daemon is not running{where}.", remedy)
     last_line = message.strip().rpartition("\n")[2][:300].rstrip(".")
     return problem("engine", f"{name} does not work: {last_line}.", f"Repair it, {_OTHER_RUNTIME}")
+
+
+def _lost_group(found: Engine, machine: Machine) -> Finding | None:
+    """Of rootless engines, only Podman with crun keeps the user's other groups in a container."""
+    if not found.runs_as_user or found.info.get("host", {}).get("ociRuntime", {}).get("name") == "crun":
+        return None
+    name = "Podman without crun" if found.is_podman else "Docker"
+    for file in passthrough(machine.devices).device_files:
+        status = Path(file).stat()
+        is_open = status.st_mode & stat.S_IWOTH or "system.posix_acl_access" in os.listxattr(file)
+        if not (is_open or status.st_uid == os.getuid() or status.st_gid == os.getgid()):
+            detail = f"Rootless {name} can't open {file}: its containers are not in the file's group."
+            remedy = f"Have an administrator give you access to the file itself, {_OTHER_RUNTIME}"
+            return problem("access", detail, remedy)
+    return None
 
 
 def _gpu_runtime(found: Engine, machine: Machine) -> Finding | None:

@@ -2,13 +2,19 @@
 
 import base64
 import contextlib
+import gzip
 import hashlib
+import io
+import json
 import ssl
 import subprocess
+import tarfile
 import threading
 import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import requests
 
 from tests import support
 
@@ -118,6 +124,39 @@ def add_torch(index, local, **built_for):
     version_py = "".join(f"{name} = {value!r}\n" for name, value in facts.items())
     add_wheel(index, "torch", f"2.13.0+{local}", files={"torch/version.py": version_py})
     add_wheel(index, "torchvision", f"0.28.0+{local}", requires=["torch==2.13.0"])
+
+
+def add_image_for_both_cpus(registry, name, tag):
+    """An index of two tiny images, as Docker Hub's bases are. Gives its digest."""
+    url, kind = f"http://{registry}/v2/{name}", "application/vnd.oci.image"
+
+    def described(content, media):
+        digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
+        return {"mediaType": f"{kind}.{media}", "digest": digest, "size": len(content)}
+
+    def blob(content, media):
+        about, place = described(content, media), requests.post(f"{url}/blobs/uploads/").headers["Location"]
+        requests.put(place, content, params={"digest": about["digest"]}).raise_for_status()
+        return about
+
+    def manifest(media, tag=None, **fields):
+        content = json.dumps({"schemaVersion": 2, "mediaType": f"{kind}.{media}", **fields}).encode()
+        about = described(content, media)
+        place = f"{url}/manifests/{tag or about['digest']}"
+        requests.put(place, content, headers={"Content-Type": about["mediaType"]}).raise_for_status()
+        return about
+
+    def image(cpu):
+        with tarfile.open(fileobj=(root := io.BytesIO()), mode="w") as tar:
+            tar.addfile(tarfile.TarInfo(cpu))
+        platform = {"os": "linux", "architecture": cpu}
+        rootfs = {"type": "layers", "diff_ids": [described(root.getvalue(), "")["digest"]]}
+        config = json.dumps({**platform, "rootfs": rootfs, "config": {"Labels": {"from": registry}}}).encode()
+        layers = [blob(gzip.compress(root.getvalue()), "layer.v1.tar+gzip")]
+        about = manifest("manifest.v1+json", config=blob(config, "config.v1+json"), layers=layers)
+        return {**about, "platform": platform}
+
+    return manifest("index.v1+json", tag, manifests=[image("amd64"), image("arm64")])["digest"]
 
 
 def _digest(text):

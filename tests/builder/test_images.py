@@ -32,7 +32,8 @@ def test_only_what_changed_is_built_and_nothing_is_left_dangling(build, family, 
     assert family.tags() == tags
 
     (folder / "main.py").write_text("import alpha, orchestrator.harness; print('second')")
-    edited = build("job")
+    support.write_files(mine, {"config.json": '{"credsStore": "a-helper-that-is-not-installed"}'})
+    edited = build("job", env={"DOCKER_CONFIG": str(mine)})
     second = edited.environments["job"]
     assert "installing" not in edited.stderr
     assert second["layers"][:-1] == first["layers"][:-1]

@@ -12,11 +12,11 @@ import pytest
 from orchestrator.builder import network
 from orchestrator.builder.images.bases import pull_base
 from orchestrator.builder.log import BuildLog
-from orchestrator.builder.stacks import this_platform
+from orchestrator.builder.stacks import PLATFORMS, this_platform
 from orchestrator.builder.stores.engine import Engine
 from orchestrator.terminal import Progress
 from tests import support
-from tests.builder.services import add_wheel, files_of, make_certificates, serving
+from tests.builder.services import add_image_for_both_cpus, add_wheel, files_of, make_certificates, serving
 from tests.engines import python_workload
 
 PASSWORD = "correct-horse-battery"
@@ -118,16 +118,20 @@ def test_with_no_base_to_be_had_auto_takes_venv_and_says_how_to_get_containers(
 
 
 @pytest.mark.engine
-def test_a_base_from_a_registry_is_pinned_by_its_digest(docker, family, registry, tmp_path, monkeypatch):
-    name = f"{registry}/bases/debian"
-    docker.api.tag(family.base, name, "1")
-    pushed = list(docker.api.push(name, "1", stream=True, decode=True))
-    docker.api.remove_image(f"{name}:1")
-    digest = next(event["aux"]["Digest"] for event in pushed if "aux" in event)
-
-    log = BuildLog(tmp_path / "log", "test", Progress())
+def test_a_base_from_a_registry_is_pinned_by_its_digest_and_is_the_one_for_the_platform(
+    docker, registry, tmp_path, monkeypatch
+):
+    name, log = f"{registry}/bases/debian", BuildLog(tmp_path / "log", "test", Progress())
+    digest = add_image_for_both_cpus(registry, "bases/debian", "1")
     monkeypatch.setenv("ORCH_HUB_MIRROR", registry)
-    assert pull_base(Engine("docker"), "bases/debian:1", this_platform(), log)[0] == f"{name}@{digest}"
+    engine, ours = Engine("docker"), this_platform()
+    try:
+        assert pull_base(engine, "bases/debian:1", ours, log)[0] == f"{name}@{digest}"
+        for platform in (*(other for other in PLATFORMS if other != ours), ours):
+            assert engine.get(pull_base(engine, "bases/debian:1", platform, log)[0]).platform == platform
+    finally:
+        for image in docker.api.images(filters={"label": f"from={registry}"}, quiet=True):
+            docker.api.remove_image(image, force=True)
 
 
 def test_pips_own_settings_reach_uv_unless_uv_has_its_own(tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ import pytest
 from orchestrator import doctor
 from orchestrator.builder.environment import Target
 from orchestrator.doctor import engines
+from orchestrator.doctor.finding import ok
 from orchestrator.doctor.quick import GIB
 from orchestrator.errors import NotReadyError
 from orchestrator.hardware.survey import survey
@@ -90,6 +91,45 @@ def test_a_real_container_reaches_each_amd_gpu(orch, tmp_path, python_stack):
         "doctor", "--runtime", "docker", "--arch", "rocm", env=Sysroot(tmp_path / "root").amd_gpus().env
     )
     assert "A container ran on each device, and saw that one alone." in printed.stdout
+
+
+def test_a_rootless_engine_that_drops_the_group_of_a_device_is_refused(tmp_path, monkeypatch):
+    gpus = Sysroot(tmp_path).amd_gpus(count=1)
+    monkeypatch.setenv("ORCH_SYSROOT", str(gpus.folder))
+    machine, answers = survey("rocm"), ok("engine", "Docker answers.")
+    for name in ("getuid", "getgid"):
+        monkeypatch.setattr(os, name, lambda: 54321)
+
+    def obstacle(**info):
+        monkeypatch.setattr(engines, "engine", lambda _: engines.Engine(answers, info))
+        return engines.obstacle("docker", machine)
+
+    rootless = {"security": {"rootless": True}}
+    assert obstacle(host={**rootless, "ociRuntime": {"name": "crun"}}) is None
+    assert "Podman without crun" in obstacle(host={**rootless, "ociRuntime": {"name": "runc"}})
+    assert obstacle(SecurityOptions=["name=seccomp"]) is None
+    assert f"Docker can't open {tmp_path}/dev/kfd" in obstacle(SecurityOptions=["name=rootless"])
+    for file in (tmp_path / "dev/kfd", tmp_path / "dev/dri/renderD128"):
+        file.chmod(0o666)
+    assert obstacle(SecurityOptions=["name=rootless"]) is None
+
+
+def test_the_disk_that_counts_is_containerds_where_docker_keeps_its_images_there(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORCH_SYSROOT", str(tmp_path))
+    classic = {"DockerRootDir": "/big/docker", "Containerd": {"Address": "/run/containerd/containerd.sock"}}
+    newer = classic | {"DriverStatus": [["driver-type", "io.containerd.snapshotter.v1"]]}
+    rootless = newer | {"Containerd": {"Address": "/run/user/1000/docker/containerd/containerd.sock"}}
+
+    def storage(info):
+        return engines.Engine(ok("engine", "Docker answers."), info).storage
+
+    assert [*map(storage, (classic, newer, rootless))] == [
+        "/big/docker",
+        "/var/lib/containerd",
+        "/big/docker",
+    ]
+    Sysroot(tmp_path).write("/etc/containerd", {"config.toml": 'root = "/big/containerd"'})
+    assert storage(newer) == "/big/containerd"
 
 
 def test_every_problem_shows_in_one_visit(orch, tmp_path):
