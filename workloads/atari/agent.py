@@ -9,7 +9,7 @@ from torch import nn
 from torch.distributions import Categorical
 
 from orchestrator.harness.ppo import Judgement, Objective
-from orchestrator.harness.pytorch import Device
+from orchestrator.harness.pytorch import Device, compile_checked
 
 
 class ActorCritic(nn.Module):
@@ -61,8 +61,7 @@ class Agent:
         self.objective = Objective.from_args(args)
         self.network = ActorCritic(int(games.single_action_space.n), args["channels"], args["hidden"])
         self.network.to(device.where)
-        if device.job.compile:
-            self.network.trunk.compile(backend=device.compile_backend)
+        compile_checked(device, self.network.trunk)
         self.optimizer = torch.optim.Adam(self.network.parameters(), args["learning_rate"], eps=1e-5)
         # The emulator takes a seed for each game, counting up from this one, in 31 bits.
         screens, _ = games.reset(seed=device.job.seed % 2**30)

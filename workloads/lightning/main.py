@@ -14,7 +14,7 @@ from placement import placement
 from orchestrator.harness import Job
 from orchestrator.harness.datasets.images import classification_task
 from orchestrator.harness.foreign_loop import ForeignLoop
-from orchestrator.harness.pytorch import Device, Task, to_device
+from orchestrator.harness.pytorch import Device, Task, compile_checked, to_device
 
 
 def task(job: Job) -> Task:
@@ -27,8 +27,7 @@ class Classifier(lightning.LightningModule):
     def __init__(self, task: Task, device: Device, loop: ForeignLoop) -> None:
         super().__init__()
         self.model = task.model().to(memory_format=torch.channels_last)
-        if device.job.compile:
-            self.model.compile(backend=device.compile_backend)
+        compile_checked(device, self.model)
         self._task = task
         self._place = device
         self._loop = loop

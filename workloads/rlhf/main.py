@@ -9,7 +9,7 @@ from models import Models
 
 from orchestrator.harness import Job
 from orchestrator.harness.ppo import Judgement, Objective
-from orchestrator.harness.pytorch import Device, checked, replicated, weights_checked
+from orchestrator.harness.pytorch import Device, checked, compile_checked, replicated, weights_checked
 
 
 class Outcome(NamedTuple):
@@ -27,8 +27,9 @@ class Agent:
         self.tokens_per_update = args["batch_size"] * args["response_tokens"]
         self.objective = Objective.from_args(args)
         self.models = Models(device.job).to(device.where)
-        if device.job.compile:  # Generation stays eager: its cache grows with each token.
-            self.models.learner.compile(backend=device.compile_backend)
+        compile_checked(
+            device, self.models.learner
+        )  # generation stays eager: its cache grows with each token
         self.learner = replicated(self.models.learner, device)
         self.optimizer = torch.optim.AdamW(self.learner.parameters(), args["learning_rate"], weight_decay=0)
         device.seed(1 + device.rank)

@@ -19,7 +19,7 @@ from torch.distributed.fsdp import FSDPModule
 
 from orchestrator.harness import Job
 from orchestrator.harness.foreign_loop import ForeignLoop
-from orchestrator.harness.pytorch import Device, Task, build_on, to_device
+from orchestrator.harness.pytorch import Device, Task, build_on, compile_checked, to_device
 
 MIXED = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "no"}
 MAX_GRAD_NORM = 1.0
@@ -118,9 +118,7 @@ def train_with_library(job: Job, task: Task) -> None:
         raise SystemExit(f"The argument `loop` must be {' or '.join(LOOPS)}, on a benchmark with a data set.")
     with Device.open(job) as device:
         model = task.model().train() if job.weights_dir else build_on(device, task.model)
-        if job.compile:  # FSDP's hooks are outside the compiler's reach
-            for layer in model.model.layers:
-                layer.compile(backend=device.compile_backend)
+        compile_checked(device, *model.model.layers)  # FSDP's hooks are outside the compiler's reach
         with ForeignLoop(device, job.args["batch_size"] * job.args["sequence_length"]) as loop:
             LOOPS[job.args["loop"]](task, device, model, task.loader(device), loop)
         job.record(sharded=isinstance(model, FSDPModule))

@@ -14,6 +14,7 @@ A workload with a loop of its own opens a `Device`, and takes one untimed step u
 
 from orchestrator.harness.pytorch.batches import data_loader, to_device
 from orchestrator.harness.pytorch.checks import checked, weights_checked
+from orchestrator.harness.pytorch.compiled import compile_checked
 from orchestrator.harness.pytorch.device import Device
 from orchestrator.harness.pytorch.loop import rehearse, train
 from orchestrator.harness.pytorch.parallel import replicated
@@ -27,6 +28,7 @@ __all__ = [
     "Trainer",
     "build_on",
     "checked",
+    "compile_checked",
     "data_loader",
     "rehearse",
     "replicated",

@@ -8,7 +8,7 @@ from torch import nn
 
 from orchestrator.harness.facts import read_facts
 from orchestrator.harness.foreign_loop import ForeignLoop
-from orchestrator.harness.pytorch import Device, checked
+from orchestrator.harness.pytorch import Device, checked, compile_checked
 from tests.harness.pytorch import tasks
 from tests.harness.pytorch.tasks import FaultyKernel, job, language, vision
 
@@ -181,3 +181,22 @@ def test_a_model_that_magnifies_rounding_is_not_blamed_on_the_compiler(trained, 
 def test_a_miscompiled_model_fails(trained, compiler, miscompile):
     compiler(lambda graph: lambda *inputs: [miscompile(output) for output in graph(*inputs)])
     assert "compiled" in trained(job(compile=True), language())["failed"]
+
+
+@pytest.mark.parametrize(("scale", "passed"), [(1, True), (1.5, False), (math.nan, False)])
+def test_a_loop_of_ones_own_has_its_compiled_module_checked_once(compiler, results, scale, passed):
+    compiler(lambda graph: lambda *inputs: [scale * output for output in graph(*inputs)])
+    model, inputs = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 8)), torch.randn(4, 64)
+
+    with Device.open(job({"precision": "bf16"}, compile=True)) as device:
+        compile_checked(device, model)
+        with checked(device), device.autocast():
+            model(inputs)
+        with device.autocast():
+            model(inputs)
+            model(inputs).sum().backward()
+
+    assert [each["passed"] for each in read_facts(results)["checks"] if each["name"] == "compiled"] == [
+        passed
+    ]
+    assert all(parameter.grad is not None for parameter in model.parameters())
