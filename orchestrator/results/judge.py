@@ -67,7 +67,8 @@ def judge(plan: Plan, env: Env, launch: Launch, folder: Path) -> LaunchResult:
         refusal = _invalid("datasheet-peak", detail)
         readings = derive(None, benchmark.unit, evidence.raw_facts, env.peaks)
     if launch.other_runs:
-        flags = [*flags, FlagKind.BUSY_DEVICE(f"the run {', '.join(launch.other_runs)} shared its CPU")]
+        more = f" and {len(launch.other_runs) - 1} more" if launch.other_runs[1:] else ""
+        flags = [*flags, FlagKind.BUSY_DEVICE(f"the run {launch.other_runs[0]}{more} shared its CPU")]
     if estimate and not refusal:
         flags = [*_flags(plan, benchmark, estimate, evidence), *flags]
     return LaunchResult(
