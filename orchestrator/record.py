@@ -10,9 +10,7 @@ FORMAT = 1
 class Record(BaseModel):
     """Frozen, strict about NaN, and tolerant of keys that a later release added."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="ignore", allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False, defer_build=True)
 
 
 class Document(Record):

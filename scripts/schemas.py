@@ -1,46 +1,40 @@
-"""Write docs/schemas from the models of the JSON that orch writes."""
+"""Write the schemas of the JSON that orch writes, into docs/schemas or the folder that is named."""
 
 from __future__ import annotations
 
 import json
+import sys
 from pathlib import Path
+from pkgutil import resolve_name
 
 from pydantic import TypeAdapter
 
-from orchestrator.decisions.clauses import Acceptance
-from orchestrator.decisions.comparison import Comparison
-from orchestrator.decisions.verify import Verification
-from orchestrator.harness.job import Job
-from orchestrator.kit.manifest import Kit
-from orchestrator.milabench.runs import MilabenchRun
-from orchestrator.results.plan import Env, Plan
-from orchestrator.results.result import LaunchResult
-from orchestrator.results.summary import Summary
+from orchestrator.record import Document, Record
 
 FOLDER = Path(__file__).resolve().parent.parent / "docs" / "schemas"
-MODELS: dict[str, type] = {
-    "plan": Plan,
-    "env": Env,
-    "job": Job,
-    "result": LaunchResult,
-    "summary": Summary,
-    "compare": Comparison,
-    "check": Acceptance,
-    "verify": Verification,
-    "milabench": MilabenchRun,
-    "kit": Kit,
+MODELS = {
+    "plan": "results.plan:Plan",
+    "env": "results.plan:Env",
+    "job": "harness.job:Job",
+    "result": "results.result:LaunchResult",
+    "summary": "results.summary:Summary",
+    "compare": "decisions.comparison:Comparison",
+    "check": "decisions.clauses:Acceptance",
+    "verify": "decisions.verify:Verification",
+    "milabench": "milabench.runs:MilabenchRun",
+    "kit": "kit.manifest:Kit",
 }
 
 
-def schemas() -> dict[str, str]:
-    """The text of each, by file name."""
+def main(folder: Path) -> None:
+    # Finding the fields' docstrings means parsing each model's source, which would slow every start of orch.
+    for base in (Record, Document):
+        base.model_config["use_attribute_docstrings"] = True
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    return {
-        f"{name}.schema.json": json.dumps(dialect | TypeAdapter(model).json_schema(), indent=1) + "\n"
-        for name, model in MODELS.items()
-    }
+    for name, model in MODELS.items():
+        schema = TypeAdapter(resolve_name(f"orchestrator.{model}")).json_schema()
+        (folder / f"{name}.schema.json").write_text(json.dumps(dialect | schema, indent=1) + "\n")
 
 
 if __name__ == "__main__":
-    for name, text in schemas().items():
-        (FOLDER / name).write_text(text)
+    main(Path(sys.argv[1]) if sys.argv[1:] else FOLDER)

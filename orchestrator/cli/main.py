@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import gc
 import os
 import signal
 import sys
@@ -45,7 +46,12 @@ class LazyGroup(click.Group):
         name = ALIASES.get(cmd_name, cmd_name)
         if name not in COMMANDS:
             raise UnknownNameError("command", name, COMMANDS)
-        return import_module(f"orchestrator.cli.{name.replace('-', '_')}").command
+        gc.disable()  # imports make no garbage, and looking for it takes a tenth of their time
+        try:
+            return import_module(f"orchestrator.cli.{name.replace('-', '_')}").command
+        finally:
+            gc.freeze()
+            gc.enable()
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -62,6 +68,9 @@ def orch() -> None:
 
 
 def main() -> None:
+    os.environ.setdefault(
+        "PYDANTIC_DISABLE_PLUGINS", "1"
+    )  # or it reads the metadata of every installed package
     for number in STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
             signal.signal(number, _interrupt)

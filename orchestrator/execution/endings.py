@@ -9,7 +9,8 @@ import re
 import signal
 from typing import Literal
 
-from orchestrator.harness.supervisor import MAX_SAMPLES_BYTES, Stop
+from orchestrator.harness.supervision import Stop
+from orchestrator.harness.supervisor import MAX_SAMPLES_BYTES
 from orchestrator.results.launch import Ending
 from orchestrator.results.plan import Limits
 from orchestrator.runtimes.running import Exit

@@ -67,7 +67,7 @@ def checked_choice(request: Request, env: Mapping[str, str]) -> Choice:
     choice = choose(catalog, request.config, request.select, request.exclude, request.overrides)
     if size := request.size or choice.defaults.size:
         require_known_size(size, choice.entries)
-    secrets = secrets_in({**os.environ, **env})
+    secrets = [json.dumps(each, ensure_ascii=False)[1:-1] for each in secrets_in({**os.environ, **env})]
     stored = {f"An argument of {entry.name}": entry.overrides for entry in choice.entries}
     for what, values in (stored | {"An image's or a registry's name": request.build.model_dump()}).items():
         if redact(text := json.dumps(list(values.values()), ensure_ascii=False), secrets) != text:

@@ -15,7 +15,7 @@ from orchestrator.hardware.fabric import Fabric
 from orchestrator.hardware.machine import Device
 from orchestrator.harness.job import Job
 from orchestrator.harness.redaction import secret_variables
-from orchestrator.harness.supervisor import Settings
+from orchestrator.harness.supervision import Settings
 from orchestrator.places import Base
 from orchestrator.record import FORMAT
 from orchestrator.results.plan import Limits

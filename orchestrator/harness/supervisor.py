@@ -5,6 +5,8 @@
 It stops the command when its own standard input closes. That is how the host asks, in every runtime and over
 ssh and srun, and it also happens by itself when the host dies. The first line of that input is a JSON object of
 secret variables, which a command line would show to `ps` and `docker inspect`.
+
+It starts before every launch, and does without `typing`, `pathlib` and `subprocess`, a third of its start-up.
 """
 
 from __future__ import annotations
@@ -14,17 +16,17 @@ import ctypes
 import json
 import os
 import select
-import shutil
 import signal
-import subprocess
 import sys
 import time
 from io import FileIO
-from pathlib import Path
-from typing import Literal, TypedDict
 
 from orchestrator.harness.capped_log import CappedLog
 from orchestrator.harness.redaction import secrets_in
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from orchestrator.harness.supervision import Report, Settings, Stop
 
 REPORT_PREFIX = "orch-supervisor: "
 MAX_SAMPLES_BYTES = 64 << 20
@@ -33,34 +35,9 @@ FULL_DISK_BYTES = 1 << 20
 _TICK_SECONDS = 0.25
 _PR_SET_CHILD_SUBREAPER = 36
 
-Stop = Literal["startup", "stall", "total", "flood", "disk", "host", "signal", "unstarted"]
-
-
-class Settings(TypedDict):
-    workdir: str
-    scratch: str
-    """Made before the command starts, and removed after it ends."""
-    log: str
-    cpus: list[int]
-    startup_seconds: float
-    stall_seconds: float
-    total_seconds: float
-    grace_seconds: float
-
-
-class Report(TypedDict):
-    """The supervisor's last line. The command's output goes to the log, so it can't forge this."""
-
-    exit_code: int | None
-    """Negative for a signal."""
-    stop: Stop | None
-    """Why the command could not finish, where the supervisor knows."""
-    oom_kills: int
-    """By the kernel, in the launch's control group, while it ran."""
-
 
 class _Deadlines:
-    def __init__(self, settings: Settings, results: Path) -> None:
+    def __init__(self, settings: Settings, results: str) -> None:
         self._settings = settings
         self._results = results
         self._started = self._progressed = self._looked = time.monotonic()
@@ -68,13 +45,13 @@ class _Deadlines:
         self._waited_seconds = 0.0
 
     def _awaits(self, said: str, answer: str) -> bool:
-        return os.path.lexists(self._results / said) and not os.path.lexists(self._results / answer)
+        return os.path.lexists(f"{self._results}/{said}") and not os.path.lexists(f"{self._results}/{answer}")
 
     def passed(self) -> Stop | None:
         now = time.monotonic()
         size = 0
         with contextlib.suppress(OSError):
-            size = (self._results / "samples.jsonl").lstat().st_size
+            size = os.lstat(f"{self._results}/samples.jsonl").st_size
         waits_to_begin = self._awaits("ready", "go")
         if waits_to_begin or self._awaits("enough", "stop"):
             self._waited_seconds += now - self._looked
@@ -105,14 +82,7 @@ class _Supervisor:
             signal.signal(number, lambda *_: None)
         self._output, child_output = os.pipe()
         self._watched = [self._output, self._signals, sys.stdin.fileno()]
-        self._child = subprocess.Popen(
-            command,
-            cwd=settings["workdir"],
-            stdin=subprocess.DEVNULL,
-            stdout=child_output,
-            stderr=child_output,
-            process_group=0,
-        )
+        self._child = _spawn(command, settings["workdir"], child_output)
         os.close(child_output)
 
     def run(self, deadlines: _Deadlines) -> tuple[int | None, Stop | None]:
@@ -147,8 +117,8 @@ class _Supervisor:
                 return False
             if pid == 0:
                 return True
-            if pid == self._child.pid:
-                self._exit_code = self._child.returncode = os.waitstatus_to_exitcode(status)
+            if pid == self._child:
+                self._exit_code = os.waitstatus_to_exitcode(status)
 
     def _listen(self, seconds: float) -> bool:
         ready = select.select(self._watched, [], [], seconds)[0]
@@ -165,12 +135,43 @@ class _Supervisor:
         return self._output in ready
 
 
+def _spawn(command: list[str], workdir: str, output: int) -> int:
+    os.chdir(workdir)
+    streams = [
+        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+        *((os.POSIX_SPAWN_DUP2, output, n) for n in (1, 2)),
+    ]
+    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+    return os.posix_spawnp(
+        command[0], command, os.environ, file_actions=streams, setpgroup=0, setsigdef=ignored_by_python
+    )
+
+
+def _remove(folder: str) -> None:
+    try:
+        os.rmdir(folder)
+    except OSError:
+        import shutil
+
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _free_bytes(folder: str) -> int:
+    disk = os.statvfs(folder)
+    return disk.f_bavail * disk.f_frsize
+
+
+def _read(path: str) -> str:
+    with open(path, errors="replace") as file:
+        return file.read()
+
+
 def _descendants() -> list[int]:
     children: dict[int, list[int]] = {}
-    for stat in Path("/proc").glob("[0-9]*"):
+    for name in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError, IndexError):
-            parent = int((stat / "stat").read_bytes().rpartition(b")")[2].split()[1])
-            children.setdefault(parent, []).append(int(stat.name))
+            parent = int(_read(f"/proc/{name}/stat").rpartition(")")[2].split()[1])
+            children.setdefault(parent, []).append(int(name))
     found = [os.getpid()]
     for pid in found:
         found += children.pop(pid, [])
@@ -179,16 +180,16 @@ def _descendants() -> list[int]:
 
 def _oom_kills() -> int:
     """Read here because Podman never reports a kill, and a plain process has no engine to ask."""
-    candidates = [Path("/sys/fs/cgroup/memory.events"), Path("/sys/fs/cgroup/memory/memory.oom_control")]
+    candidates = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"]
     with contextlib.suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
+        for line in _read("/proc/self/cgroup").splitlines():
             _, controllers, group = line.split(":", 2)
             if controllers in ("", "memory"):
                 name = "memory.oom_control" if controllers else "memory.events"
-                candidates.insert(0, Path("/sys/fs/cgroup", controllers, group.lstrip("/"), name))
+                candidates.insert(0, f"/sys/fs/cgroup/{controllers}/{group}/{name}")
     for path in candidates:
         with contextlib.suppress(OSError, ValueError):
-            words = path.read_text().split()
+            words = _read(path).split()
             return int(words[words.index("oom_kill") + 1])
     return 0
 
@@ -198,23 +199,23 @@ def supervise(command: list[str], settings: Settings) -> Report:
     if allowed := os.sched_getaffinity(0) & set(settings["cpus"]):
         os.sched_setaffinity(0, allowed)
     os.environ["PATH"] = os.pathsep.join(
-        [str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]
+        [os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]
     )
     log = CappedLog(FileIO(settings["log"], "a"), secrets_in(os.environ))
     kills_before = _oom_kills()
     stop: Stop | None
     try:
-        Path(settings["scratch"]).mkdir(parents=True, exist_ok=True)
+        os.makedirs(settings["scratch"], exist_ok=True)
         supervisor = _Supervisor(command, settings, log)
     except OSError as error:
         log.write(f"Can't start {error.filename or command[0]}: {error.strerror}\n".encode())
         exit_code, stop = None, "unstarted"
     else:
-        exit_code, stop = supervisor.run(_Deadlines(settings, Path(os.environ["ORCH_RESULTS"])))
+        exit_code, stop = supervisor.run(_Deadlines(settings, os.environ["ORCH_RESULTS"]))
     log.close()
-    if exit_code and not stop and shutil.disk_usage(os.environ["ORCH_RESULTS"]).free < FULL_DISK_BYTES:
+    if exit_code and not stop and _free_bytes(os.environ["ORCH_RESULTS"]) < FULL_DISK_BYTES:
         stop = "disk"
-    shutil.rmtree(settings["scratch"], ignore_errors=True)
+    _remove(settings["scratch"])
     return {"exit_code": exit_code, "stop": stop, "oom_kills": _oom_kills() - kills_before}
 
 
@@ -223,7 +224,7 @@ def main() -> None:
     report = supervise(sys.argv[2:], json.loads(sys.argv[1]))
     with contextlib.suppress(OSError):  # the host may be dead
         os.write(1, f"\n{REPORT_PREFIX}{json.dumps(report)}\n".encode())
-    sys.exit(0 if report["exit_code"] == 0 and not report["stop"] else 1)
+    os._exit(0 if report["exit_code"] == 0 and not report["stop"] else 1)  # nothing is left to tidy
 
 
 if __name__ == "__main__":

@@ -154,8 +154,6 @@ def _into_engine(home: Home, runtime: EngineName, log: BuildLog) -> dict[str, En
         with log.step(f"loading the images into {runtime}"):
             if failure := engine.load(_image_chunks(home, log), log):
                 raise BuildError(f"{runtime.title()} refused the images: {failure}.", "Load the kit again.")
-        for environment in wanted.values():
-            _restore_name(engine, environment)
         found = in_engine(engine, wanted)
     except ENGINE_ERRORS as error:
         raise BuildError(f"{runtime.title()} failed: {explained(error)}.", "Load the kit again.") from error
@@ -165,14 +163,6 @@ def _into_engine(home: Home, runtime: EngineName, log: BuildLog) -> dict[str, En
             f"Remove each with `{runtime} rmi`, and load the kit again.",
         )
     return found
-
-
-def _restore_name(engine: Engine, environment: Environment) -> None:
-    """Podman saves an image that it once loaded as localhost/NAME, which to Docker is another name."""
-    alias = f"localhost/{environment.reference}"
-    if engine.name == "docker" and (image := engine.find(alias)) and image.layers == environment.layers:
-        engine.tag(alias, environment.reference)
-        engine.remove(alias)
 
 
 class _FromArchiveAlone(SifProvider):

@@ -1,20 +1,26 @@
 import json
+import subprocess
+import sys
 
 import jsonschema
 import pytest
 
-from scripts.schemas import FOLDER, schemas
+from scripts.schemas import FOLDER
 from tests.results.runs import Bench, write_run
+from tests.support import ROOT
 
 
 def refuse(constant):
     pytest.fail(f"{constant} is not strict JSON")
 
 
-def test_the_published_schemas_are_those_of_the_models():
-    published = {path.name: path.read_text() for path in FOLDER.glob("*.json")}
-    stale = [name for name, text in schemas().items() if published.pop(name, None) != text]
-    assert not stale + list(published), "Run `make docs`."
+def test_the_published_schemas_are_those_of_the_models(tmp_path):
+    subprocess.run([sys.executable, ROOT / "scripts/schemas.py", tmp_path], check=True)
+
+    published, made = (
+        {(p.name, p.read_text()) for p in folder.glob("*.json")} for folder in (FOLDER, tmp_path)
+    )
+    assert not {name for name, _ in published ^ made}, "Run `make docs`."
 
 
 def test_each_file_of_a_run_is_strict_and_fits_its_schema(tmp_path):

@@ -115,7 +115,18 @@ class Engine:
 
     def load(self, archive: Path | Iterable[bytes], log: BuildLog) -> str | None:
         chunks = _chunks_of(archive) if isinstance(archive, Path) else iter(archive)
-        return _transfer(lambda: self.api.load_image(chunks) or (), log)
+        failure = _transfer(lambda: self.api.load_image(chunks) or (), log)
+        if self.name == "docker":
+            self._restore_names()
+        return failure
+
+    def _restore_names(self) -> None:
+        """Podman saves an image that it once loaded as localhost/NAME, which to Docker is another name."""
+        for image in self.api.images(filters={"label": BASE_LABEL}):
+            for alias in image.get("RepoTags") or ():
+                if alias.startswith("localhost/orch") and not self.find(short_name(alias)):
+                    self.tag(alias, short_name(alias))
+                    self.remove(alias)
 
     def save(self, references: Iterable[str]) -> Iterator[bytes]:
         """The SDK saves one image at a time, which would repeat the layers that they share."""

@@ -1,0 +1,30 @@
+"""What the host tells a launch's supervisor, and what it hears back."""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+Stop = Literal["startup", "stall", "total", "flood", "disk", "host", "signal", "unstarted"]
+
+
+class Settings(TypedDict):
+    workdir: str
+    scratch: str
+    """Made before the command starts, and removed after it ends."""
+    log: str
+    cpus: list[int]
+    startup_seconds: float
+    stall_seconds: float
+    total_seconds: float
+    grace_seconds: float
+
+
+class Report(TypedDict):
+    """The supervisor's last line. The command's output goes to the log, so it can't forge this."""
+
+    exit_code: int | None
+    """Negative for a signal."""
+    stop: Stop | None
+    """Why the command could not finish, where the supervisor knows."""
+    oom_kills: int
+    """By the kernel, in the launch's control group, while it ran."""
