@@ -91,9 +91,8 @@ def _trace(run: Run, result: LaunchResult, tone: str) -> _Trace | None:
 
     def sensor(field: str) -> list[Line]:
         each = ((d, telemetry.series(readings, d.id, field)) for d in result.devices[:MAX_LINES])
-        return [
-            Line(_means(((t - origin, y) for t, y in found), seconds), d.label, tone) for d, found in each
-        ]
+        points = ((d, _means(((t - origin, y) for t, y in found), seconds)) for d, found in each)
+        return [Line(line, device.label, tone) for device, line in points if len(line) > 1]
 
     return _Trace(
         seconds=seconds,
