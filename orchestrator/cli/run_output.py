@@ -66,7 +66,7 @@ def print_outcome(folder: RunFolder, summary: Summary, progress: Progress, resum
         else []
     )
     lines.append(f"Report: {folder.path / 'report.html'}")
-    if any(benchmark.status == "interrupted" for benchmark in ran):
+    if folder.plan.repeats_wanted or any(benchmark.status == "interrupted" for benchmark in ran):
         lines.append(f"To go on: {resume_with} --resume {shlex.quote(str(folder.path))}")
     progress.say("")
     with contextlib.suppress(OSError):  # a closed pipe or terminal: the report is on the disk

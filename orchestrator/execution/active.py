@@ -106,9 +106,7 @@ class ActiveLaunch:
             exit, self._asked, log, self.order.limits, own_cgroup=self._own_cgroup, has_peers=has_peers
         )
         if node.is_remote and ending.reason == DISK_FULL:  # the other nodes can go on
-            return Ending(
-                status="failed", reason=f"The disk of {node.name} is full.", exit_code=ending.exit_code
-            )
+            return ending.model_copy(update={"reason": f"The disk of {node.name} is full."})
         return ending.model_copy(update={"reason": ending.reason and redact(ending.reason, secrets)})
 
     def _append(self, name: str, text: str) -> None:

@@ -7,8 +7,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from orchestrator.execution.again import unfinished
 from orchestrator.nodes import slurm
+from orchestrator.results.folder import RunFolder
+from orchestrator.results.launch import FAILURES
 from orchestrator.results.plan import Plan, PlannedTrial
+from orchestrator.terminal import Progress
 
 CLOSING_SECONDS = 45.0
 """Kept back from a job's time, for stopping the launches and writing the report."""
@@ -27,11 +31,26 @@ class Budget:
         return cls() if seconds is None else cls(time.monotonic() + seconds)
 
     @property
+    def is_set(self) -> bool:
+        return self.deadline < float("inf")
+
+    @property
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()
 
     def ordered(self, plan: Plan, trials: Sequence[PlannedTrial]) -> list[PlannedTrial]:
         """Against a deadline, each pass begins with the benchmarks that the score needs."""
-        if self.deadline == float("inf"):
+        if not self.is_set:
             return list(trials)
         return sorted(trials, key=lambda trial: (trial.repeat, plan.benchmark(trial.benchmark).weight == 0))
+
+
+def keep_whole_passes(folder: RunFolder, progress: Progress) -> None:
+    """Those that did fit make a whole run, with a score. `--resume` puts the others back."""
+    run = folder.read()
+    if not (left := unfinished(run, retry_failed=False)):
+        return
+    cut = min(trial.repeat for trial in left)
+    if cut > 1 and not any(r.repeat >= cut and r.status in FAILURES for r in (*run.results, *run.counted)):
+        folder.write_plan(folder.plan.with_repeats(cut - 1))
+        progress.say(f"Repeat {cut} could not be finished, so the run counts {cut - 1}.")

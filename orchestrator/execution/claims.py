@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -10,7 +11,6 @@ from pathlib import Path
 
 from orchestrator.execution.site import Site, Station
 from orchestrator.hardware.claims import bind
-from orchestrator.results.plan import Plan
 from orchestrator.terminal import Progress
 
 _RUN = "orch/run/"
@@ -19,7 +19,7 @@ _RUN = "orch/run/"
 @contextmanager
 def claim_devices(site: Site, run_id: str) -> Iterator[None]:
     if site.target.arch == "cpu":
-        with bind(_RUN + run_id) or nullcontext():
+        with (_on_this_cpu(site) and bind(_RUN + run_id)) or nullcontext():
             yield
         return
     # Claiming in one order everywhere keeps two runs from waiting for each other.
@@ -28,13 +28,17 @@ def claim_devices(site: Site, run_id: str) -> Iterator[None]:
     yield
 
 
-def other_cpu_runs(plan: Plan) -> set[str]:
-    if plan.target.arch != "cpu":
+def other_cpu_runs(site: Site, run_id: str) -> set[str]:
+    if not _on_this_cpu(site):
         return set()
     with suppress(OSError):
         sockets = Path("/proc/net/unix").read_text(errors="replace")
-        return set(re.findall(rf"@{_RUN}([\w-]+)$", sockets, re.MULTILINE)) - {plan.run_id}
+        return set(re.findall(rf"@{_RUN}([\w-]+)$", sockets, re.MULTILINE)) - {run_id}
     return set()
+
+
+def _on_this_cpu(site: Site) -> bool:
+    return site.target.arch == "cpu" and socket.gethostname() in (m.hostname for m in site.machines.values())
 
 
 def _claim_all(station: Station, run_id: str, progress: Progress) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from orchestrator.doctor import preflight
 from orchestrator.errors import BuildError, InputError
 from orchestrator.execution import again
-from orchestrator.execution.budget import Budget
+from orchestrator.execution.budget import Budget, keep_whole_passes
 from orchestrator.execution.claims import claim_devices
 from orchestrator.execution.cluster import check_remote, on_each
 from orchestrator.execution.delivery import deliver
@@ -42,10 +42,7 @@ def run_folder(intent: Intent, outdir: Path | None) -> Iterator[RunFolder]:
         _require_outside_workloads(intent, path, site.base.root)
         RunFolder.create(path, intent.plan, describe(site).model_copy(update={"weights": weights}))
     with _alone_in(path):
-        folder = RunFolder.open(path)
-        if folder.plan.repeats != intent.plan.repeats:
-            folder.write_plan(intent.plan)
-        yield folder
+        yield RunFolder.open(path)
 
 
 def execute(intent: Intent, folder: RunFolder, budget: Budget) -> None:
@@ -56,8 +53,17 @@ def execute(intent: Intent, folder: RunFolder, budget: Budget) -> None:
     supplies = gather(wanted, folder.plan.seed, intent.entries, site)
     _record_environments(folder, supplies)
     deliver(site, [supply for supply in supplies.values() if isinstance(supply, Supply)])
+    was_shortened = folder.plan.repeats < intent.plan.repeats
     with claim_devices(site, folder.plan.run_id):
-        Runner(site, folder, supplies, intent.env, budget).run(trials)
+        try:
+            if was_shortened:
+                folder.write_plan(intent.plan)
+            Runner(site, folder, supplies, intent.env, budget).run(trials)
+        finally:
+            if budget.seconds_left <= 0:
+                site.progress.say("The time budget is spent.")
+            if was_shortened or budget.is_set:
+                keep_whole_passes(folder, site.progress)
 
 
 def _require_outside_workloads(intent: Intent, *folders: Path) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import shutil
 import time
 from collections.abc import Mapping, Sequence
@@ -10,7 +9,6 @@ from itertools import groupby
 
 from orchestrator.errors import BuildError, NotReadyError
 from orchestrator.execution.active import ActiveLaunch
-from orchestrator.execution.again import unfinished
 from orchestrator.execution.batch_search import BatchSearch
 from orchestrator.execution.budget import Budget
 from orchestrator.execution.claims import other_cpu_runs
@@ -63,20 +61,6 @@ class Runner:
                     self._run_one(trial, display)
             pass_seconds = time.monotonic() - began
         self._require_room()
-        if self._budget.deadline < math.inf:
-            self._keep_whole_passes()
-
-    def _keep_whole_passes(self) -> None:
-        """Those that did fit make a whole run, with a score. `--resume` puts the others back."""
-        run = self._folder.read()
-        if not (left := unfinished(run, retry_failed=False)):
-            return
-        cut = min(trial.repeat for trial in left)
-        if cut == 1 or any(result.repeat >= cut and result.status in FAILURES for result in run.results):
-            self._site.progress.say("The time budget is spent.")
-            return
-        self._folder.write_plan(self._folder.plan.with_repeats(cut - 1))
-        self._site.progress.say(f"There is no time for repeat {cut}. `orch run --resume` adds what is left.")
 
     def _run_one(self, trial: PlannedTrial, display: Display) -> None:
         self._require_room()
@@ -110,11 +94,11 @@ class Runner:
         orders = trial_orders(
             self._site, plan, trial, supply, folders, self._env, self._last_busy_unix_seconds
         )
-        other_runs = other_cpu_runs(plan)
+        other_runs = other_cpu_runs(self._site, plan.run_id)
         results: list[LaunchResult] = []
 
         def tick(launches: Sequence[ActiveLaunch]) -> None:
-            other_runs.update(other_cpu_runs(plan))
+            other_runs.update(other_cpu_runs(self._site, plan.run_id))
             display.tick(launches)
 
         def record(launch: ActiveLaunch) -> None:
@@ -154,5 +138,5 @@ class Runner:
     def _disk_full(self) -> NotReadyError:
         return NotReadyError(
             f"The disk is full. What has finished is saved in {self._folder.path}.",
-            "Free some space, then go on with `orch run --resume` and that folder.",
+            "Free some space, then go on with --resume and that folder.",
         )

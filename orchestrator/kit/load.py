@@ -50,7 +50,7 @@ def load(home: Home, runtime_option: str, progress: Progress) -> RuntimeName:
     log = BuildLog(home.base.logs / "kit.log", home.file.path.name, progress)
     waiting = "Waiting for another orch, which is loading this kit."
     with exclusive(workshop.scratch / f"kit-{home.folder.name}.lock", lambda: progress.say(waiting)):
-        loaded, models = home.present(runtime), _lacking_models(home)
+        loaded, models = home.present(runtime), lacking_models(home)
         _require_room(home, None if loaded else runtime, models)
         workshop.ensure_path(home.files, lambda folder: home.file.extract(FILES, folder, progress))
         for model in models:
@@ -89,7 +89,7 @@ def _runtime(option: str, machine: Machine | None, progress: Progress) -> Runtim
     raise NotReadyError("\n  ".join(["The kit needs a container runtime, and can't use:", *obstacles]))
 
 
-def _lacking_models(home: Home) -> list[str]:
+def lacking_models(home: Home) -> list[str]:
     """The folders of the weights that are absent, incomplete, or of another revision."""
     lacking = set()
     for name, size_bytes in home.file.sizes(WEIGHTS).items():

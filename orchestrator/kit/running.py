@@ -21,6 +21,7 @@ from orchestrator.execution.cluster import open_site
 from orchestrator.execution.identity import new_run_id
 from orchestrator.execution.intent import SITE_OPTIONS, Intent, command_line, resumed
 from orchestrator.kit.home import Home
+from orchestrator.kit.load import lacking_models
 from orchestrator.kit.manifest import BASELINE, CONTRACT, KitPlan
 from orchestrator.results import archive
 from orchestrator.results.plan import Plan, Request
@@ -108,6 +109,11 @@ def _with_the_kits_images(intent: Intent, home: Home) -> Intent:
     if not (loaded := home.present(runtime)):
         raise NotReadyError(
             f"The kit's images have been removed from {runtime} or replaced, and a kit never builds them.",
+            f"Run `{home.command('load', '--runtime', runtime)}`.",
+        )
+    if models := lacking_models(home):
+        raise NotReadyError(
+            f"The kit's weights have been removed or replaced: {', '.join(models)}.",
             f"Run `{home.command('load', '--runtime', runtime)}`.",
         )
     return replace(intent, site=replace(intent.site, given_provider=loaded))

@@ -69,6 +69,7 @@ install_orch() {
     trap 'rm -rf "${scratch:-}"' EXIT
     trap 'exit 129' HUP; trap 'exit 130' INT; trap 'exit 143' TERM
     scratch=$(mktemp -d "$base/cache/building/kit-XXXXXX")
+    scratch=$(cd "$scratch" && pwd -P)  # as Python will spell it
     tar -xof - -C "$scratch" wheels $python_member <"$kit"
     [ -z "$python_member" ] || tar -xzof - -C "$scratch" <"$scratch/$python_member"
     find_python

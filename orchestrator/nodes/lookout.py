@@ -39,6 +39,7 @@ _CHUNK_BYTES = 1 << 18
 _TICK_SECONDS = 0.2
 _PULSE_SECONDS = 1.0
 _SPEAKING = threading.Lock()
+_ANSWERING = threading.Event()
 
 
 def say(**message: Any) -> None:
@@ -49,9 +50,9 @@ def say(**message: Any) -> None:
 
 
 def _pulse() -> None:
-    """The sign that this node is alive, also while a slow driver or disk holds up an answer."""
+    """Keeps the node from being taken for lost while a slow driver or disk holds up an answer."""
     with suppress(OSError):
-        while True:
+        while _ANSWERING.wait():
             say(readings=[])
             time.sleep(_PULSE_SECONDS)
 
@@ -153,16 +154,18 @@ class Lookout:
     def _tick(self) -> None:
         for results in self._results.values():
             results.relay(LIVE_FILES)
-        if self._results and time.monotonic() - self._sensed >= _PULSE_SECONDS:
+        if time.monotonic() - self._sensed >= _PULSE_SECONDS:  # also the sign that this node is alive
             self._sensed = time.monotonic()
-            say(readings=self._monitor.read(brief=True))
+            say(readings=self._monitor.read(brief=True) if self._results else [])
 
     def _answer(self, line: bytes) -> None:
         question = json.loads(line)
+        _ANSWERING.set()
         try:
             say(id=question["id"], answer=getattr(self, question["ask"])(**question["about"]))
         except (OrchError, OSError) as error:
             say(id=question["id"], error=str(error))
+        _ANSWERING.clear()
 
     def _serve(self) -> None:
         pending = b""

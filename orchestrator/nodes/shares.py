@@ -23,7 +23,8 @@ _PARTITION = re.compile(r"(?<!\S)(?:-p ?|--partition[= ])(\S+)")
 def fair_share(options: Sequence[str], template: str) -> list[str]:
     """sbatch options for whichever of the two neither the user's options nor the template settle."""
     asked = " ".join([*re.findall(r"(?m)^#SBATCH (.*)", template), *options])
-    if not _GPUS.search(asked):
+    # Slurm's other ways of allocating refuse these options.
+    if not _GPUS.search(asked) or "select/cons_tres" not in slurm_says("scontrol", "show", "config"):
         return []
     partition = [*filter(None, [os.environ.get("SBATCH_PARTITION")]), *_PARTITION.findall(asked)][-1:]
     listing = slurm_says(

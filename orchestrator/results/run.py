@@ -124,14 +124,23 @@ def read_run(folder: Path) -> Run:
             problems.append(f"{name} is a copy of the launch {untrusted.text(result.path, 160)}.")
         elif not 0 <= result.slot < slots.get((result.benchmark, result.repeat), 0):
             problems.append(f"{name} is not in the plan.")
-        elif result.repeat > plan.repeats and result.status in FAILURES:
-            problems.append(f"{name} failed, in a repeat that the plan leaves out.")
         else:
             results.append(result)
+    problems += [
+        f"{name} failed, in a repeat that the plan leaves out." for name in _hidden_failures(plan, results)
+    ]
     unlike = _unlike_the_plan(plan, results)
     problems += [f"{name} ran with other code or arguments than the plan's." for name in sorted(unlike)]
     results.sort(key=lambda result: (result.start_unix_seconds, result.path))
     return Run(folder, plan, env, tuple(r for r in results if r.path not in unlike), tuple(problems))
+
+
+def _hidden_failures(plan: Plan, results: list[LaunchResult]) -> list[str]:
+    if not (uncounted := [result for result in results if result.repeat > plan.repeats]):
+        return []
+    trials = (trial for group in collect_trials(plan.in_full(), uncounted).values() for trial in group)
+    judged = (*uncounted, *(result for trial in trials for result in trial.results))
+    return sorted({result.path for result in judged if result.status in FAILURES})
 
 
 def _unlike_the_plan(plan: Plan, results: list[LaunchResult]) -> set[str]:

@@ -71,6 +71,7 @@ class ContainerRuntime:
         options = ["--name", spec.name, "--interactive", "--pull=never", "--log-driver=none"]
         # Podman's init is a package that many sites lack. There the supervisor, which reaps too, is the first process.
         options += ["--init"] if self.program == "docker" else []
+        options += ["--http-proxy=false"] if self.program == "podman" else []  # or it copies the user's in
         # With any other name, torchrun hangs looking itself up in a container that has no network.
         options += ["--network=host"] if spec.network else ["--network=none", "--hostname=localhost"]
         options += [f"--shm-size={spec.shm_mib}m", "--security-opt=no-new-privileges"]

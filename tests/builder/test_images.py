@@ -124,8 +124,12 @@ def stalled(docker, python_stack):
     made.remove()
 
 
-@pytest.mark.parametrize("runtime", ["docker", "podman"])
-def test_a_signal_in_a_step_leaves_no_container_image_or_scratch(runtime, request, orch, stalled, mine):
+@pytest.mark.parametrize(
+    ("runtime", "number"), [("docker", signal.SIGINT), ("docker", signal.SIGHUP), ("podman", signal.SIGTERM)]
+)
+def test_a_signal_in_a_step_leaves_no_container_image_or_scratch(
+    runtime, number, request, orch, stalled, mine
+):
     if runtime == "podman":
         request.getfixturevalue("podman")
         stalled.copy_to_podman()
@@ -143,9 +147,9 @@ def test_a_signal_in_a_step_leaves_no_container_image_or_scratch(runtime, reques
         while not (log.exists() and "\nstalled" in log.read_text()):
             assert build.poll() is None, build.communicate()
             time.sleep(0.05)
-        build.send_signal(signal.SIGTERM)
+        build.send_signal(number)
         build.communicate()
-    assert build.returncode == 128 + signal.SIGTERM
+    assert build.returncode == 128 + number
     assert "woke" not in log.read_text()
     assert labelled("images") == before and not labelled("ps")
     assert not [path for path in (orch.base / "cache/building").iterdir() if path.is_dir()]

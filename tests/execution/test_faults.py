@@ -29,6 +29,7 @@ def test_each_limit_ends_a_launch_and_names_its_phase(runs, name, options, phase
     assert not runs.leftovers()
 
 
+@pytest.mark.parametrize("runs", ["on_host", "in_docker", "in_podman", "in_apptainer"], indirect=True)
 def test_a_workload_that_ignores_sigterm_and_forks_is_gone_after_the_grace_period(runs):
     runs("hang", "--set", "hang.stubborn=true", "--set", "hang.samples=1", "--stall-timeout", 1, code=1)
 

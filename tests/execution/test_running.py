@@ -220,6 +220,21 @@ def test_a_budget_that_ends_within_a_repeat_leaves_the_earlier_ones_as_a_whole_r
 
     assert (on_host.read("summary.json")["repeats"], on_host.benchmark("steady")["n"]) == (1, 1)
     on_host.orch("verify", on_host.folder)
+
+    stopped = on_host.orch.start("run", "--resume", on_host.folder)
+    on_host.wait((on_host.folder / "fickle/r2-d0-a2/output.log").exists)
+    stopped.terminate()
+    assert "orch run --resume" in stopped.communicate()[0]
+    assert on_host.read("summary.json")["score"] == pytest.approx(500), (
+        "a resume that is stopped loses nothing"
+    )
+
     on_host.orch("run", "--resume", on_host.folder)
     assert [result["status"] for result in on_host.results("steady")] == ["ok"] * 3
     assert on_host.benchmark("fickle")["n"] == 3
+
+
+def test_a_repeat_in_which_copies_disagreed_is_never_dropped(on_host):
+    on_host("astray fickle", "--cpu-devices", 2, "--repeat", 2, "--time-budget", 10, code=1)
+
+    assert on_host.benchmark("astray")["status"] == "invalid"

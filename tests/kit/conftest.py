@@ -138,6 +138,6 @@ def acme(kit, lone, shared):
     """A vendor with no root, network or Python, who has loaded the kit into an empty Docker and run it."""
     assert lone.client.images.list(all=True) == []
     vendor = Vendor(shared / "acme", kit.path, lone.inside, ["docker"], lone.env).without_root()
-    vendor.loading = vendor()
+    vendor.loading = vendor("--base", "./.local/share/orch/")
     vendor.running = vendor("run", "--outdir", "acme")
     return vendor

@@ -1,10 +1,12 @@
 import os
+import re
 import signal
 import time
 
 import pytest
 
 from tests import support
+from tests.daemons import lone_docker
 from tests.standins.nvidia import HARDWARE_THERMAL, NvidiaMachine
 
 pytestmark = pytest.mark.engine
@@ -184,3 +186,19 @@ def test_a_node_that_writes_no_samples_is_not_taken_to_be_stuck(over_ssh):
     over_ssh("span", "--set", "span.seconds=6", "--startup-timeout", 5)
 
     assert over_ssh.benchmark("span")["status"] == "ok"
+
+
+def test_a_host_is_sent_the_image_that_it_lacks_and_named_if_it_has_another(
+    over_ssh, hosts, docker, python_stack
+):
+    over_ssh.runtime = "docker"
+    with lone_docker(docker) as engine:
+        hosts.set_variables("b", **engine.env)
+
+        assert re.findall(r"Sending 1 image to (\w)", over_ssh("steady").stderr) == ["b"]
+
+        image = over_ssh.read("env.json")["environments"]["scripted"]["reference"]
+        engine.copy_from(docker, python_stack)
+        engine.client.api.tag(python_stack, image, force=True)
+        over_ssh.folder = over_ssh.folder.with_name("again")
+        assert "b differs in image" in over_ssh("steady", code=3).stderr

@@ -58,8 +58,15 @@ def liar():
 
 
 def second_thoughts():
-    """Hangs in the first attempt at the second repeat."""
-    return hang(0, stubborn=False) if JOB["launch"] == "r2-d0" else steady()
+    """Hangs in its first two attempts at the second repeat."""
+    return hang(0, stubborn=False) if JOB["launch"] in ("r2-d0", "r2-d0-a2") else steady()
+
+
+def astray():
+    """In the second repeat, one copy begins at another loss."""
+    loss = 9 if JOB["launch"] == "r2-d1" else 0.5
+    (RESULTS / "facts.json").write_text(json.dumps({"first_loss": loss}))
+    steady()
 
 
 def silent():

@@ -7,6 +7,7 @@ benchmarks:
   span: {args: {act: span, seconds: 0}, layout: multi-node}
   metered: {args: {act: metered, late: 0}}
   liar: {args: {act: liar}}
+  astray: {args: {act: astray}}
   fickle: {args: {act: second_thoughts}}
   silent: {args: {act: silent}}
   crash: {args: {act: crash, message: the model is wrong}}
