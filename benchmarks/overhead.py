@@ -11,8 +11,10 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import psutil
+from docker import from_env
 
 Command = Sequence[str | Path]
 ORCH = str(Path(sys.executable).with_name("orch"))
@@ -102,16 +104,31 @@ def usage(scratch: Path) -> str:
     return f"`orch --help`: {ours * 1000:.0f} ms, {ours / python:.1f} x `python -c pass` (target 8)"
 
 
+def whole_catalog(scratch: Path) -> tuple[Command, list[dict[str, Any]]]:
+    """The command that builds it, and its images. Building those that are missing can take a quarter of an hour."""
+    options: Command = ["--select", "*", "--arch", "cpu", "--runtime", "docker", "--base", scratch / "base"]
+    built = subprocess.run([ORCH, "build", *options, "--json"], check=True, stdout=subprocess.PIPE).stdout
+    return [ORCH, "build", *options], list(json.loads(built)["environments"].values())
+
+
 def build(scratch: Path) -> str:
-    """The first round builds whatever is missing, which for the whole catalog takes a quarter of an hour."""
-    command: Command = [ORCH, "build", "--arch", "cpu", "--runtime", "docker", "--base", scratch / "base"]
-    images = len(
-        json.loads(subprocess.run([*command, "--json"], check=True, stdout=subprocess.PIPE).stdout)[
-            "environments"
-        ]
-    )
+    command, images = whole_catalog(scratch)
     ours, listing = least([command], [["docker", "images"]])
-    return f"{images} unchanged images: {ours:.2f} s (target 1), {ours / listing:.1f} x `docker images`"
+    return f"{len(images)} unchanged images: {ours:.2f} s (target 1), {ours / listing:.1f} x `docker images`"
+
+
+def disk(scratch: Path) -> str:
+    """The stack is the layers that all the torch images have."""
+    api: Any = from_env().api
+    layers = [
+        {(layer["Created"], layer["CreatedBy"], layer["Size"]) for layer in api.history(image["reference"])}
+        for image in whole_catalog(scratch)[1]
+        if image["stack"].startswith("torch")
+    ]
+    total, stack = (
+        sum(size for *_, size in each) / 1e9 for each in (set.union(*layers), set.intersection(*layers))
+    )
+    return f"{len(layers)} torch images: {total:.2f} GB, {total / stack:.2f} x the stack's {stack:.2f} (target 1.5)"
 
 
 def milabench(scratch: Path) -> str:
@@ -123,7 +140,7 @@ def milabench(scratch: Path) -> str:
     )
 
 
-CASES: list[Callable[[Path], str]] = [docker, host, processor, usage, build, milabench]
+CASES: list[Callable[[Path], str]] = [docker, host, processor, usage, build, disk, milabench]
 
 if __name__ == "__main__":
     for case in CASES:
