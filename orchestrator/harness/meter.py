@@ -50,7 +50,8 @@ class Meter:
     def __enter__(self) -> Self:
         self._ranks.gather(None)  # Time starts when the last rank is here, and its device has caught up.
         self._ranks.broadcast(None)
-        self._seconds, _ = self._clock.mark([], None)()
+        self._start_seconds, _ = self._clock.mark([], None)()
+        self._elapsed_seconds = 0.0
         self._log = Logbook(self._job) if self._ranks.rank == 0 else None
         return self
 
@@ -121,15 +122,16 @@ class Meter:
 
     def _read(self, mark: _Mark) -> None:
         now, (units, *totals) = mark.read()
-        seconds, self._seconds = now - self._seconds, now
         means = {
             name: total / count for (name, count), total in zip(mark.counts.items(), totals, strict=True)
         }
-        everyone = self._ranks.gather([units, means.pop(_LOSS, None)])
+        everyone = self._ranks.gather([units, means.pop(_LOSS, None), now - self._start_seconds])
         if self._log:
-            losses = [loss for _, loss in everyone if loss is not None]
+            all_units, all_losses, ends = zip(*everyone, strict=True)
+            seconds, self._elapsed_seconds = max(ends) - self._elapsed_seconds, max(ends)
+            losses = [loss for loss in all_losses if loss is not None]
             loss = sum(losses) / len(losses) if losses else None
-            self._log.add(Sample(sum(units for units, _ in everyone), seconds, mark.steps, loss=loss), means)
+            self._log.add(Sample(sum(all_units), seconds, mark.steps, loss=loss), means)
 
 
 def _choose_clock(job: Job) -> Clock:
