@@ -243,6 +243,8 @@ def _remedy(log: BuildLog) -> str:
         return OTHER_CPU_REMEDY
     if log.mentions("no space left", "No space left"):
         return "Free some of the engine's disk; `orch clean --images` removes stale images."
+    if log.mentions("Unable to locate package"):
+        return "Check the package's name. A base that was made through ORCH_APT_MIRROR needs it set again."
     return "Set ORCH_APT_MIRROR or HTTP_PROXY if apt needs one." if log.mentions("Failed to fetch") else ""
 
 
