@@ -237,7 +237,12 @@ def test_a_user_with_no_passwd_entry_owns_every_output(in_docker):
         support.missing("only root can act as another user")
     uid, engine_group = 54321, Path("/var/run/docker.sock").stat().st_gid
     # It may read this checkout and its Python, wherever they are, and has no other privilege.
-    reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    # Without the secure bit, access(2) would answer as if it lacked even that.
+    reading = [
+        "--inh-caps=+dac_read_search",
+        "--ambient-caps=+dac_read_search",
+        "--securebits=+no_setuid_fixup",
+    ]
     in_docker.orch.command[:0] = [
         "setpriv",
         f"--reuid={uid}",
