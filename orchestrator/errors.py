@@ -20,8 +20,11 @@ class OrchError(Exception):
         self.remedy = remedy
 
     def __str__(self) -> str:
-        separator = "\n" if "\n" in self.cause else " "
-        return f"{self.cause}{separator}{self.remedy}".strip()
+        if "\n" in self.cause or not self.remedy:
+            return f"{self.cause}\n{self.remedy}".strip()
+        # A cause may end with another program's words, which have no full stop.
+        stop = "" if self.cause.endswith((".", "?", "!")) else "."
+        return f"{self.cause}{stop} {self.remedy}"
 
 
 class BuildError(OrchError):
