@@ -61,6 +61,7 @@ _LOG_CAUSES: tuple[tuple[str, Literal["oom", "failed"], str], ...] = (
 _ENGINE_GONE = re.compile(
     r"Cannot connect to the Docker daemon|error waiting for container|unexpected EOF", re.I
 )
+_NO_FUSE = re.compile(r"squashfuse.*(/dev/fuse|fuse: device not found)")
 _KILLED_RANK = re.compile(r"Root Cause.*\n(?:.*\n){1,4}?\s*rank\s*: (\d+).*\n\s*exitcode\s*: -9\b")
 _EXCEPTION = re.compile(r"^(?:\[rank\d+\]: )?([\w.]+(?:Error|Exception|Exit)\b.*)", re.MULTILINE)
 _PEER_GONE = re.compile(r"Connection (closed|reset)|remote process exited|DistNetworkError|Broken pipe")
@@ -134,6 +135,11 @@ def _without_a_report(exit: Exit) -> str:
     said = _last_line(re.sub(r"(?m)^(Run|See) '\w+ run --help'.*", "", exit.output))
     if _ENGINE_GONE.search(exit.output):
         return f"The container engine stopped or restarted: {said}"
+    if _NO_FUSE.search(exit.output):
+        return (
+            "Apptainer can't mount the image, as this user can't open /dev/fuse. "
+            "Set APPTAINER_UNSQUASH=1 in your shell, which unpacks it for each launch."
+        )
     if exit.code in (128 + signal.SIGKILL, -signal.SIGKILL):
         return "It was killed from outside orch, with SIGKILL."
     return f"It could not be started, or was cut off (exit code {exit.code}): {said or 'nothing was printed'}"

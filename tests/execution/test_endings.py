@@ -58,3 +58,14 @@ def test_the_ranks_error_is_quoted_and_not_torchruns():
 def test_a_kill_elsewhere_in_a_shared_control_group_is_not_this_launchs():
     assert ending(code=0, oom_kills=1, own_cgroup=False).status == "ok"
     assert ending(code=-9, oom_kills=1, own_cgroup=False).status == "oom"
+
+
+def test_apptainer_without_fuse_is_told_how_to_go_without():
+    said = (
+        "FATAL:   container creation failed: image driver mount failure: image driver squashfuse_ll instance "
+        "exited with error: squashfuse_ll exited: fuse: failed to open /dev/fuse: Permission denied"
+    )
+
+    reason = explain(Exit(255, None, None, said), None, "", LIMITS, own_cgroup=False).reason
+
+    assert "APPTAINER_UNSQUASH=1" in reason
