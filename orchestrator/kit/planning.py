@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from orchestrator.builder.environment import BuildOptions, Target
@@ -15,7 +15,7 @@ from orchestrator.execution.again import refuse_if
 from orchestrator.execution.planning import make_plan
 from orchestrator.hardware.machine import Device, Machine
 from orchestrator.kit.manifest import KitPlan
-from orchestrator.results.plan import Request
+from orchestrator.results.plan import PlannedBenchmark, Request
 
 REHEARSAL_SIZE = "debug"
 
@@ -32,6 +32,7 @@ def require_possible(contract: Contract, plan: KitPlan, left_out: Mapping[str, s
     """`left_out` has the benchmarks that every machine would skip, with the reasons."""
     unmet = list(_unmet(contract, plan))
     unmet += [f"it names {name}, and {why}" for name, why in left_out.items() if name in contract.benchmarks]
+    unmet += _too_brief(contract, [each for each in plan.benchmarks if each.name not in left_out])
     refuse_if(unmet, "No run of this kit could meet the contract", "Change the contract, or the options.")
 
 
@@ -94,3 +95,14 @@ def _unmet(contract: Contract, plan: KitPlan) -> Iterator[str]:
             yield f"it names {name}, which is not selected"
         elif terms.fingerprint and not same_hash(terms.fingerprint, fingerprints[name]):
             yield f"it asks for {name} with the fingerprint {terms.fingerprint}, and the kit's is {fingerprints[name]}"
+
+
+def _too_brief(contract: Contract, benchmarks: Sequence[PlannedBenchmark]) -> Iterator[str]:
+    for planned in benchmarks:
+        is_covered = planned.name in contract.benchmarks or not contract.benchmarks
+        least, most = contract.terms_of(planned.name).min_duration_seconds, planned.measure.limit_seconds
+        if is_covered and least and least > most:
+            yield (
+                f"it asks that {planned.name} measure for {least:g} s, and the kit's stops at {most:g} s "
+                "(--duration sets that, with the warm-up)"
+            )

@@ -66,11 +66,18 @@ def test_a_kit_that_would_hold_a_secret_is_refused_without_showing_it(order, giv
         ("benchmarks: [tiny]", {}, "tiny, and it has no size standard"),
         ("benchmarks: {own: {fingerprint: deadbeef}}", {}, "the fingerprint deadbeef"),
         ("min_baseline_pct: 95", {}, "names none"),
+        ("min_duration_seconds: 900", {}, "own measure for 900 s, and the kit's stops at 180 s"),
+        ("benchmarks: {own: {min_duration_seconds: 30}}", {"duration_seconds": 20}, "stops at 20 s"),
     ],
 )
 def test_a_contract_that_no_run_of_the_kit_could_meet_is_refused(order, contract, options, said):
     with pytest.raises(InputError, match=said):
         order(contract=contract, **options)
+
+
+def test_a_burn_in_contract_is_taken_with_a_duration_that_is_long_enough(order):
+    made = order(contract="min_duration_seconds: 900", duration_seconds=1200)
+    assert made.plan.request.duration_seconds == 1200
 
 
 def test_a_rehearsal_is_short_whatever_the_plan_is(order):
