@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
 
 import click
@@ -50,8 +51,9 @@ def command(
         return
     workloads = _named(names, workload_dirs)
     if check:
-        if problems := [problem for workload in workloads if (problem := staleness(workload))]:
-            raise BuildError("\n".join(problems), "Run `orch lock`.")
+        if problems := {each.folder: problem for each in workloads if (problem := staleness(each))}:
+            mend = shlex.join(["orch", "lock", *map(str, problems)])
+            raise BuildError("\n".join(problems.values()), f"Run `{mend}`.")
         click.echo("Every lock is current.")
         return
     for workload in workloads:
@@ -67,7 +69,8 @@ def _lock(workload: Workload, base: Base, log: BuildLog, upgrade: bool) -> str:
     write_lock(source, lock, workload.stack, base, log, upgrade)
     left = [pin.name for pin in Lock.read(source).pins if pin.name in supplied(workload.stack)]
     aside = f"; the stack supplies {', '.join(left)}" if left else ""
-    return f"wrote {lock}, with {len(Lock.read(lock).pins)} pins{aside}"
+    pins = len(Lock.read(lock).pins)
+    return f"wrote {lock}, with {pins} pin{'s' * (pins != 1)}{aside}"
 
 
 def _named(names: tuple[str, ...], workload_dirs: tuple[str, ...]) -> list[Workload]:

@@ -47,7 +47,8 @@ def test_a_changed_requirement_stales_the_lock_and_only_upgrade_moves_the_rest(o
         "build", "--runtime", "venv", "--arch", "cpu", "--workloads", mine, "--select", "job", code=1
     )
     assert "is stale" in refusal.stderr and f"orch lock {folder}" in refusal.stderr
-    assert "is stale" in orch("lock", "--check", folder, code=1).stderr
+    check = orch("lock", "--check", folder, code=1)
+    assert "is stale" in check.stderr and f"orch lock {folder}" in check.stderr
 
     orch("lock", folder)
     assert versions(folder) == {"alpha": "1.0", "beta": "1.0"}
