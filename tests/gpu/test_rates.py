@@ -144,7 +144,7 @@ def bare_llama_rate(job, task):
         with device.where:
             model, tokens = task.model().train(), task.batch()
         optimizer = torch.optim.AdamW(
-            model.parameters(), lr=job.args["learning_rate"], fused=job.arch != "hpu"
+            model.parameters(), lr=job.args["learning_rate"], fused=device.fuses_updates
         )
         loss = torch.compile(lambda: task.loss(model, tokens), backend=device.compile_backend)
 

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 
@@ -46,17 +48,25 @@ def test_the_policy_raises_the_score_of_its_responses(new_agent):
     assert scores[-3:].mean() > scores[0] + 0.5
 
 
-def test_training_sees_the_probabilities_that_the_tokens_were_sampled_with(new_agent):
-    policy = new_agent().models.learner.policy
-    sampled = policy.model.generate(
-        torch.randint(64, (3, 6)), output_scores=True, return_dict_in_generate=True
-    )
+def test_responses_and_their_probabilities_are_those_of_the_librarys_own_sampling(new_agent):
+    policy, prompts = new_agent().models.learner.policy, torch.randint(64, (3, 6))
+    for weight in policy.parameters():
+        torch.nn.init.normal_(weight, std=0.3)  # so that each token depends on all before it
+    library = copy.deepcopy(policy.model)
+    library.set_attn_implementation("eager")
+    sampling = {"do_sample": True, "temperature": policy.temperature, "top_k": 0, "eos_token_id": None}
 
-    expected = policy.model.compute_transition_scores(
-        sampled.sequences, sampled.scores, normalize_logits=True
+    torch.manual_seed(1)
+    expected = library.generate(
+        prompts, **sampling, max_new_tokens=4, output_scores=True, return_dict_in_generate=True
     )
+    torch.manual_seed(1)
+    texts = policy.write(prompts)
 
-    torch.testing.assert_close(policy(sampled.sequences), expected)
+    assert torch.equal(texts, expected.sequences)
+    torch.testing.assert_close(
+        policy(texts), library.compute_transition_scores(texts, expected.scores, normalize_logits=True)
+    )
 
 
 def test_the_counted_tokens_are_those_that_were_sampled(new_agent, monkeypatch):

@@ -62,7 +62,9 @@ class Agent:
         self.network = ActorCritic(int(games.single_action_space.n), args["channels"], args["hidden"])
         self.network.to(device.where)
         compile_checked(device, self.network.trunk)
-        self.optimizer = torch.optim.Adam(self.network.parameters(), args["learning_rate"], eps=1e-5)
+        self.optimizer = torch.optim.Adam(
+            self.network.parameters(), args["learning_rate"], eps=1e-5, fused=device.fuses_updates
+        )
         # The emulator takes a seed for each game, counting up from this one, in 31 bits.
         screens, _ = games.reset(seed=device.job.seed % 2**30)
         self.screens = torch.tensor(screens, device=device.where)

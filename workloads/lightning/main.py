@@ -33,7 +33,7 @@ class Classifier(lightning.LightningModule):
         self._loop = loop
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self._task.optimizer(self.parameters(), fused=self._place.where.type != "hpu")
+        return self._task.optimizer(self.parameters(), fused=self._place.fuses_updates)
 
     def transfer_batch_to_device(self, batch: Any, *_: Any) -> Any:
         return to_device(batch, self._place, channels_last=True)

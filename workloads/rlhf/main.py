@@ -27,11 +27,12 @@ class Agent:
         self.tokens_per_update = args["batch_size"] * args["response_tokens"]
         self.objective = Objective.from_args(args)
         self.models = Models(device.job).to(device.where)
-        compile_checked(
-            device, self.models.learner
-        )  # generation stays eager: its cache grows with each token
+        # Generation stays eager: its cache grows with each token.
+        compile_checked(device, self.models.learner)
         self.learner = replicated(self.models.learner, device)
-        self.optimizer = torch.optim.AdamW(self.learner.parameters(), args["learning_rate"], weight_decay=0)
+        self.optimizer = torch.optim.AdamW(
+            self.learner.parameters(), args["learning_rate"], weight_decay=0, fused=device.fuses_updates
+        )
         device.seed(1 + device.rank)
 
     def update(self) -> Outcome:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import torch
 from torch import nn
-from transformers import AutoModelForCausalLM, GenerationConfig, GPTNeoXConfig, GPTNeoXForCausalLM
+from transformers import AutoModelForCausalLM, DynamicCache, GPTNeoXConfig, GPTNeoXForCausalLM
 
 from orchestrator.harness import Job
 from orchestrator.harness.averaging import frozen_copy
-from orchestrator.harness.huggingface import load_model
+from orchestrator.harness.huggingface import UNMASKED, load_model
 from orchestrator.harness.ppo import Judgement
 
 
 def language_model(job: Job) -> GPTNeoXForCausalLM:
-    return load_model(AutoModelForCausalLM, GPTNeoXConfig(**job.args["model"]), job, torch.float32)
+    config = GPTNeoXConfig(**job.args["model"], attn_implementation=UNMASKED)
+    return load_model(AutoModelForCausalLM, config, job, torch.float32)
 
 
 class Writer(nn.Module):
@@ -22,21 +23,23 @@ class Writer(nn.Module):
     def __init__(self, model: GPTNeoXForCausalLM, response_tokens: int, temperature: float) -> None:
         super().__init__()
         self.model = model
-        # With no end-of-text token, no response is padded, and every token that is counted was generated.
-        model.generation_config = GenerationConfig(
-            max_new_tokens=response_tokens, do_sample=True, temperature=temperature, top_k=0
-        )
+        self.response_tokens = response_tokens
+        self.temperature = temperature
 
     def write(self, prompts: torch.Tensor) -> torch.Tensor:
-        """Each prompt, followed by its response."""
-        return self.model.generate(prompts, attention_mask=torch.ones_like(prompts))
+        """Each prompt, followed by its response. No token ends one early, so none is padded, and unlike in
+        `model.generate` the host never waits to see one."""
+        cache, parts = DynamicCache(config=self.model.config), [prompts]
+        for _ in range(self.response_tokens):
+            logits = self.model(parts[-1], cache=cache, use_cache=True, logits_to_keep=1).logits[:, -1]
+            parts.append(torch.multinomial((logits.float() / self.temperature).softmax(-1), 1))
+        return torch.cat(parts, dim=1)
 
     def forward(self, texts: torch.Tensor) -> torch.Tensor:
         """The log-probability of each token of the responses."""
-        settings = self.model.generation_config
-        logits = self.model(texts[:, :-1], logits_to_keep=settings.max_new_tokens, use_cache=False).logits
-        responses = texts[:, -settings.max_new_tokens :, None]
-        return (logits.float() / settings.temperature).log_softmax(-1).gather(-1, responses)[..., 0]
+        logits = self.model(texts[:, :-1], logits_to_keep=self.response_tokens, use_cache=False).logits
+        responses = texts[:, -self.response_tokens :, None]
+        return (logits.float() / self.temperature).log_softmax(-1).gather(-1, responses)[..., 0]
 
 
 class Scorer(nn.Module):

@@ -38,7 +38,7 @@ def accelerate_loop(task: Task, device: Device, model: Any, batches: Any, loop: 
     accelerator = Accelerator(
         mixed_precision=MIXED[device.precision.dtype], cpu=not device.accelerated, **options
     )
-    optimizer = task.optimizer(model.parameters(), fused=device.where.type != "hpu")
+    optimizer = task.optimizer(model.parameters(), fused=device.fuses_updates)
     model, optimizer = accelerator.prepare(model, optimizer)
     for tokens in batches:
         loop.before_step(model)
@@ -86,7 +86,7 @@ def trainer_loop(task: Task, device: Device, model: Any, batches: Any, loop: For
         arguments = transformers.TrainingArguments(
             output_dir=unused,
             max_steps=sys.maxsize,
-            optim="adamw_torch_fused" if device.where.type != "hpu" else "adamw_torch",
+            optim="adamw_torch_fused" if device.fuses_updates else "adamw_torch",
             learning_rate=device.job.args["learning_rate"],
             lr_scheduler_type="constant",
             max_grad_norm=MAX_GRAD_NORM,

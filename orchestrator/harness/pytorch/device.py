@@ -73,6 +73,11 @@ class Device:
         return torch.get_device_module(self.where)
 
     @property
+    def fuses_updates(self) -> bool:
+        """Whether torch's optimizers take `fused=True` here."""
+        return self.where.type in ("cpu", "cuda", "xpu")
+
+    @property
     def compile_backend(self) -> str:
         return "hpu_backend" if self.where.type == "hpu" else "inductor"
 

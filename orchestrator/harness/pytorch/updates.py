@@ -115,4 +115,4 @@ def _optimizer(task: Task, device: Device, parameters: Iterable[nn.Parameter]) -
 def _fusable(make: Callable[..., torch.optim.Optimizer], device: Device, *, sharded: bool) -> bool:
     if sharded and getattr(make, "func", make) not in (torch.optim.Adam, torch.optim.AdamW):
         return False  # DTensor has no rule for the other fused kernels
-    return device.where.type in ("cpu", "cuda", "xpu") and "fused" in inspect.signature(make).parameters
+    return device.fuses_updates and "fused" in inspect.signature(make).parameters
