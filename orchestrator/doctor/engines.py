@@ -45,6 +45,11 @@ class Engine:
         return self.info.get("DockerRootDir") or self.info.get("store", {}).get("graphRoot")
 
     @property
+    def copies_layers(self) -> bool:
+        """Debian 12's rootless Podman does, unless it is given a storage.conf."""
+        return (self.info.get("Driver") or self.info.get("store", {}).get("graphDriverName")) == "vfs"
+
+    @property
     def runs_as_user(self) -> bool:
         """If so, a container can open only the device files that the user can."""
         if self.is_podman:

@@ -53,6 +53,7 @@ def quick_findings(
         *engines.examine(runtime, machine),
         *_access(machine, runtime),
         *_disk(runtime, base),
+        *_storage_driver(runtime),
         *_occupancy(machine),
     ]
 
@@ -71,6 +72,14 @@ def _disk(runtime: RuntimeName, base: Base) -> Iterator[Finding]:
         return
     if free_bytes is not None:
         yield _space(f"{storage}, where images go,", free_bytes, AMPLE_FREE_GIB, "as with `orch clean`")
+
+
+def _storage_driver(runtime: RuntimeName) -> Iterator[Finding]:
+    if runtime in engines.ENGINES and (found := engines.engine(runtime)).copies_layers:
+        detail = "The engine's vfs storage driver copies a whole image for each layer and each launch."
+        where = "storage.conf" if found.is_podman else "daemon.json"
+        remedy = f"With torch's images that is slow and fills the disk: choose an overlay driver in {where}."
+        yield warning("disk", detail, remedy)
 
 
 def _space(where: str, free_bytes: int, needed_gib: float, otherwise: str) -> Finding:

@@ -11,7 +11,7 @@ from orchestrator import doctor
 from orchestrator.builder.environment import Target
 from orchestrator.doctor import engines
 from orchestrator.doctor.finding import ok
-from orchestrator.doctor.quick import GIB
+from orchestrator.doctor.quick import GIB, quick_findings
 from orchestrator.errors import NotReadyError
 from orchestrator.hardware.survey import survey
 from orchestrator.places import Base
@@ -112,6 +112,22 @@ def test_a_rootless_engine_that_drops_the_group_of_a_device_is_refused(tmp_path,
     for file in (tmp_path / "dev/kfd", tmp_path / "dev/dri/renderD128"):
         file.chmod(0o666)
     assert obstacle(SecurityOptions=["name=rootless"]) is None
+
+
+@pytest.mark.parametrize(
+    ("info", "setting"),
+    [
+        ({"host": {"security": {"rootless": True}}, "store": {"graphDriverName": "vfs"}}, ["storage.conf."]),
+        ({"Driver": "vfs"}, ["daemon.json."]),
+        ({"Driver": "overlay2"}, []),
+    ],
+)
+def test_an_engine_that_copies_every_layer_gets_a_warning(tmp_path, monkeypatch, info, setting):
+    monkeypatch.setattr(engines, "engine", lambda _runtime: engines.Engine(ok("engine", "It answers."), info))
+
+    findings = quick_findings(survey("cpu"), "docker", None, Base(tmp_path))
+
+    assert [finding.remedy.split()[-1] for finding in findings if "vfs" in finding.detail] == setting
 
 
 def test_the_disk_that_counts_is_containerds_where_docker_keeps_its_images_there(tmp_path, monkeypatch):
