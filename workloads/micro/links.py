@@ -71,6 +71,10 @@ def timed(device: Device, transfer: Callable[[], object], own_bytes: float) -> N
 def verify(device: Device, actual: torch.Tensor, expected: torch.Tensor) -> None:
     """Every value, and exactly."""
     device.synchronize()
-    if device.job.checks:
-        wrong = int(torch.count_nonzero(actual.cpu() != expected.cpu()))
-        device.job.check("transfer", wrong == 0, f"{wrong:,} of {len(actual):,} values are wrong.")
+    if not device.job.checks:
+        return
+    expected = expected.cpu()
+    wrong = int(torch.count_nonzero(actual.cpu() != expected))
+    device.job.check("transfer", wrong == 0, f"{wrong:,} of {len(actual):,} values are wrong.")
+    if not expected.any():
+        device.job.check("transfer", False, "The random values that the device made were all zeros.")

@@ -40,6 +40,8 @@ def checked(
     if job.checks and watch.findings:
         job.check("kernels", *_judge_kernels(watch.findings))
         job.check("precision", *_judge_precision(watch.flops, dtype or device.precision.dtype))
+    elif watch.blanks:
+        job.check("kernels", False, "No call could be judged: its values were all zeros, or not finite.")
 
 
 def eagerly() -> contextlib.AbstractContextManager[object]:

@@ -46,6 +46,8 @@ class KernelWatch(TorchDispatchMode):
         """The model's own work, by the type that it ran in. Recomputed activations are not in it."""
         self.findings: list[Finding] = []
         """The worst result of each distinct call."""
+        self.blanks = 0
+        """Samples that could tell nothing, as they were all zeros or not finite."""
         self._tf32 = tf32
         self._rng = random.Random(seed)
         self._compare = compare
@@ -103,10 +105,12 @@ class KernelWatch(TorchDispatchMode):
         shapes = ", ".join(
             str(list(value.shape)) for value in call.arguments.values() if torch.is_tensor(value)
         )
+        errors = [(each, each.error(dtype)) for each in kernel.compare(call, self._rng)]
+        self.blanks += sum(error is None for _, error in errors)
         return [
             Finding(f"the {each.part} of {call.name}({shapes})", precision, error, each.tolerance(precision))
-            for each in kernel.compare(call, self._rng)
-            if (error := each.error(dtype)) is not None
+            for each, error in errors
+            if error is not None
         ]
 
 
