@@ -95,6 +95,7 @@ def _make_ready(generator: Generator, device: Device, prompts: torch.Tensor) -> 
     if device.job.compile:
         generator.compile()
         start = time.perf_counter()
+        generator.reply(prompts, 2)  # only the second call runs as a captured graph
         error = float((generator.reply(prompts, 2).last_logits - eager).norm() / eager.norm())
         device.job.record(compile_seconds=time.perf_counter() - start)
         if device.job.checks:

@@ -42,7 +42,7 @@ def accelerate_loop(task: Task, device: Device, model: Any, batches: Any, loop: 
     model, optimizer = accelerator.prepare(model, optimizer)
     for tokens in batches:
         loop.before_step(model)
-        loss = task.loss(model, to_device(tokens, device))
+        loss = task.loss(model, tokens)
         accelerator.backward(loss)
         accelerator.clip_grad_norm_(model.parameters(), MAX_GRAD_NORM)
         optimizer.step()
@@ -119,8 +119,11 @@ def train_with_library(job: Job, task: Task) -> None:
     with Device.open(job) as device:
         model = task.model().train() if job.weights_dir else build_on(device, task.model)
         compile_checked(device, *model.model.layers)  # FSDP's hooks are outside the compiler's reach
+        batches = (
+            to_device(tokens, device) for tokens in task.loader(device)
+        )  # the Trainer's copy would wait
         with ForeignLoop(device, job.args["batch_size"] * job.args["sequence_length"]) as loop:
-            LOOPS[job.args["loop"]](task, device, model, task.loader(device), loop)
+            LOOPS[job.args["loop"]](task, device, model, batches, loop)
         job.record(sharded=isinstance(model, FSDPModule))
 
 
