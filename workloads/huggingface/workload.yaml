@@ -62,7 +62,7 @@ benchmarks:
                        num_layers: 2, num_heads: 4}
       small: {batch_size: 4}
       standard: {batch_size: 16}
-    memory_gib: {small: 12, standard: 34}
+    memory_gib: {small: 7, standard: 16}
     pretrained:
       small: &t5-weights {repository: google-t5/t5-small, files: [config.json, model.safetensors]}
       standard: *t5-weights
@@ -86,7 +86,7 @@ benchmarks:
            axial_pos_shape: [8, 16], axial_pos_embds_dim: [8, 24], max_position_embeddings: 128}
       small: {batch_size: 8}
       standard: {batch_size: 32}
-    memory_gib: {small: 8, standard: 25}
+    memory_gib: {small: 5, standard: 14}
 
   whisper:
     description: whisper-tiny's encoder under a classifier, trained on 30-second spectrograms in mixed fp16.

@@ -53,7 +53,7 @@ benchmarks:
         k: [2048, 3072, 5120, 8192, 13312]
         search_seconds: 0.1
         products_per_step: 20
-    memory_gib: {small: 1, standard: 4}
+    memory_gib: {small: 2, standard: 4}
 
   memory-bandwidth:
     description: Adding two arrays into a third, far larger than any cache.

@@ -37,7 +37,7 @@ benchmarks:
         epochs: 2
       small: {batch_size: 16}
       standard: {}
-    memory_gib: {small: 11, standard: 20}
+    memory_gib: {small: 9, standard: 14}
     pretrained:
       small: &pythia {repository: EleutherAI/pythia-160m}
       standard: *pythia
@@ -48,4 +48,4 @@ benchmarks:
     tags: [rl, rlhf, llm, multigpu]
     layout: all-devices
     min_devices: 2
-    memory_gib: {small: 12, standard: 22}
+    memory_gib: {small: 10, standard: 15}

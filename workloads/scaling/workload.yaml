@@ -27,7 +27,7 @@ benchmarks:
       xl: {batch_size: 16, widths: [24576, 16384, 16384, 8192, 4096]}
       xxl: {batch_size: 8, widths: [49152, 49152, 16384, 8192, 4096]}
       xxxl: {batch_size: 4, widths: [65536, 65536, 65536, 16384, 8192, 4096]}
-    memory_gib: {small: 3, medium: 6, large: 10, xl: 17, xxl: 65, xxxl: 186}
+    memory_gib: {small: 4, medium: 8, large: 13, xl: 23, xxl: 88, xxxl: 250}
 
   cnn-fsdp:
     <<: *example
@@ -44,7 +44,8 @@ benchmarks:
       xl: {widths: [256, 1024, 8192]}
       xxl: {widths: [512, 2048, 16384]}
       xxxl: {widths: [1024, 2048, 32768]}
-    memory_gib: {small: 3, medium: 4, large: 8, xl: 13, xxl: 47, xxxl: 92}
+    # Each of FSDP's streams keeps its own blocks of the dense layer's size, which doubles the peak.
+    memory_gib: {small: 3, medium: 4, large: 8, xl: 13, xxl: 64, xxxl: 134}
     sharded_memory_gib: {small: 2, medium: 4, large: 10, xl: 19, xxl: 73, xxxl: 145}
 
   vit-fsdp:
