@@ -13,7 +13,7 @@ export UV_CACHE_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/uv
 
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-catalog test-gpu lint docs benchmark base-image
+.PHONY: demo test test-catalog test-cuda test-gpu lint docs benchmark base-image
 .DEFAULT_GOAL := demo
 
 demo: base-image
@@ -26,6 +26,10 @@ test: .venv/.dev base-image
 # Every benchmark at debug size in its own image. WORKLOADS="llm vision" narrows it.
 test-catalog: .venv/.dev base-image
 	ORCH_TEST_WORKLOADS='$(WORKLOADS)' $(PYTEST) -m catalog
+
+# Every torch benchmark at every size on a stand-in for CUDA, with the memory that each took.
+test-cuda: .venv/.dev
+	$(PYTEST) --numprocesses auto --maxprocesses 4 -m cuda_standin -raP tests/workloads/test_cuda.py
 
 test-gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/.dev)
 	$(GPU_PYTHON) -m pytest $(PYTEST_ARGS) -m gpu --capture=no tests/gpu

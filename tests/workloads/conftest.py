@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections import defaultdict
 from functools import cache
+from pathlib import Path
 
 import pytest
 import yaml
@@ -60,7 +61,7 @@ class Launched:
         return sum(sample["units"] for sample in self.samples)
 
 
-def execute(command, job, folder, cwd):
+def execute(command, job, folder, cwd, variables=None):
     """Run a command with a launch's environment, and fail with its output if it does."""
     (folder / "results").mkdir()
     (folder / "job.json").write_text(json.dumps({**dataclasses.asdict(job), "format": 1}))
@@ -72,7 +73,7 @@ def execute(command, job, folder, cwd):
     done = subprocess.run(
         command,
         cwd=cwd,
-        env={**os.environ, **env},
+        env={**os.environ, **env, **(variables or {})},
         text=True,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -97,8 +98,8 @@ class WorkloadUnderTest:
         sys.path.insert(0, str(self.folder))
         return importlib.import_module(name)
 
-    def job(self, benchmark, size="debug", *, steps=3, args=None, **fields):
-        """`args` are merged over the benchmark's. Its data set is generated at debug size, whatever `size`."""
+    def job(self, benchmark, size="debug", *, steps=3, args=None, data=None, **fields):
+        """`args` are merged over the benchmark's, and `data` over those of its data set at debug size."""
         entry = self.definition.benchmarks[benchmark]
         defaults = {
             "args": {**entry.args_at(entry.size_aliases.get(size, size)), **(args or {})},
@@ -106,7 +107,7 @@ class WorkloadUnderTest:
             "layout": entry.layout,
             "loader_workers": 0,
             "measure": Measure(steps=steps),
-            "data_dir": entry.dataset and self._data(self.definition.datasets[entry.dataset]),
+            "data_dir": entry.dataset and self._data(self.definition.datasets[entry.dataset], data or {}),
         }
         return Job(benchmark=benchmark, size=size, **{**defaults, **fields})
 
@@ -121,8 +122,18 @@ class WorkloadUnderTest:
                 f"--nproc-per-node={ranks}",
                 *arguments,
             ]
+        return self._launched(arguments, job)
+
+    def launch_on(self, machine, job, ranks=1):
+        """On a `CudaMachine`, as the first of these ranks."""
+        arguments = [Path(__file__).with_name("first_rank.py"), *self.definition.command[1:]]
+        place = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": str(ranks), "LOCAL_WORLD_SIZE": str(ranks)}
+        job = dataclasses.replace(job, arch="cuda")
+        return self._launched(arguments, job, machine.env | (place if ranks > 1 else {}))
+
+    def _launched(self, arguments, job, variables=None):
         folder = self._new_folder("launch")
-        output = execute([sys.executable, *map(str, arguments)], job, folder, self.folder)
+        output = execute([sys.executable, *map(str, arguments)], job, folder, self.folder, variables)
         samples, facts = folder / "results" / "samples.jsonl", folder / "results" / "facts.json"
         return Launched(
             samples=[json.loads(line) for line in samples.read_text().splitlines()]
@@ -132,8 +143,8 @@ class WorkloadUnderTest:
             output=output,
         )
 
-    def _data(self, dataset):
-        job = Job(benchmark="dataset", args=dataset.args_at("debug"), seed=0)
+    def _data(self, dataset, args):
+        job = Job(benchmark="dataset", args=dataset.args_at("debug") | args, seed=0)
         key = json.dumps([dataset.command, job.args, "-m" in dataset.command or self.folder.name])
         if key not in self._prepared:
             folder = self._new_folder("data")

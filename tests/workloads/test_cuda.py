@@ -1,0 +1,100 @@
+"""The catalog's CUDA code at full size, on a stand-in whose kernels compute nothing: `make test-cuda`.
+
+This shows wrong devices, types and shapes, hidden waits, and what torch's allocator needs. It shows no value
+and no speed.
+"""
+
+import json
+
+import pytest
+
+from orchestrator.catalog.catalog import load_workload
+from orchestrator.places import shipped
+from tests.standins.cuda import CudaMachine
+
+CONTEXT_MIB = 600
+"""Left for the driver."""
+SHAPED_BY_VALUES = {"dimenet", "recursiongfn"}
+MAY_WAIT = {
+    "atomistic-training": {"training/loss.py"},  # FlashCart counts the atoms
+    "lightning-gpus": {"loops/training_epoch_loop.py"},  # Lightning asks the ranks about signals
+    "llama": {"transformers/masking_utils.py", "llm/generation.py"},  # at each end of a request
+    "torchatari": {"atari/agent.py"},  # the emulator runs on the host
+}
+LONG_VIDEOS = {"frames": 72}
+
+
+def cases():
+    for folder in sorted(path.parent for path in shipped("workloads").glob("*/workload.yaml")):
+        definition = load_workload(folder)
+        for name, benchmark in definition.benchmarks.items() if definition.stack == "torch" else ():
+            if benchmark.layout != "multi-node" and name not in SHAPED_BY_VALUES:
+                yield from ((folder.name, name, size) for size, gib in benchmark.memory_gib.items() if gib)
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return CudaMachine(tmp_path / "gpu")
+
+
+def test_a_gpu_that_computes_nothing_gets_no_result(machine, orch, tmp_path):
+    options = ["--runtime", "host", "--size", "debug", "--outdir", tmp_path / "run"]
+
+    printed = orch("run", "--select", "name:bf16,name:memory-bandwidth", *options, env=machine.env, code=1)
+
+    benchmarks = json.loads((tmp_path / "run" / "summary.json").read_text())["benchmarks"]
+    assert [benchmark["status"] for benchmark in benchmarks] == ["invalid", "invalid"]
+    assert "kernels failed: No call could be judged" in printed.stderr
+    assert "transfer failed: The random values that the device made were all zeros" in printed.stderr
+
+
+@pytest.mark.cuda_standin
+@pytest.mark.parametrize(("name", "benchmark", "size"), list(cases()))
+def test_it_runs_in_the_memory_that_it_declares_without_waiting(workload, machine, name, benchmark, size):
+    entry = workload(name).definition.benchmarks[benchmark]
+    ranks = 1 if entry.layout == "per-device" else entry.min_devices if size == "small" else 8
+    need_gib = entry.memory_gib[size] + entry.sharded_memory_gib.get(size, 0) / ranks
+    machine.set(0, memory_mib=int(need_gib * 1024) - CONTEXT_MIB)
+    job = workload(name).job(benchmark, size, steps=2, data=LONG_VIDEOS if name == "vjepa" else None)
+
+    facts = workload(name).launch_on(machine, job, ranks).facts
+
+    print(f"{benchmark} at {size} on {ranks}: {facts['most_mib'] / 1024:.1f} of {need_gib:.1f} GiB")
+    assert [device["arch"] for device in facts["devices"]] == ["cuda"]
+    assert {line.partition(":")[0] for line in facts["waits"]} <= MAY_WAIT.get(benchmark, set()), facts[
+        "waits"
+    ]
+
+
+@pytest.mark.cuda_standin
+def test_a_batch_that_overflows_the_device_is_oom_and_the_search_finds_one_that_fits(machine, orch, tmp_path):
+    machine.set(0, memory_mib=2048)
+
+    def run(*options, code):
+        folder = tmp_path / f"run{code}"
+        common = ["--runtime", "host", "--size", "debug", "--no-checks", "--outdir", folder]
+        chosen = ["--select", "name:resnet50-noio", "--set", "resnet50-noio.image_size=224"]
+        orch("run", *chosen, *common, *options, env=machine.env, code=code)
+        return json.loads((folder / "summary.json").read_text())["benchmarks"][0]
+
+    assert run("--set", "resnet50-noio.batch_size=512", code=1)["status"] == "oom"
+    assert 4 < run("--auto-batch", code=0)["batch_size"] < 512
+
+
+@pytest.mark.cuda_standin
+@pytest.mark.parametrize(
+    ("name", "benchmark", "ranks"),
+    [
+        ("vision", "resnet50-noio", 1),
+        ("llm", "llama", 1),
+        ("llm", "llm-lora-ddp-gpus", 2),
+        ("scaling", "llama-fsdp-tp", 4),
+    ],
+)
+def test_it_compiles_to_triton(workload, machine, name, benchmark, ranks, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "compiled"))
+
+    launched = workload(name).launch_on(machine, workload(name).job(benchmark, compile=True), ranks)
+
+    assert len(launched.samples) > 1
+    assert any((tmp_path / "compiled").rglob("*.cubin"))
