@@ -177,6 +177,7 @@ def test_a_checkpoint_that_flashcart_saved_is_timed_on_a_files_first_frame(
     assert list(own["us_per_atom"].values()) == pytest.approx([1000 * figure / 8 for figure in expected])
 
 
+@pytest.mark.catalog("atomistic")
 def test_an_element_that_the_model_lacks_is_named(orch, trained, tmp_path):
     ase.io.write(tmp_path / "carbide.xyz", ase.Atoms("SiC", [(0, 0, 0), (0, 0, 1.9)]))
     refused = orch("time-potential", trained, "carbide.xyz", *QUICK, code=2)
@@ -202,6 +203,7 @@ def test_a_folder_that_is_no_training_run_is_refused_before_anything_is_built(or
     assert "give --phase inference" in orch("time-potential", trained / "best", code=2).stderr
 
 
+@pytest.mark.catalog("atomistic")
 def test_the_example_in_the_docs_prints_what_they_describe(orch, atomistic):
     page = (ROOT / "docs/time-potential.md").read_text()
     _, *arguments = shlex.split(re.search(r"(?m)^orch time-potential --.*", page)[0])

@@ -10,6 +10,7 @@ def diffusion(workload):
     return workload("diffusion")
 
 
+@pytest.mark.catalog("diffusion")
 def test_a_standard_step_runs_on_stable_diffusion_2(diffusion):
     job = diffusion.job("diffusion-single", "standard", args={"precision": "fp32", "batch_size": 2})
 

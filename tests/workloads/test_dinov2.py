@@ -12,6 +12,7 @@ def dinov2(workload):
     return workload("dinov2")
 
 
+@pytest.mark.catalog("dinov2")
 def test_a_standard_step_runs_on_vit_giant(dinov2):
     job = dinov2.job(
         "dinov2-giant-single", "standard", args={"batch_size": 2, "activation_checkpointing": False}
@@ -112,6 +113,7 @@ def test_real_weights_start_the_student_and_the_teacher(dinov2, tmp_path):
     assert torch.equal(weights(model.teacher.backbone), weights(saved))
 
 
+@pytest.mark.catalog("dinov2")
 def test_sharding_the_student_and_the_teacher_changes_no_loss(dinov2):
     args = {"precision": "fp32", "learning_rate": 0.01, "teacher_momentum": 0.5}
     sharded, replicated = (

@@ -65,7 +65,9 @@ def test_variants_differ_only_in_how_they_run(workload, name, benchmark):
     assert all(model(twin) == model(benchmark) for twin in SAME_MODEL[name, benchmark])
 
 
-@pytest.mark.parametrize(("name", "benchmark"), MODELS)
+@pytest.mark.parametrize(
+    ("name", "benchmark"), [pytest.param(*model, marks=pytest.mark.catalog(model[0])) for model in MODELS]
+)
 def test_a_standard_step_runs_on_a_model_of_the_published_size(workload, name, benchmark):
     job = workload(name).job(benchmark, "standard", args={"accumulation": 1})
     model = rehearse(job, workload(name).module().task(job)).model

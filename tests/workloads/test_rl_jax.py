@@ -62,6 +62,7 @@ def counted(tmp_path):
     return ["python", write_files(tmp_path, {"counted.py": COUNTED}) / "counted.py"]
 
 
+@pytest.mark.catalog("rl-jax")
 @pytest.mark.parametrize("benchmark", EASY)
 def test_the_agent_raises_its_reward_and_counts_the_steps_that_were_simulated(rl, counted, benchmark):
     args = {**EASY[benchmark], "learning_rate": 3e-3, "updates_per_call": {"dqn": 20, "ppo": 2}[benchmark]}
@@ -73,6 +74,7 @@ def test_the_agent_raises_its_reward_and_counts_the_steps_that_were_simulated(rl
     assert launched.units == launched.facts["simulated"]
 
 
+@pytest.mark.catalog("rl-jax")
 def test_brax_learns_and_counts_the_steps_of_all_devices_after_the_two_epochs_that_compile(rl, counted):
     job = rl.job("brax", steps=18, args={**EASY["ppo"], "learning_rate": 3e-3}, device_ids=("0", "1"))
 

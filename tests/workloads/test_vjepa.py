@@ -12,6 +12,7 @@ def vjepa(workload):
     return workload("vjepa")
 
 
+@pytest.mark.catalog("vjepa")
 def test_a_standard_step_runs_on_vit_huge(vjepa):
     job = vjepa.job("vjepa-single", "standard", args={"batch_size": 2})
 
