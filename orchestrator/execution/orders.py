@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.builder.environment import Environment
-from orchestrator.execution.owners import OWNER_LABEL, new_scratch_path, this_owner
+from orchestrator.execution.owners import new_scratch_path
 from orchestrator.execution.site import Station
 from orchestrator.files import write_atomically
 from orchestrator.hardware.fabric import Fabric
@@ -16,6 +16,7 @@ from orchestrator.hardware.machine import Device
 from orchestrator.harness.job import Job
 from orchestrator.harness.redaction import secret_variables
 from orchestrator.harness.supervision import Settings
+from orchestrator.owner import OWNER_LABEL, this_owner
 from orchestrator.places import Base
 from orchestrator.record import FORMAT
 from orchestrator.results.plan import Limits

@@ -3,6 +3,8 @@
 import os
 import random
 import signal
+import subprocess
+import sys
 import time
 
 import pytest
@@ -27,3 +29,18 @@ def test_a_run_killed_at_any_moment_resumes_to_one_that_verifies(runs, seed):
     ]
     runs.orch("clean")
     assert not runs.leftovers()
+
+
+@pytest.mark.engine
+def test_clean_removes_the_container_of_a_killed_orch_that_was_reading_an_image(orch, docker, python_stack):
+    killed = """import os, sys
+from orchestrator.builder.stores.engine import Engine
+with Engine("docker").container(sys.argv[1], ["true"]) as name:
+    print(name, flush=True)
+    os.kill(os.getpid(), 9)"""
+    name = subprocess.run([sys.executable, "-c", killed, python_stack], capture_output=True, text=True).stdout
+    assert name.startswith("orch-helper-")
+
+    orch("clean")
+
+    assert not docker.containers.list(all=True, filters={"name": name.strip()})

@@ -23,6 +23,7 @@ from orchestrator.builder.stores.connection import ENGINES, EngineName, connect,
 from orchestrator.builder.stores.context import context_chunks
 from orchestrator.builder.stores.layers import CHUNK_BYTES, StoredImage, short_name
 from orchestrator.errors import BuildError, NotReadyError
+from orchestrator.owner import OWNER_LABEL, this_owner
 
 BASE_LABEL = "orch.base"
 """Every image that orch builds has it, and no other."""
@@ -175,6 +176,7 @@ class Engine:
                 command[1:],
                 entrypoint=command[:1],
                 name=name,
+                labels={OWNER_LABEL: this_owner()},
                 environment=online_env,
                 host_config=host,
             )
