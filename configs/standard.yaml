@@ -1,6 +1,6 @@
-description: The catalog, with the weights of milabench's published table and 0 for the rest.
+description: milabench's published table with its weights, and orch's older diagnostics and examples with weight 0.
 select: "*"
-exclude: tag:fabric  # it looks for faults, in many rounds
+exclude: tag:extended  # serving, pretraining and the like, which `tender` and --select reach
 
 # `score` needs eight devices of 80 GB. These give smaller machines a score too. Each holds the weighted
 # benchmarks that fit its class, less those in JAX, which some vendors lack.

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 
 from orchestrator.catalog import readers
 from orchestrator.catalog.command import require_values
+from orchestrator.catalog.likely import LikelyDefinition
 from orchestrator.catalog.metrics import (
     CasesDefinition,
     MetricDefinition,
@@ -161,6 +162,8 @@ class Benchmark(Sized):
     pretrained: dict[Name, Pretrained] = Field(default_factory=dict)
     """By size: the real weights that fit it, mounted read-only at the job's `weights_dir`."""
     timeout_seconds: Seconds | None = None
+    likely: dict[Name, LikelyDefinition] = Field(default_factory=dict)
+    """By size: how long its start-up, compilation and cases are likely to take."""
 
     @model_validator(mode="before")
     @classmethod
@@ -207,9 +210,12 @@ class Benchmark(Sized):
     @model_validator(mode="after")
     def _sizes_exist(self) -> Self:
         named = [*self.size_aliases.values(), *self.memory_gib, *self.sharded_memory_gib, *self.pretrained]
-        for size in named:
+        for size in (*named, *self.likely):
             if not self.has_size(size):
                 raise ValueError(f"{size!r} is not one of its sizes. {suggestion(size, self.sizes)}")
+        for size, likely in self.likely.items():
+            for name in set(likely.arguments) - (args := self.args_at(size)).keys():
+                raise ValueError(f"`likely` names {name!r}, which is no argument. {suggestion(name, args)}")
         return self
 
     @model_validator(mode="after")

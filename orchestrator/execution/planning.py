@@ -9,6 +9,7 @@ from typing import TypeVar
 from orchestrator.catalog.catalog import CatalogEntry, require_known_size
 from orchestrator.catalog.command import require_values
 from orchestrator.catalog.fingerprint import fingerprint, fingerprint_parts
+from orchestrator.catalog.likely import LikelyDefinition
 from orchestrator.catalog.selection import Choice
 from orchestrator.catalog.suite import Defaults
 from orchestrator.catalog.workload import Benchmark
@@ -192,6 +193,7 @@ def _plan_benchmark(
         ngpu=1,
         measure=benchmark.with_observations(measure),
         limits=launch_limits(request, benchmark, measure),
+        likely=benchmark.likely.get(size, LikelyDefinition()).planned(entry.args_at(size)),
     )
 
 

@@ -65,11 +65,13 @@ def forecast_time(plan: Plan, trials: Sequence[PlannedTrial]) -> TimeForecast:
 
 
 def _likely_seconds(benchmark: PlannedBenchmark) -> float:
-    measure = benchmark.measure
-    startup = LIKELY_DEBUG_STARTUP_SECONDS if benchmark.size == "debug" else LIKELY_STARTUP_SECONDS
+    measure, likely = benchmark.measure, benchmark.likely
+    usual = LIKELY_DEBUG_STARTUP_SECONDS if benchmark.size == "debug" else LIKELY_STARTUP_SECONDS
+    startup = likely.startup_seconds or usual
     if benchmark.tool:  # it decides itself how long it measures
-        return min(startup, benchmark.limits.total_seconds)
-    compiling = LIKELY_COMPILE_SECONDS if "compile" in benchmark.variant else 0
+        return min(startup + likely.cases * (likely.case_seconds or 0), benchmark.limits.total_seconds)
+    compiling = likely.compile_seconds or (LIKELY_COMPILE_SECONDS if "compile" in benchmark.variant else 0)
     heating = min(measure.max_heat_seconds, MIN_HEAT_SECONDS)
-    measuring = measure.duration_seconds or min(WARM_UP_FACTOR * measure.min_seconds, measure.max_seconds)
+    window = likely.case_seconds or min(WARM_UP_FACTOR * measure.min_seconds, measure.max_seconds)
+    measuring = likely.cases * (measure.duration_seconds or window)
     return min(startup + compiling + heating + measuring, benchmark.limits.total_seconds)

@@ -30,6 +30,15 @@ class Limits(Record):
     total_seconds: float
 
 
+class LikelyTime(Record):
+    """How long the parts of a launch are likely to take. Where one is null, orch's usual allowance applies."""
+
+    startup_seconds: float | None = None
+    compile_seconds: float | None = None
+    cases: int = 1
+    case_seconds: float | None = None
+
+
 class PlannedBenchmark(Record):
     name: str
     workload: str
@@ -73,6 +82,7 @@ class PlannedBenchmark(Record):
     """
     measure: Measure
     limits: Limits
+    likely: LikelyTime = Field(default_factory=LikelyTime)
     skipped: str | None = None
     """The reason that the benchmark can't run here, and what would work. It is null if it can run."""
 

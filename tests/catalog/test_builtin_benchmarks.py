@@ -20,6 +20,15 @@ def test_the_standard_suite_has_the_published_rows_and_weights_and_0_for_the_res
     assert weights == dict.fromkeys(weights, 0) | published
 
 
+def test_newer_benchmarks_swell_neither_the_standard_suite_nor_the_selection_llm():
+    """A new benchmark gets the tag `extended`, and not `llm`."""
+    standard = {entry.name for entry in choose(CATALOG).entries}
+    llm = {entry.name for entry in choose(CATALOG, select=["llm"]).entries}
+
+    assert len(standard) == 64
+    assert llm <= standard
+
+
 @pytest.mark.parametrize("suite", shipped_suites())
 def test_every_suite_picks_benchmarks(suite):
     assert choose(CATALOG, suite).entries

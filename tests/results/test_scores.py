@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator import load_run
 from orchestrator.catalog.catalog import Catalog
-from orchestrator.catalog.selection import choose
+from orchestrator.catalog.selection import Choice, choose
 from orchestrator.errors import InputError
 from orchestrator.execution.planning import make_experiment, make_plan
 from orchestrator.hardware.machine import Device, Machine
@@ -17,6 +17,7 @@ from orchestrator.results.forecast import forecast_scores, forecast_time
 from orchestrator.schema.environment import Target
 from orchestrator.schema.plan import PlannedScore
 from orchestrator.schema.request import Request
+from tests import support
 from tests.results.runs import Bench, write_run
 
 CATALOG = Catalog.load()
@@ -143,7 +144,8 @@ def planned(config, devices, memory_mib, nodes=1, arch="cuda", select=(), **requ
         hostname="h", arch=arch, platform="linux/amd64", os="", kernel="", cpu="", cpus=(0,), memory_mib=1,
         devices=cards,
     )  # fmt: skip
-    choice, machines = choose(CATALOG, config, select), {f"n{n}": machine for n in range(nodes)}
+    choice = config if isinstance(config, Choice) else choose(CATALOG, config, select)
+    machines = {f"n{n}": machine for n in range(nodes)}
     target, entries = Target(arch=arch), {entry.name: entry for entry in choice.entries}
     experiment = make_experiment(choice, Request(**request), target)
     return make_plan(experiment, entries, machines, target, "docker", run_id="r", created_unix_seconds=0)
@@ -200,6 +202,31 @@ def test_the_likely_time_follows_the_duration_and_the_repeats_and_is_under_the_w
     once, burn_in = forecast(duration_seconds=100), forecast(duration_seconds=1100, repeats=2)
     assert math.isclose(burn_in.likely_seconds, 2 * (once.likely_seconds + 1000))
     assert 30 < forecast().likely_seconds < forecast().worst_seconds == forecast(retries=1).worst_seconds / 2
+
+
+SWEEP = """
+stack: python
+benchmarks:
+  plain: {}
+  sweep:
+    args: {loads: [1, 2, 4], seconds: 20}
+    likely: {standard: {startup_seconds: 145, compile_seconds: 60, cases: loads, case_seconds: seconds}}
+"""
+
+
+def test_the_likely_time_counts_a_declared_start_up_and_compilation_and_every_point_of_a_sweep(tmp_path):
+    folder = support.write_files(tmp_path / "sweeps", {"workload.yaml": SWEEP})
+
+    def seconds(name, *overrides):
+        choice = choose(Catalog.load([folder]), select=[f"name:{name}"], overrides=overrides)
+        plan = planned(choice, 1, H100_MIB)
+        return forecast_time(plan, plan.trials).likely_seconds
+
+    assert seconds("sweep") - seconds("plain") == pytest.approx((145 + 60 + 3 * 20) - (45 + 45))
+    assert seconds("sweep", "sweep.loads=[1,2,4,8,16]") - seconds("sweep") == pytest.approx(2 * 20)
+    (folder / "workload.yaml").write_text(SWEEP.replace("cases: loads", "cases: load"))
+    with pytest.raises(InputError, match=r"'load', which is no argument\. Did you mean loads"):
+        Catalog.load([folder])
 
 
 @pytest.mark.parametrize(

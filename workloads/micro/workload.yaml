@@ -111,7 +111,7 @@ benchmarks:
   all-reduce-pairs:
     <<: *all-reduce
     description: The bus bandwidth of an all-reduce within many pairs of machines at once, to find a slow node or link.
-    tags: [diagnostic, bandwidth, communication, multinode, fabric]
+    tags: [diagnostic, bandwidth, communication, multinode, fabric, extended]
     layout: multi-node
     min_devices: 1
     paired: true
