@@ -1,7 +1,7 @@
 """Runs a workload's program on the stand-in for CUDA, as rank 0 of `WORLD_SIZE`, whose others are imaginary.
 
-It adds two facts: `waits`, the lines at which timed steps made the host wait for the device, and `most_mib`,
-the allocator's peak over the whole program.
+It adds three facts: `waits`, the lines at which timed steps made the host wait for the device, and `most_mib`
+and `most_reserved_mib`, the allocator's peaks over the whole program.
 """
 
 import runpy
@@ -37,8 +37,12 @@ def note_wait(message, category, filename, line, *_):
         waits_of_step.append(f"{'/'.join(Path(filename).parts[-2:])}:{line}")
 
 
+def peak_mib():
+    return torch.cuda.max_memory_allocated() / 2**20, torch.cuda.max_memory_reserved() / 2**20
+
+
 def reset_peak(reset=torch.cuda.reset_peak_memory_stats):
-    peaks.append(torch.cuda.max_memory_allocated())
+    peaks.append(peak_mib())
     reset()
 
 
@@ -47,15 +51,22 @@ def gather_objects(values, value, **_):
     values[:] = [value] * len(values)
 
 
-meter.Meter, meter.find_ranks = WatchedMeter, lambda _: ranks.Alone()
-torch.cuda.reset_peak_memory_stats = reset_peak
-dist.all_gather_object = gather_objects
-dist.init_process_group = partial(
-    dist.init_process_group, store=dist.HashStore(), rank=0, world_size=job.world_size
-)
-warnings.filterwarnings("always", "called a synchronizing")
-warnings.showwarning = note_wait
+def run(meter_class):
+    meter.Meter, meter.find_ranks = meter_class, lambda _: ranks.Alone()
+    sys.modules[Job.__module__].Meter = meter_class
+    torch.cuda.reset_peak_memory_stats = reset_peak
+    dist.all_gather_object = gather_objects
+    dist.init_process_group = partial(
+        dist.init_process_group, store=dist.HashStore(), rank=0, world_size=job.world_size
+    )
+    warnings.filterwarnings("always", "called a synchronizing")
+    warnings.showwarning = note_wait
 
-sys.path[0] = str(Path.cwd())
-runpy.run_path(sys.argv[1], run_name="__main__")
-job.record(waits=waits, most_mib=max([*peaks, torch.cuda.max_memory_allocated()]) / 2**20)
+    sys.argv = sys.argv[1:]
+    runpy.run_path(sys.argv[0], run_name="__main__")
+    allocated, reserved = map(max, zip(*peaks, peak_mib(), strict=True))
+    job.record(waits=waits, most_mib=allocated, most_reserved_mib=reserved)
+
+
+if __name__ == "__main__":
+    run(WatchedMeter)

@@ -11,17 +11,16 @@ import pytest
 from orchestrator.catalog.catalog import load_workload
 from orchestrator.paths import shipped
 from tests.standins.cuda import CudaMachine
+from tests.workloads.launching import SHAPED_BY_VALUES
 
 CONTEXT_MIB = 600
 """Left for the driver."""
-SHAPED_BY_VALUES = {"dimenet", "recursiongfn"}
 MAY_WAIT = {
     "atomistic-training": {"training/loss.py"},  # FlashCart counts the atoms
     "lightning-gpus": {"loops/training_epoch_loop.py"},  # Lightning asks the ranks about signals
     "llama": {"transformers/masking_utils.py", "llm/generation.py"},  # at each end of a request
     "torchatari": {"atari/agent.py"},  # the emulator runs on the host
 }
-LONG_VIDEOS = {"frames": 72}
 
 
 def cases():
@@ -52,11 +51,8 @@ def test_a_gpu_that_computes_nothing_gets_no_result(machine, orch, tmp_path):
 @pytest.mark.cuda_standin
 @pytest.mark.parametrize(("name", "benchmark", "size"), list(cases()))
 def test_it_runs_in_the_memory_that_it_declares_without_waiting(workload, machine, name, benchmark, size):
-    entry = workload(name).definition.benchmarks[benchmark]
-    ranks = 1 if entry.layout == "per-device" else entry.min_devices if size == "small" else 8
-    need_gib = entry.memory_gib[size] + entry.sharded_memory_gib.get(size, 0) / ranks
+    job, ranks, need_gib = workload(name).standin_job(benchmark, size, steps=2)
     machine.set(0, memory_mib=int(need_gib * 1024) - CONTEXT_MIB)
-    job = workload(name).job(benchmark, size, steps=2, data=LONG_VIDEOS if name == "vjepa" else None)
 
     facts = workload(name).launch_on(machine, job, ranks).facts
 

@@ -1,0 +1,117 @@
+"""Estimate which torch benchmarks would wait for the host on an H100: `python -m benchmarks.host_bound [NAMES]`.
+
+Each runs on the stand-in for CUDA, whose kernels cost nothing, so a step's processor time is the host's alone.
+Beside it stands the roofline of that step's device operations (tests/standins/roofline.py). A benchmark with
+several ranks runs as the first of eight. It needs no GPU, and measures none.
+"""
+
+import argparse
+import os
+import pstats
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from orchestrator.paths import shipped
+from tests.standins.cuda import CudaMachine
+from tests.workloads.launching import SHAPED_BY_VALUES, WorkloadUnderTest
+
+HEADINGS = (
+    "Benchmark",
+    "Weight",
+    "Host ms",
+    "H100 ms",
+    "Ratio",
+    "Operations",
+    "Waits",
+    "GiB used, reserved, declared",
+)
+LISTED = 25
+"""How many operators and functions `--detail` lists."""
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="benchmarks or workloads; by default, all that use torch")
+    parser.add_argument("--weighted", action="store_true", help="leave out the benchmarks of weight 0")
+    parser.add_argument("--size", default="standard")
+    parser.add_argument("--compile", action="store_true", help="as in `orch run --compile`")
+    parser.add_argument("--set", action="append", default=[], metavar="ARGUMENT=VALUE")
+    parser.add_argument("--detail", action="store_true", help="list the dearest operators and functions")
+    return parser.parse_args()
+
+
+def chosen(options: argparse.Namespace, scratch: Path) -> Iterator[tuple[Any, str]]:
+    prepared: dict[str, str] = {}
+    unknown = set(options.names)
+    for path in sorted(shipped("workloads").glob("*/workload.yaml")):
+        folder = path.parent.name
+        workload = WorkloadUnderTest(folder, lambda name: Path(tempfile.mkdtemp(name, dir=scratch)), prepared)
+        for name, entry in (
+            workload.definition.benchmarks.items() if workload.definition.stack == "torch" else ()
+        ):
+            unknown -= {name, folder}
+            among_all = entry.layout != "multi-node" and (folder in options.names or not options.names)
+            if (name in options.names or among_all) and (entry.weight or not options.weighted):
+                yield workload, name
+    if unknown:
+        raise SystemExit(f"No torch benchmark or workload is called {', '.join(sorted(unknown))}.")
+
+
+def report(workload: Any, name: str, machine: Any, options: argparse.Namespace) -> None:
+    weight = f"{workload.definition.benchmarks[name].weight:g}"
+    if name in SHAPED_BY_VALUES:
+        print(row(name, weight, "its shapes depend on values, which the stand-in lacks"))
+        return
+    args = {key: yaml.safe_load(value) for key, _, value in (each.partition("=") for each in options.set)}
+    job, ranks, declared_gib = workload.standin_job(
+        name, options.size, steps=10**9, args=args, compile=options.compile, checks=False
+    )
+    facts = workload.launch_on(machine, job, ranks, runner="step_costs").facts
+    memory = f"{facts['most_mib'] / 1024:.1f}, {facts['most_reserved_mib'] / 1024:.1f}, {declared_gib:.1f}"
+    for cost in facts["step_costs"]:
+        host, device = 1000 * cost["host_seconds"], 1000 * sum(cost["seconds"].values())
+        label = (
+            name + (f" at {cost['case']}" if cost["case"] else "") + (f", {ranks} ranks" if ranks > 1 else "")
+        )
+        figures = (f"{host:,.1f}", f"{device:,.1f}", f"{host / device:.2f}" if device else "")
+        counts = (f"{sum(cost['calls'].values()):,}", f"{cost['waits']:.0f}")
+        print(row(label, weight, *figures, *counts, memory), flush=True)
+    if options.detail and facts["step_costs"]:
+        cost = facts["step_costs"][-1]
+        for operator, seconds in Counter(cost["seconds"]).most_common(LISTED):
+            print(f"{1000 * seconds:10.2f} ms {cost['calls'][operator]:7,} x {operator}")
+        print("Waits:", facts["waits"])
+        pstats.Stats(os.environ["ORCH_TEST_PROFILE"]).sort_stats("tottime").print_stats(LISTED)
+
+
+def row(*cells: str) -> str:
+    return f"| {' | '.join([*cells, *[''] * (len(HEADINGS) - len(cells))])} |"
+
+
+def main() -> None:
+    options, failed = parse(), []
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        benchmarks = list(chosen(options, scratch))
+        machine = CudaMachine(scratch / "gpu")
+        if options.detail:
+            os.environ["ORCH_TEST_PROFILE"] = str(scratch / "profile")
+        print(row(*HEADINGS), "|---" * len(HEADINGS) + "|", sep="\n")
+        for workload, name in benchmarks:
+            try:
+                report(workload, name, machine, options)
+            except AssertionError as output:
+                print(*str(output).splitlines()[-LISTED:], sep="\n", file=sys.stderr)
+                failed.append(name)
+    if failed:
+        raise SystemExit(f"These did not run: {', '.join(failed)}.")
+
+
+if __name__ == "__main__":
+    main()

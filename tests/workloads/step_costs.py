@@ -1,0 +1,59 @@
+"""As `first_rank`, and adds the fact `step_costs`: for each meter, a step's processor time and its roofline.
+
+After the warm-up, steps are timed, and then one more is counted. A loader's first batch is served over and
+over, since real runs leave loading to other processes. `ORCH_TEST_PROFILE` names a file for a profile of a step.
+"""
+
+import cProfile
+import itertools
+import os
+import statistics
+import time
+
+from torch.utils.data import DataLoader
+
+from tests.standins.roofline import Roofline, follow_graphs_and_triton
+from tests.workloads import first_rank
+
+WARM_STEPS, LEAST_STEPS, MOST_STEPS, ENOUGH_SECONDS = 2, 3, 30, 1.0
+
+costs = []
+
+
+class CostingMeter(first_rank.WatchedMeter):
+    def __enter__(self):
+        self._stages = self._cost()
+        return super().__enter__()
+
+    def step(self, *args, **kwargs):
+        super().step(*args, **kwargs)
+        self.running = next(self._stages, False)
+
+    def _cost(self):
+        """Each `yield` lets the program take one step."""
+        yield from [True] * (WARM_STEPS - 1)
+        seconds, waits_before = [], first_rank.waits.total()
+        while len(seconds) < LEAST_STEPS or (sum(seconds) < ENOUGH_SECONDS and len(seconds) < MOST_STEPS):
+            start = time.process_time()
+            yield True
+            seconds.append(time.process_time() - start)
+        waits = (first_rank.waits.total() - waits_before) / len(seconds)
+        if path := os.environ.get("ORCH_TEST_PROFILE"):
+            with cProfile.Profile(time.thread_time) as profile:
+                yield True
+            profile.dump_stats(path)
+        with Roofline() as roofline:
+            yield True
+        host = {"host_seconds": statistics.median(seconds), "waits": waits}
+        costs.append({"case": self._case, **host, "seconds": roofline.seconds, "calls": roofline.calls})
+
+
+def first_batch_forever(loader, batches=DataLoader.__iter__):
+    return itertools.repeat(next(batches(loader)))
+
+
+if __name__ == "__main__":
+    DataLoader.__iter__ = first_batch_forever
+    follow_graphs_and_triton()
+    first_rank.run(CostingMeter)
+    first_rank.job.record(step_costs=costs)
