@@ -7,10 +7,12 @@ from typing import Any
 from orchestrator.catalog.catalog import CatalogEntry
 from orchestrator.catalog.workload import LOCK
 from orchestrator.files import value_sha256
-from orchestrator.harness import REVISION
+from orchestrator.harness import DATA_REVISION, FRAMEWORK_REVISIONS, REVISION
 
 MAX_FILES_NAMED = 100
 """A plan lists the hashes of a larger workload by its top folders, so that it stays small."""
+_UNMETERED = 1
+"""Stands for the meter's version in the fingerprint of a tool, which times itself."""
 
 
 def data_recipe(entry: CatalogEntry, size: str) -> dict[str, Any] | None:
@@ -24,7 +26,7 @@ def data_recipe(entry: CatalogEntry, size: str) -> dict[str, Any] | None:
     return {
         "command": entry.dataset.command,
         "args": entry.dataset.args_at(size),
-        "code": REVISION if is_shared else entry.workload.code_sha256,
+        "code": DATA_REVISION if is_shared else entry.workload.code_sha256,
         **({"image": entry.workload.image_digest} if entry.workload.image else {}),
     }
 
@@ -61,6 +63,13 @@ def _by_folder(files: dict[str, str]) -> dict[str, object]:
     return dict(groups) if len(groups) <= MAX_FILES_NAMED else {"the workload's folder": files}
 
 
+def _timed_code(entry: CatalogEntry) -> object:
+    """Return the versions of those parts of the harness that a benchmark's figures depend on."""
+    meter = _UNMETERED if entry.benchmark.tool else REVISION
+    frameworks = {name: FRAMEWORK_REVISIONS[name] for name in entry.workload.harness_frameworks}
+    return {"meter": meter, **frameworks} if frameworks else meter
+
+
 def _covered(entry: CatalogEntry, size: str, variant: tuple[str, ...]) -> dict[str, Any]:
     benchmark = entry.benchmark
     scoring = benchmark.model_dump(
@@ -84,7 +93,7 @@ def _covered(entry: CatalogEntry, size: str, variant: tuple[str, ...]) -> dict[s
         "unit": entry.benchmark.unit,
         "data": data_recipe(entry, size),
         "variant": variant,
-        "harness": REVISION,
+        "harness": _timed_code(entry),
         # Each only where it is set, so that a benchmark without them keeps its fingerprint.
         **{key: value for key, value in (scoring | optional).items() if value},
     }

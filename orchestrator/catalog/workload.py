@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 
 from orchestrator.catalog import readers
 from orchestrator.catalog.command import require_values
+from orchestrator.catalog.harness_imports import frameworks_used
 from orchestrator.catalog.likely import LikelyDefinition
 from orchestrator.catalog.metrics import (
     CasesDefinition,
@@ -375,6 +376,12 @@ class Workload(WorkloadFile):
     @cached_property
     def code_sha256(self) -> str:
         return value_sha256(self.code_hashes)
+
+    @cached_property
+    def harness_frameworks(self) -> frozenset[str]:
+        """Return the frameworks whose parts of the harness it imports, whatever its stack is."""
+        programs = (self.files[name] for name in self.code_hashes if name.endswith((".py", ".sh")))
+        return frameworks_used([*self.command, *(path.read_text(errors="replace") for path in programs)])
 
     @cached_property
     def lock_sha256(self) -> str | None:

@@ -83,7 +83,7 @@ def _from_baseline(needs: Requirements, baseline: Plan, request: Request) -> Cho
     weights = {each.name: each.weight for each in baseline.benchmarks}
     names = {*needs.benchmarks, *_scored(needs, baseline.scores, weights)}
     quoted = [each for each in baseline.benchmarks if each.name in names]
-    remedy = "Use the orch and the workloads (--workloads) that made it."
+    remedy = resume.repeat_with(needs.like_release)
     entries = list(resume.entries_of(quoted, request, "The baseline can't be repeated", remedy).values())
     if others := [f"name:{name}" for name in sorted(names - weights.keys())]:
         entries += choose(Catalog.load(request.workload_dirs), select=others).entries

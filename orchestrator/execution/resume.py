@@ -37,6 +37,11 @@ def entries_of(
     return entries
 
 
+def repeat_with(release: str) -> str:
+    """Return the remedy for a run whose fingerprints today's catalog does not give."""
+    return f"Repeat it with {release}, which made it, and the same workloads (--workloads)."
+
+
 def machine_changes(env: Provenance, machines: Mapping[str, Machine]) -> list[str]:
     """Return how the machines differ from a run's. Other devices of the same model are no difference."""
     if len(env.nodes) != len(machines):

@@ -119,7 +119,8 @@ class RepeatedRun(Source):
     @classmethod
     def like(cls, path: Path, here: Request, secrets: Mapping[str, str] = NO_SECRETS) -> Self:
         """Repeat the run at `path`, with the nodes, variables and workload folders that `here` names."""
-        stored = load_run(path).plan
+        run = load_run(path)
+        stored = run.plan
         # The run may be a stranger's, and variables such as LD_PRELOAD run code: the user gives each again.
         given = {**here.env, **secrets}
         lacking = [
@@ -136,7 +137,7 @@ class RepeatedRun(Source):
             "nodes_per_job": here.nodes_per_job or stored.job_size,
         }
         request = Request.of(stored.request, here.where).model_copy(update=own)
-        remedy = "Use the orch and the workloads (--workloads) that made it."
+        remedy = resume.repeat_with(run.env.release)
         entries = resume.entries_of(stored.benchmarks, request, f"{path} can't be repeated", remedy)
         return cls(request=request, entries=entries, secrets=secrets, experiment=Experiment(**dict(stored)))
 
@@ -165,9 +166,10 @@ class ResumedRun(Source):
             raise InputError(f"{path} is not a run's folder.", "Give the folder that `orch run` printed.")
         run = read_run(path.resolve())
         request = run.plan.request.model_copy(update={"runtime": run.plan.runtime})
+        remedy = f"Finish it with {run.env.release} and the workloads as they were, or start a new run."
         return cls(
             request=request,
-            entries=resume.entries_of(run.plan.benchmarks, request, f"{path} can't be resumed", _UNDO),
+            entries=resume.entries_of(run.plan.benchmarks, request, f"{path} can't be resumed", remedy),
             secrets=secrets_to_resume(run.plan, variables, workspace),
             resumed=run.env,
             run=replace(run, plan=run.plan.in_full()),

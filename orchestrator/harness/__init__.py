@@ -20,10 +20,15 @@ if TYPE_CHECKING:
     from orchestrator.harness.spec import Measure
 
 REVISION = 1
-"""The version of the timed code, which is part of every fingerprint.
+"""The version of the meter and its clocks, which is part of the fingerprint of every benchmark but a tool.
 
-Raise it with any change that can move a rate, so that old and new results stop comparing as equal.
+Raise this or one of the next two with any change that can move a rate, once between two releases, so that old
+and new results stop comparing as equal.
 """
+FRAMEWORK_REVISIONS = {"torch": 2, "jax": 2}
+"""The versions of each framework's timed code, which count only for the workloads that import it."""
+DATA_REVISION = 1
+"""The version of the generators in `datasets`."""
 
 __all__ = ["REVISION", "Job", "Measure"]
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from orchestrator.builder.stacks import supports
 from orchestrator.catalog.catalog import CatalogEntry
+from orchestrator.catalog.releases import release_of
 from orchestrator.catalog.selection import Choice
 from orchestrator.catalog.suite import Defaults
 from orchestrator.errors import refuse_if
@@ -81,7 +82,9 @@ def _unmet(contract: Contract, plan: Experiment) -> Iterator[str]:
         if name not in fingerprints:
             yield f"it names {name}, which is not selected"
         elif terms.fingerprint and not same_hash(terms.fingerprint, fingerprints[name]):
-            yield f"it asks for {name} with the fingerprint {terms.fingerprint}, and the kit's is {fingerprints[name]}"
+            release = release_of(name, terms.fingerprint)
+            wanted = f"{terms.fingerprint} of orch {release}" if release else terms.fingerprint
+            yield f"it asks for {name} with the fingerprint {wanted}, and the kit's is {fingerprints[name]}"
 
 
 def _too_brief(contract: Contract, benchmarks: Sequence[PlannedBenchmark]) -> Iterator[str]:

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from orchestrator import safe_read
 from orchestrator.hardware.machine import Machine
 from orchestrator.harness.spec import Measure
 from orchestrator.schema.base import Document, Record
@@ -295,6 +296,12 @@ class Provenance(Document):
     """The datasheet peaks that were used, with their sources, by device name."""
     launch_variables: dict[str, str] = Field(default_factory=dict)
     """The variables that orch sets in each launch for the vendor's runtime, unless `--env` sets them."""
+
+    @property
+    def release(self) -> str:
+        """Return the orch that made the run, in words such as "orch 0.1.0 (commit 09573f3bca5a)"."""
+        commit = f" (commit {safe_read.text(self.orch_commit[:12])})" if self.orch_commit else ""
+        return f"orch {safe_read.text(self.orch_version, 40)}{commit}"
 
     @property
     def folders(self) -> list[str]:

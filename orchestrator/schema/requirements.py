@@ -30,6 +30,8 @@ class Requirements:
     nodes_per_job: int | None
     like: Plan | None
     """The baseline's plan, whose arguments, variants and measuring rules each benchmark must keep."""
+    like_release: str
+    """The orch that made the baseline."""
     contract: Contract
 
     def duration_seconds(self, benchmark: str, measure: Measure) -> float | None:

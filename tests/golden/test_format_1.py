@@ -10,7 +10,7 @@ import pytest
 
 from orchestrator import load_run
 from orchestrator.catalog.catalog import Catalog
-from orchestrator.catalog.fingerprint import fingerprint
+from orchestrator.catalog.fingerprint import data_recipe, fingerprint
 from tests import support
 
 GOLDEN = Path(__file__).with_name("format-1")
@@ -85,11 +85,32 @@ def test_stored_workloads_keep_their_fingerprints():
 
 
 @pytest.mark.slow
-def test_the_built_in_benchmarks_keep_their_fingerprints():
+def test_only_the_built_in_benchmarks_without_a_framework_keep_their_fingerprints():
     stored, entries = json.loads((GOLDEN / "fingerprints.json").read_text()), Catalog.load().entries
-    pairs = [(name, size) for name in entries.keys() & stored.keys() for size in stored[name]]
-    moved = {name for name, size in pairs if fingerprint(entries[name], size, ()) != stored[name][size]}
-    assert len(pairs) > 150 and moved == set()
+    pairs = {(name, size) for name in entries.keys() & stored.keys() for size in stored[name]}
+    kept = {
+        (name, size) for name, size in pairs if fingerprint(entries[name], size, ()) == stored[name][size]
+    }
+    assert len(pairs) > 150
+    assert kept == {(name, size) for name, size in pairs if name in ("dataloader-jpeg", "dataloader-sparse")}
+
+
+def test_a_shared_data_recipe_is_still_that_of_the_release():
+    assert data_recipe(Catalog.load().entries["resnet50"], "debug")["code"] == 1
+
+
+def test_a_contract_that_pins_a_fingerprint_of_the_release_names_it(orch, tmp_path):
+    pinned = json.loads((GOLDEN / "fingerprints.json").read_text())["resnet50"]["small"][:12]
+    (tmp_path / "pins.yaml").write_text(f"benchmarks: {{resnet50: {{fingerprint: '{pinned}'}}}}")
+    printed = orch("check", GOLDEN / "bid.tar.gz", "--contract", tmp_path / "pins.yaml", code=1).stdout
+    assert "That is resnet50 of orch 0.1.0." in " ".join(printed.split())
+
+
+def test_a_stored_run_whose_fingerprints_are_gone_names_the_release_that_repeats_it(orch, tmp_path):
+    folder = unpacked("bid", tmp_path)
+    edit_json(folder / "env.json", lambda env: env.update(orch_version="0.1.0", orch_commit=RELEASE))
+    for option in ("--like", "--resume"):
+        assert "with orch 0.1.0 (commit 09573f3bca5a)" in orch("run", option, folder, code=2).stderr
 
 
 def test_a_stored_suite_plans_what_it_did(orch, tmp_path):

@@ -9,6 +9,7 @@ from orchestrator.analysis.check.clauses import Clause, Evidence, Part, clause, 
 from orchestrator.analysis.check.performance import NOT_PER_DEVICE, score_definition
 from orchestrator.analysis.check.requirements import limits_speed, named_benchmarks
 from orchestrator.analysis.compare.inputs import TIME_AS_A_RATE, unlike_cases, unlike_definitions
+from orchestrator.catalog.releases import advice_on_pinned
 from orchestrator.errors import suggestion
 from orchestrator.report.tables import some
 from orchestrator.results.reader import Run
@@ -51,7 +52,9 @@ def plan_clauses(contract: Contract, plan: Plan, names: Sequence[str]) -> Iterat
         yield clause("nodes_per_job", None, str(contract.nodes_per_job), found if sizes else none)
     for benchmark in running:
         if wanted := contract.terms_of(benchmark.name).fingerprint:
-            same = fact(same_hash(wanted, benchmark.fingerprint), benchmark.fingerprint[:16])
+            is_same = same_hash(wanted, benchmark.fingerprint)
+            advice = None if is_same else advice_on_pinned(benchmark.name, wanted)
+            same = fact(is_same, benchmark.fingerprint[:16], advice)
             yield clause("fingerprint", benchmark.name, wanted[:16], same)
 
 

@@ -62,7 +62,10 @@ def score_clauses(contract: Contract, run: Run, rates: Mapping[str, BenchmarkRat
         yield clause("score", None, contract.score, fact(score.score is not None, found, lacking))
     if contract.score_set is None:
         return
-    other = "Its score covers other benchmarks, weights, fingerprints or job sizes."
+    other = (
+        "Its score covers other benchmarks, weights, fingerprints or job sizes. A `score_set` of built-in "
+        "benchmarks that was copied from a run of orch 0.1.0 needs a run of that release."
+    )
     covers = fact(same_hash(contract.score_set, score.score_set), str(score.score_set), other)
     covers = fact(False, "no score", lacking) if score.score is None else covers
     yield clause("score_set", None, contract.score_set, covers)

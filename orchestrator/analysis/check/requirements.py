@@ -24,6 +24,7 @@ def requirements(contract: Contract, baseline: Run | None = None) -> Requirement
         repeats=repeats or None,
         nodes_per_job=contract.nodes_per_job or (like.job_size if like else None),
         like=like,
+        like_release=baseline.env.release if baseline else "",
         contract=contract,
     )
 
