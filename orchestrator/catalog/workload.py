@@ -134,6 +134,8 @@ class Benchmark(Sized):
     """Whether a node's rate is the `sum` of its devices' shares. A collective's bus bandwidth is a `mean`."""
     scales_from: Name | None = None
     """For a `multi-node` benchmark, the one-node benchmark that its scaling efficiency is measured against."""
+    host_bound: str = ""
+    """Why the host sets its pace whatever the device, if it does so by the benchmark's nature."""
     heats: bool | None = None
     """Whether it leaves accelerators hot for the next benchmark. By default it does, unless its stack is `python`."""
     metrics: Annotated[dict[Name, MetricDefinition], Field(max_length=32)] = Field(default_factory=dict)

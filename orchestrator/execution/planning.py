@@ -181,6 +181,7 @@ def _plan_benchmark(
         layout=benchmark.layout,
         paired=benchmark.paired,
         unit=benchmark.unit,
+        host_bound=benchmark.host_bound,
         **benchmark.planned_metrics,
         weight=benchmark.weight,
         size=size,

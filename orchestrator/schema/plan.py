@@ -50,6 +50,8 @@ class PlannedBenchmark(Record):
     """The unit of the rate."""
     is_model: bool = True
     """Whether its share of the arithmetic peak is an MFU."""
+    host_bound: str = ""
+    """Why the host sets its pace whatever the device, if it does so by the benchmark's nature."""
     across_devices: AcrossDevices = "sum"
     """Whether a node's rate is the sum of its devices' shares, or that of each of them."""
     scales_from: str | None = None
