@@ -148,6 +148,24 @@ cudaError_t cudaFree(void *pointer) {
     return munmap(start, PAGE + *start);
 }
 
+/* Expandable segments reserve addresses, and back them page by page. A page's handle is its size. */
+
+int cuMemAddressReserve(void **out, size_t bytes) {
+    *out = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (*out == MAP_FAILED) abort();
+    return madvise(*out, bytes, MADV_NOHUGEPAGE), SUCCESS;
+}
+
+int cuMemCreate(size_t *out, size_t bytes) {
+    if (used_bytes + bytes > memory_bytes()) return cudaErrorMemoryAllocation;
+    return used_bytes += *out = bytes, SUCCESS;
+}
+
+GIVES(cuMemRelease, (size_t bytes), used_bytes -= bytes)
+GIVES(cuMemAddressFree, (void *start, size_t bytes), forget_copies(), munmap(start, bytes))
+GIVES(cuMemGetAllocationGranularity, (size_t *out), *out = 2 << 20)
+NOTHING(cuMemMap) NOTHING(cuMemUnmap) NOTHING(cuMemSetAccess)
+
 GIVES(cudaMemGetInfo, (size_t *unused, size_t *all), *all = memory_bytes(), *unused = *all - used_bytes)
 GIVES(cudaMemcpy, (void *to, void *from, size_t bytes, int kind), copy(to, from, bytes, kind == cudaMemcpyDeviceToHost))
 GIVES(cudaMemcpyAsync, (void *to, void *from, size_t bytes, int kind), STANDIN_cudaMemcpy(to, from, bytes, kind))
@@ -284,5 +302,5 @@ GIVES(ncclCommUserRank, (int *ranks, int *out), *out = 0)
 GIVES(ncclCommGetAsyncError, (int *ranks, int *out), *out = SUCCESS)
 NOTHING(ncclGetUniqueId) NOTHING(ncclGroupStart) NOTHING(ncclGroupEnd) NOTHING(ncclAllReduce) NOTHING(ncclBcast)
 NOTHING(ncclBroadcast) NOTHING(ncclReduceScatter) NOTHING(ncclReduce) NOTHING(ncclSend) NOTHING(ncclRecv)
-NOTHING(ncclRedOpCreatePreMulSum) NOTHING(ncclRedOpDestroy)
+NOTHING(ncclAlltoAll) NOTHING(ncclRedOpCreatePreMulSum) NOTHING(ncclRedOpDestroy)
 NOTHING(ncclCommFinalize) NOTHING(ncclCommDestroy) NOTHING(ncclCommAbort)
