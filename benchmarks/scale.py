@@ -40,9 +40,7 @@ from orchestrator.terminal import Progress
 
 DEVICES = 8
 SECONDS = 3.0
-WORKLOAD = """\
-stack: python
-benchmarks:
+BENCHMARKS = """\
   devices: {layout: per-device}
   nodes: {layout: all-devices}
   job: {layout: multi-node}
@@ -136,10 +134,12 @@ class SimulatedNode(LocalNode):
             self._fleet.end_later(self._launches.pop(folder))
 
 
-def simulate(scratch: Path, nodes: int, seconds: float, hung: Collection[str] = (), more: str = "") -> Run:
-    """Run a benchmark of each layout, and `more`, on the nodes n1, n2 and so on. Launches on `hung` ones time out."""
+def simulate(
+    scratch: Path, nodes: int, seconds: float, hung: Collection[str] = (), benchmarks: str = BENCHMARKS
+) -> Run:
+    """Run benchmarks on the nodes n1, n2 and so on. Launches on `hung` ones time out."""
     (folder := scratch / "simulated").mkdir()
-    (folder / "workload.yaml").write_text(WORKLOAD + more)
+    (folder / "workload.yaml").write_text(f"stack: python\nbenchmarks:\n{benchmarks}")
     (folder / "main.py").touch()
     request = Request(
         select=("workload:simulated",),

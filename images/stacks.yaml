@@ -51,7 +51,7 @@ frameworks:
           - {index: rocm7.1, requirements: [torch==2.13.0+rocm7.1, torchvision==0.28.0+rocm7.1], also: [triton-rocm]}
       xpu:
         # Intel's user-space driver comes as no wheel and no Debian package.
-        # Without libnuma and librdmacm, oneCCL's libfabric has no shared-memory or RDMA provider.
+        # In oneCCL's libfabric, the verbs provider needs librdmacm, and the PSM3 provider needs libnuma.
         platforms: [linux/amd64]
         base: ubuntu:24.04
         apt_repository: ppa:kobuk-team/intel-graphics

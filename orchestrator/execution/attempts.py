@@ -13,6 +13,8 @@ from orchestrator.schema.launch import Ending, Launch
 from orchestrator.schema.plan import PlannedTrial
 from orchestrator.schema.result import LaunchResult
 
+CUT_OFF = Ending(status="interrupted", reason="orch was killed, or the machine went down, while it ran.")
+
 
 class Attempts:
     """Names the launches of one run's folder."""
@@ -24,14 +26,11 @@ class Attempts:
 
     def close_cut_off_launches(self) -> None:
         """Put on record the launches that were running when an earlier orch was killed."""
-        ending = Ending(
-            status="interrupted", reason="orch was killed, or the machine went down, while it ran."
-        )
         recorded = {result.path for result in self._folder.read().results}
         for trial in self._folder.plan.trials:
             for attempt in range(1, self._next_attempt(trial)):
                 for slot in range(len(trial.launches)):
-                    launch = self.launch(trial, slot, attempt, ending)
+                    launch = self.launch(trial, slot, attempt, CUT_OFF)
                     folder = self._folder.path / trial.benchmark / launch.launch
                     if folder.is_dir() and f"{trial.benchmark}/{launch.launch}" not in recorded:
                         self._folder.record(
@@ -40,11 +39,28 @@ class Attempts:
 
     def record_unstarted(self, trial: PlannedTrial, ending: Ending) -> list[LaunchResult]:
         attempt, folders = self.new_attempt(trial)
-        for folder in folders:
-            write_atomically(folder / LOG, f"{ending.reason}\n")
-        return [
-            self._folder.record(self.launch(trial, slot, attempt, ending)) for slot in range(len(folders))
-        ]
+        return [self._record_absent(trial, slot, attempt, ending) for slot in range(len(folders))]
+
+    def begin(
+        self, trial: PlannedTrial, running: PlannedTrial
+    ) -> tuple[list[LaunchResult], dict[Path, Launch]]:
+        """Begin an attempt. Return the results of the lost nodes that `running` lacks, and its launches by folder."""
+        attempt, folders = self.new_attempt(trial)
+        nodes = tuple(launch.node for launch in running.launches) if running != trial else ()
+        left_out, launches = [], {}
+        for slot, (planned, folder) in enumerate(zip(trial.launches, folders, strict=True)):
+            if nodes and planned.node not in nodes:
+                lost = Ending(status="failed", reason=self._cluster.launchers[planned.node].fault)
+                left_out.append(self._record_absent(trial, slot, attempt, lost))
+                continue
+            smaller = {"smaller_job": nodes, "reports": planned.node == nodes[0]} if nodes else {}
+            launches[folder] = self.launch(trial, slot, attempt, CUT_OFF).model_copy(update=smaller)
+        return left_out, launches
+
+    def _record_absent(self, trial: PlannedTrial, slot: int, attempt: int, ending: Ending) -> LaunchResult:
+        launch = self.launch(trial, slot, attempt, ending)
+        write_atomically(self._folder.path / trial.benchmark / launch.launch / LOG, f"{ending.reason}\n")
+        return self._folder.record(launch)
 
     def new_attempt(self, trial: PlannedTrial) -> tuple[int, list[Path]]:
         attempt = self._next_attempt(trial)

@@ -26,6 +26,9 @@ class TrialProgress:
         self._began = self._trial_began = time.monotonic()
         self._title = self._unit = self._primary_unit = ""
 
+    def add_trial(self) -> None:
+        self._trials += 1
+
     def begin(self, benchmark: PlannedBenchmark, trial: PlannedTrial) -> None:
         self._number += 1
         self._trial_began = time.monotonic()

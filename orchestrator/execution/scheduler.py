@@ -24,7 +24,7 @@ from orchestrator.execution.progress import TrialProgress
 from orchestrator.execution.sources import Schedule
 from orchestrator.execution.trial import run_trial
 from orchestrator.results.writer import RunFolder
-from orchestrator.schema.launch import FAILURES, Ending
+from orchestrator.schema.launch import FAILURES, Ending, Launch
 from orchestrator.schema.plan import PlannedTrial
 from orchestrator.schema.result import LaunchResult
 
@@ -55,6 +55,8 @@ class Scheduler:
         )
         self._last_busy_unix_seconds: float | None = None
         self._full_disk: Path | None = None
+        self._failed_jobs: dict[PlannedTrial, int] = {}
+        """The multi-node jobs whose last attempt failed, each with the number of nodes that it ran on."""
 
     def run(self, schedule: Schedule) -> None:
         """Run the trials. If the time runs out, the stored plan keeps only the repeats that were finished."""
@@ -81,6 +83,12 @@ class Scheduler:
                 if self._budget.seconds_left > 0:
                     self._run_turn(together, shown)
             repeat_seconds = time.monotonic() - began
+        for trial, nodes in list(
+            self._failed_jobs.items()
+        ):  # a node that is now lost may have been the cause
+            if len(self._on_working_nodes(trial).launches) < nodes and self._budget.seconds_left > 0:
+                shown.add_trial()
+                self._run_turn([trial], shown)
         self._require_room()
 
     def _run_turn(self, trials: Sequence[PlannedTrial], shown: TrialProgress) -> None:
@@ -123,15 +131,16 @@ class Scheduler:
         self, trials: Sequence[PlannedTrial], artifacts: Artifacts, shown: TrialProgress
     ) -> list[LaunchResult]:
         plan, cluster, specs = self._folder.plan, self._cluster, []
-        places: dict[Path, tuple[PlannedTrial, int, int]] = {}
+        places: dict[Path, Launch] = {}
+        results: list[LaunchResult] = []
         for trial in trials:
-            attempt, folders = self._attempts.new_attempt(trial)
-            places |= {folder: (trial, slot, attempt) for slot, folder in enumerate(folders)}
+            running = self._on_working_nodes(trial)
+            left_out, launches = self._attempts.begin(trial, running)
+            results, places = results + left_out, places | launches
             specs += launch_specs(
-                cluster, plan, trial, artifacts, folders, self._secrets, self._last_busy_unix_seconds
+                cluster, plan, running, artifacts, list(launches), self._secrets, self._last_busy_unix_seconds
             )
         other_runs = other_cpu_runs(cluster, plan.run_id)
-        results: list[LaunchResult] = []
 
         def tick(launches: Sequence[ActiveLaunch]) -> None:
             other_runs.update(other_cpu_runs(cluster, plan.run_id))
@@ -144,14 +153,14 @@ class Scheduler:
             ending = launch.ending
             if ending.status != "ok" and self._find_full_disk():  # no fault of the benchmark's
                 ending = ending.model_copy(update={"status": "interrupted", "reason": DISK_FULL})
-            seen = self._attempts.launch(*places[launch.spec.folder], ending)
             details = {
+                "ending": ending,
                 "start_unix_seconds": launch.start_unix_seconds,
                 "wall_seconds": launch.wall_seconds,
                 "shm_mib": launch.handle and launch.handle.shm_mib,
                 "other_runs": tuple(sorted(other_runs)),
             }
-            results.append(self._folder.record(seen.model_copy(update=details)))
+            results.append(self._folder.record(places[launch.spec.folder].model_copy(update=details)))
 
         shown.starting(list(places))
         sensors = {name: self._sensors[name] for name in cluster.working}
@@ -165,10 +174,27 @@ class Scheduler:
         cluster.wait_for_engines(failed, self._context.progress)
         if artifacts.entry.benchmark.layout != "multi-node":  # in a job, any node may have hung the others
             self._give_up_on_hung_nodes(results)
+        elif trials[0].round is None:
+            self._note_job(
+                trials[0], [result for result in results if self._folder.path / result.path in places]
+            )
         if any(result.reason == DISK_FULL for result in results):
             self._full_disk = self._full_disk or self._folder.path
             self._require_room()
         return results
+
+    def _on_working_nodes(self, trial: PlannedTrial) -> PlannedTrial:
+        """Return a multi-node job without its lost nodes, if two or more are left. Return any other trial as it is."""
+        if self._folder.plan.benchmark(trial.benchmark).layout != "multi-node":
+            return trial
+        left = tuple(launch for launch in trial.launches if not self._cluster.launchers[launch.node].fault)
+        return trial.model_copy(update={"launches": left}) if len(left) > 1 else trial
+
+    def _note_job(self, trial: PlannedTrial, started: Sequence[LaunchResult]) -> None:
+        statuses = {result.status for result in started}
+        self._failed_jobs.pop(trial, None)
+        if statuses & FAILURES and "invalid" not in statuses:
+            self._failed_jobs[trial] = len(started)
 
     def _give_up_on_hung_nodes(self, results: Sequence[LaunchResult]) -> None:
         """Give up on each node that keeps timing out where most others don't, since they all wait for it."""

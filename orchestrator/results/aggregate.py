@@ -18,7 +18,7 @@ from orchestrator.results.pooling import Pool, ValueReader
 from orchestrator.results.ranking import device_standings, node_standings
 from orchestrator.results.score import named_score, score
 from orchestrator.results.trials import Trial, by_repeat, collect_trials
-from orchestrator.results.warnings import launch_warnings, trial_warnings
+from orchestrator.results.warnings import launch_warnings, smaller_job_warnings, trial_warnings
 from orchestrator.schema.launch import FAILURES
 from orchestrator.schema.metric import Cases, MetricEstimate, merit
 from orchestrator.schema.plan import SCORING, Plan, PlannedBenchmark, Provenance
@@ -139,6 +139,7 @@ def _benchmark(
         *map(fault_flag, faults),
         *outliers.outlier_flags(nodes, groups, devices, plan.target.arch, better),
         *launch_warnings(results, where),
+        *smaller_job_warnings(trials, pool.primary.unit),
         *trial_warnings(trials, own, planned.measure.target_error),
     )
     logs = dict.fromkeys(f"{result.path}/{LOG}" for result in [*failures, *results])

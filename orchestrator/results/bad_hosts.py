@@ -35,7 +35,7 @@ def bad_hosts(run: Run) -> dict[str, str]:
     A benchmark that failed on every node blames none. A multi-node job that stands out from the others blames
     all its nodes, unless one of them is already listed.
     """
-    found = _wrong_values(run) | _faulty_hardware(run)
+    found = _left_out(run) | _wrong_values(run) | _faulty_hardware(run)
     for benchmark in run.summary.benchmarks:
         name, works = benchmark.name, any(node.status == "ok" for node in benchmark.nodes)
         for fault in benchmark.fabric_faults:
@@ -66,6 +66,16 @@ def bad_hosts(run: Run) -> dict[str, str]:
 def computed_wrong_values(result: LaunchResult) -> bool:
     """Return whether a launch failed a check of its arithmetic."""
     return result.status == "invalid" and result.failed_check not in _CHECKS_OF_TIMING
+
+
+def _left_out(run: Run) -> dict[str, str]:
+    """Return the lost nodes that a multi-node job went on without."""
+    smaller = {result.trial_key for result in run.counted if result.smaller_job}
+    return {
+        result.node: f"{result.benchmark}: {result.reason}"
+        for result in run.counted
+        if result.trial_key in smaller and not result.smaller_job
+    }
 
 
 def _wrong_values(run: Run) -> dict[str, str]:

@@ -81,7 +81,7 @@ def _status(results: Sequence[LaunchResult], complete: bool) -> Status:
 
 def _summary(trial: Trial, pool: Pool) -> TrialSummary:
     rates = [measurement.perf for measurement in measurements_of(trial.results)]
-    complete = bool(rates) and not trial.missing and all(result.status == "ok" for result in trial.results)
+    complete = bool(rates) and not trial.missing and all(map(_is_as_planned, trial.results))
     attempt = max((result.attempt for result in trial.results), default=None)
     if not complete:
         return TrialSummary(repeat=trial.repeat, attempt=attempt, status=_status(trial.results, complete))
@@ -93,6 +93,10 @@ def _summary(trial: Trial, pool: Pool) -> TrialSummary:
     if perf and pool.primary.across_devices == "sum":
         score = perf * len(rates) / len(reporters) / trial.score_divisor
     return TrialSummary(repeat=trial.repeat, attempt=attempt, status="ok", perf=perf, score=score)
+
+
+def _is_as_planned(result: LaunchResult) -> bool:
+    return result.status == "ok" and not result.smaller_job
 
 
 def _failure_reason(failures: Sequence[LaunchResult], ended: int, where: Namer) -> str:

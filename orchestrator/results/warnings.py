@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean, stdev
 
@@ -30,6 +31,18 @@ def launch_warnings(results: Sequence[LaunchResult], where: Namer) -> Iterator[F
             on = "" if evident else f", on {', '.join(places[:NAMED_PLACES])}{more}"
             evidence += f" ({len(flagged)} of {len(results)} launches{on})"
         yield flags[0].model_copy(update={"evidence": evidence})
+
+
+def smaller_job_warnings(trials: Sequence[Trial], unit: str) -> Iterator[Flag]:
+    """Yield the result of each job that went on without a lost node, since no table has it."""
+    found: dict[tuple[str, int], list[float]] = defaultdict(list)
+    for trial in trials:
+        for result in trial.results:
+            if result.smaller_job and result.perf:
+                lost = ", ".join(node for node in trial.nodes if node not in result.smaller_job)
+                found[lost, len(result.smaller_job)].append(result.perf)
+    for (lost, nodes), rates in found.items():
+        yield FlagKind.SMALLER_JOB(f"without {lost}, the other {nodes} nodes gave {fmean(rates):.5g} {unit}")
 
 
 def trial_warnings(trials: Sequence[Trial], figures: Figures, target_error: float) -> Iterator[Flag]:

@@ -42,6 +42,7 @@ class FlagKind(Enum):
     )
     UNLIKE = "unlike", "Have it set up as the others are."
     FABRIC = "fabric", "Check the cables and the switches between them."
+    SMALLER_JOB = "smaller job", "It is not scored. Repair the node, then use --resume with --retry-failed."
     SOCKETS = "sockets", "Check that the RDMA devices are up, and the NCCL settings given with --env."
     DAMAGED = "damaged", "Have the workload write each sample as one whole line of JSON."
 

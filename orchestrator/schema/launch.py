@@ -38,6 +38,8 @@ class Launch(Document):
     """The attempt's number, counted from 1. A trial is retried whole, and its last attempt counts."""
     reports: bool = True
     """Whether the launch writes samples. In a multi-node trial, only the node with rank 0 does."""
+    smaller_job: tuple[str, ...] = ()
+    """The nodes of its multi-node job, if that went on without a lost one. Such a job is never scored."""
     other_runs: tuple[str, ...] = ()
     """The other runs of orch that used this node's CPU during the launch."""
     shm_mib: float | None = None

@@ -1,5 +1,7 @@
 """Every node and device is held to the terms, and a clause that can't apply blocks nothing."""
 
+from dataclasses import replace
+
 import pytest
 
 from benchmarks import acceptance
@@ -167,3 +169,25 @@ def test_the_delivery_contract_passes_sound_fleets_and_names_a_node_that_is_10_p
 @pytest.mark.slow
 def test_chance_alone_does_not_fail_a_fleet_of_1000_devices():
     assert acceptance.share_passed(fleets=8, nodes=125) == 1
+
+
+@pytest.mark.parametrize("bench", [Bench("resnet50"), WHOLE_NODE, JOB])
+def test_a_dead_node_does_not_hide_a_slow_one(run, bench):
+    def die(draft):
+        if draft.node == "n1" and draft.repeat > 1:
+            draft.fail()
+
+    sized = {"nodes_per_job": 2} if bench is JOB else {}
+    delivered = run([bench], 8, speed={"n6": 0.7, "n7": 0.7}, tamper=die, **sized)
+    verdict = check(delivered, Contract(min_baseline_pct=95), run([bench], 2))
+
+    failed = {c.clause: {p.name.split()[0] for p in c.parts} for c in verdict.clauses if c.outcome == "fail"}
+    assert failed["benchmarks"] == {"n1"}
+    assert "n6" in failed["min_baseline_pct"] <= {"n6", "n7"}
+    assert any("on the nodes that did not fail" in notice for notice in verdict.notices)
+
+
+def test_a_smaller_job_passed_off_as_whole_gets_no_score(run):
+    whole = run([JOB], 3)
+    smaller = [result.model_copy(update={"smaller_job": ("n0", "n1")}) for result in whole.results]
+    assert whole.summary.score and replace(whole, results=tuple(smaller)).summary.score is None

@@ -21,6 +21,7 @@ from orchestrator.analysis.check.fabric import fabric_clauses, paired_benchmarks
 from orchestrator.analysis.check.health import health_clauses
 from orchestrator.analysis.check.metrics import metric_clauses
 from orchestrator.analysis.check.rates import BenchmarkRates, rates_of
+from orchestrator.analysis.check.survivors import without_failures
 from orchestrator.analysis.verify.verify import (
     KIT_AUDIT,
     SIGNATURE_AUDIT,
@@ -48,7 +49,8 @@ def check_audited(audited: AuditedRun, contract: Contract, baseline: AuditedRun 
     run, quoted = audited.run.rescored(), baseline.run.rescored() if baseline else None
     names = conditions.covered_benchmarks(contract, run.plan, quoted)
     judged = {*names, *paired_benchmarks(contract, run.plan)}
-    machines, rates = machines_under_load(run.env, run.results), rates_of(run)
+    survivors = without_failures(run)
+    machines, rates = machines_under_load(run.env, run.results), rates_of(survivors)
     used = (device for result in run.results for device in result.devices)
     clauses = [
         *audit_clauses(audited.verification),
@@ -62,8 +64,8 @@ def check_audited(audited: AuditedRun, contract: Contract, baseline: AuditedRun 
         *fabric_clauses(contract, run),
         *_completion_clauses(contract, run, names),
         *attempts_clauses(run, judged),
-        *performance.score_clauses(contract, run, rates),
-        *_speed_clauses(contract, run, {name: rates[name] for name in names if name in rates}, quoted),
+        *performance.score_clauses(contract, run, survivors, rates),
+        *_speed_clauses(contract, survivors, {name: rates[name] for name in names if name in rates}, quoted),
         *conditions.device_terms_without_devices(
             contract, run.plan, names, sum(len(m.devices) for m in machines.values())
         ),
@@ -71,6 +73,10 @@ def check_audited(audited: AuditedRun, contract: Contract, baseline: AuditedRun 
     notices = [*run.summary.notices, *conditions.notices(contract, run.plan, names, len(machines))]
     if failed := [b.name for b in run.summary.benchmarks if b.status in FAILURES and b.name not in judged]:
         notices.append(f"The contract does not cover {some(failed)}, which failed.")
+    if partly := [
+        b.name for b in run.summary.benchmarks if b.status in FAILURES and b.name in {*names} & {*rates}
+    ]:
+        notices.append(f"The speed of {some(partly)} is judged on the nodes that did not fail.")
     if quoted and quoted.plan.run_id == run.plan.run_id:
         notices.append("The run and its baseline are one and the same run.")
     return Acceptance(

@@ -50,9 +50,14 @@ def undefined_score(name: str, plan: Plan) -> Clause:
     )
 
 
-def score_clauses(contract: Contract, run: Run, rates: Mapping[str, BenchmarkRates]) -> Iterator[Clause]:
-    """Yield the clauses `score`, `score_set` and `min_score`."""
-    score = run.summary.named_score(contract.score) if contract.score else run.summary
+def score_clauses(
+    contract: Contract, run: Run, survivors: Run, rates: Mapping[str, BenchmarkRates]
+) -> Iterator[Clause]:
+    """Yield the clauses `score` and `score_set`, and `min_score` for the nodes that did not fail."""
+    score, theirs = (
+        each.summary.named_score(contract.score) if contract.score else each.summary
+        for each in (run, survivors)
+    )
     if score is None or (definition := score_definition(contract, run.plan)) is None:
         yield undefined_score(str(contract.score), run.plan)
         return
@@ -71,8 +76,8 @@ def score_clauses(contract: Contract, run: Run, rates: Mapping[str, BenchmarkRat
     yield clause("score_set", None, contract.score_set, covers)
     if (least := contract.min_score) is not None:
         evidence = fact(False, "no score of that set")
-        if covers.outcome == "pass" and score.score is not None:
-            evidence = bounded(score.score, score.score_ci95, run.plan.repeats, least=least)
+        if theirs and theirs.score is not None and same_hash(contract.score_set, theirs.score_set):
+            evidence = bounded(theirs.score, theirs.score_ci95, run.plan.repeats, least=least)
             if each := score_rates(rates, definition.weights, definition.per):
                 evidence = with_fleet(evidence, hold_to_floor(each, least))
         yield clause("min_score", None, f"at least {figure(least)}", evidence)

@@ -31,7 +31,8 @@ class ExpectedJobs:
         """Yield a sentence for each way in which a launch and its job.json depart from the plan."""
         planned = self.benchmarks[result.benchmark]
         is_multi_node = planned.layout == "multi-node"
-        if result.reports != (result.slot == 0 or not is_multi_node):
+        is_first = result.smaller_job[0] == result.node if result.smaller_job else result.slot == 0
+        if result.reports != (is_first or not is_multi_node):
             yield "Its result.json is wrong about whether it reports a rate."
         if job is None:
             if result.status == "ok":
@@ -48,7 +49,8 @@ class ExpectedJobs:
         if self.plan.request.checks:
             wanted["checks"] = True
         if job.get("layout") == "multi-node":  # a job that is passed off as smaller would score higher
-            wanted["nodes"] = self._sizes.get(result.benchmark) if is_multi_node else 1
+            nodes = len(result.smaller_job) or self._sizes.get(result.benchmark)
+            wanted["nodes"] = nodes if is_multi_node else 1
         for key, value in wanted.items():
             if job.get(key, value) != value:
                 yield f"Its {JOB} has the {key} {safe_read.text(job[key], 80)}, not {safe_read.text(value, 80)}."
