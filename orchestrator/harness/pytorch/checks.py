@@ -11,6 +11,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from orchestrator.harness.pytorch.device import Device
+from orchestrator.harness.pytorch.float8 import float8_types
 from orchestrator.harness.pytorch.kernels.watch import Finding, KernelWatch
 
 _SAMPLED_WEIGHTS = 1024
@@ -39,7 +40,8 @@ def checked(
             job.record(flops_per_unit=flops / all_units)
     if job.checks and watch.findings:
         job.check("kernels", *_judge_kernels(watch.findings))
-        job.check("precision", *_judge_precision(watch.flops, dtype or device.precision.dtype))
+        coarsest = float8_types(device.where).gradients if device.precision.fp8 else device.precision.dtype
+        job.check("precision", *_judge_precision(watch.flops, dtype or coarsest))
     elif watch.blanks:
         job.check("kernels", False, "No call could be judged: its values were all zeros, or not finite.")
 

@@ -18,7 +18,7 @@ from orchestrator.harness.pytorch.kernels.watch import KERNELS
 from orchestrator.harness.pytorch.task import Batch
 from orchestrator.harness.pytorch.trainer import Probe, Trainer
 
-_LOSS_TOLERANCES = {"fp32": 1e-3, "tf32": 1e-2, "fp16": 2e-2, "tf32-fp16": 2e-2, "bf16": 2e-2}
+_LOSS_TOLERANCES = {"fp32": 1e-3, "tf32": 1e-2, "fp16": 2e-2, "tf32-fp16": 2e-2, "bf16": 2e-2, "fp8": 2e-2}
 _NORM_RATIO = 1.25
 _OUTPUT_TOLERANCE = 0.05
 _SPREADS = 5

@@ -13,6 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
 from orchestrator.harness.pytorch.device import Device
+from orchestrator.harness.pytorch.float8 import use_float8
 from orchestrator.harness.pytorch.task import Batch, Settings, Task
 from orchestrator.harness.pytorch.weights import DeferredWeights
 
@@ -43,6 +44,7 @@ class ParallelModel:
         self.replica = device.rank // self.replica_ranks
         sharded = device.ranks > 1 and (settings.parallelism == "fsdp" or self.replica_ranks > 1)
         self._mesh: Any = self._make_mesh() if sharded else None
+        self._already_split: set[nn.Parameter] = set()
         self.by_ddp = device.ranks > 1 and not sharded
 
         weights = DeferredWeights(device.job.seed)
@@ -91,8 +93,12 @@ class ParallelModel:
         whole = module is self.objective
         if self.replica_ranks > 1 and not whole:
             self._split(module)
+        if self._mesh is not None and self._task.split_block and not whole:
+            self._already_split.update(self._task.split_block(module, self._mesh["replicas"]))
+        if device.precision.fp8 and whole != bool(self._task.blocks) and device.where.type != "meta":
+            use_float8(module, device.where)
         # FSDP's hooks are outside the compiler's reach, so a sharded model is compiled block by block.
-        by_block = self._mesh is not None and bool(self._task.blocks)
+        by_block = bool(self._task.blocks) and (self._mesh is not None or self._task.compile_blocks)
         if device.job.compile and whole != by_block:
             # With eager's own random numbers, the compiled model can be checked against its eager self.
             options = {"fallback_random": True} if device.compile_backend == "inductor" else None
@@ -120,7 +126,7 @@ class ParallelModel:
         if self._task.autocast and self._device.precision.dtype == torch.bfloat16:
             # Gathering in bf16 halves the traffic. Autocast, not FSDP, decides the types of the inputs.
             policy = MixedPrecisionPolicy(torch.bfloat16, torch.float32, cast_forward_inputs=False)
-        fully_shard(module, mesh=self._mesh["replicas"], mp_policy=policy)
+        fully_shard(module, mesh=self._mesh["replicas"], mp_policy=policy, ignored_params=self._already_split)
 
 
 def replicated(module: nn.Module, device: Device, *, unused_parameters: bool = False) -> nn.Module:
@@ -139,6 +145,10 @@ def _replica_ranks(task: Task, device: Device, settings: Settings) -> int:
     ranks = min(settings.tensor_parallel, device.ranks)
     if ranks > 1 and (task.loader or not task.tensor_parallel):
         raise SystemExit("This task cannot be split by tensor, so the argument `tensor_parallel` must be 1.")
+    if ranks > 1 and device.precision.fp8:
+        raise SystemExit(
+            "fp8 does not go with tensor parallelism, so the argument `tensor_parallel` must be 1."
+        )
     if device.ranks % ranks:
         raise SystemExit(
             f"The argument `tensor_parallel` is {ranks}, which does not divide {device.ranks} ranks."

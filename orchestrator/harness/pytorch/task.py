@@ -51,6 +51,13 @@ class Task:
     A model that names them is built on the meta device and filled block by block, so that no rank ever holds
     all of it.
     """
+    compile_blocks: bool = False
+    """Whether to compile only the blocks even if they are not sharded. Blocks that are alike share one compilation."""
+    split_block: Callable[[nn.Module, Any], Iterable[nn.Parameter]] | None = None
+    """Under FSDP, gets each block and the ranks' `DeviceMesh`, and may divide parameters among the ranks itself.
+
+    It returns those, as DTensors on that mesh. FSDP neither gathers them nor reduces their gradients.
+    """
     tensor_parallel: Mapping[str, Literal["columns", "rows"]] = field(default_factory=dict)
     """How tensor parallelism splits the linear layers of a block, by their names within it."""
     autocast: bool = True
