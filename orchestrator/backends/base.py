@@ -57,6 +57,8 @@ class LaunchSpec:
     """Variables that must appear on no command line and in no file."""
     memory_limit_mib: int | None = None
     shm_mib: int | None = None
+    all_cores: bool = False
+    """Whether it runs on all of the node's cores, and not only on its devices' shares."""
     group: int = 0
     """Tells apart the multi-node jobs that run at the same time."""
     network: bool = False

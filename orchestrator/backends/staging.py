@@ -27,7 +27,8 @@ def stage(spec: LaunchSpec, runtime: Runtime, machine: Machine) -> StagedLaunch:
     """Put a launch's files on its node, and describe the launch to the runtime."""
     node, environment = runtime.node, spec.environment
     name = f"orch-{spec.job.benchmark}-{secrets.token_hex(5)}"
-    cpus = tuple(sorted({cpu for device in spec.devices for cpu in device.cpus})) or machine.cpus
+    shares = tuple(sorted({cpu for device in spec.devices for cpu in device.cpus}))
+    cpus = machine.cpus if spec.all_cores or not shares else shares
     mounts = [Mount(node.place(Path(source)), target) for source, target in environment.mounts.items()]
 
     def seen(source: str, target: str, *, writable: bool = False) -> str:

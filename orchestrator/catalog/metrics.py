@@ -92,6 +92,8 @@ class CasesDefinition(UserModel):
     """The case that is scored, or `largest`. The default is the geometric mean of all."""
     json_path: JsonPath | None = None
     """The path of the cases' names in the JSON that a tool prints."""
+    device_pairs: bool = False
+    """Whether each case is a transfer between two of the node's devices, named as in `0 to 1`."""
 
     def planned(self) -> Cases:
         """Return the cases as a plan stores them."""

@@ -112,6 +112,8 @@ class Folder(UserModel):
     """Where it is on every node. `--folder NAME=PATH` replaces this."""
     scratch: bool = False
     """Whether each launch gets a new, empty, writable folder there, in place of the folder itself read-only."""
+    skip_without: bool = False
+    """Whether the benchmark is skipped if the folder has no path. Otherwise the run is refused."""
 
 
 class Benchmark(Sized):
@@ -138,6 +140,10 @@ class Benchmark(Sized):
     """Why the host sets its pace whatever the device, if it does so by the benchmark's nature."""
     heats: bool | None = None
     """Whether it leaves accelerators hot for the next benchmark. By default it does, unless its stack is `python`."""
+    brief_seconds: Seconds | None = None
+    """The shortest time that each case measures for, in place of 30 s. It then heats only if `heats` is true."""
+    all_cores: bool = False
+    """Whether its launch gets all of the node's cores, and not only those beside its devices."""
     metrics: Annotated[dict[Name, MetricDefinition], Field(max_length=32)] = Field(default_factory=dict)
     """Further figures that it reports, such as latencies."""
     primary: Name = RATE
@@ -205,9 +211,17 @@ class Benchmark(Sized):
         return self
 
     @model_validator(mode="after")
-    def _pairs_are_of_nodes(self) -> Self:
+    def _layout_fits(self) -> Self:
         if self.paired and self.layout != "multi-node":
             raise ValueError("`paired` is for pairs of nodes. Add `layout: multi-node`.")
+        if self.cases and self.cases.device_pairs and (self.layout != "all-devices" or self.primary != RATE):
+            raise ValueError(
+                "`device_pairs` is for the rates within a node. Add `layout: all-devices`, and no `primary`."
+            )
+        if self.all_cores and self.layout == "per-device":
+            raise ValueError(
+                "copies on several devices can't each have `all_cores`. Add `layout: all-devices`."
+            )
         return self
 
     @model_validator(mode="after")

@@ -61,6 +61,7 @@ def launch_specs(
             secrets=dict(secrets),
             memory_limit_mib=plan.request.memory_limit_mib,
             shm_mib=plan.request.shm_mib,
+            all_cores=artifacts.entry.benchmark.all_cores,
         )
         for slot, (launch, folder) in enumerate(zip(trial.launches, folders, strict=True))
     ]

@@ -30,6 +30,10 @@ T = TypeVar("T")
 STARTUP_SECONDS = 1800.0
 """Compiling a large model can be silent for 15 minutes."""
 STALL_SECONDS = 600.0
+PAIR_SECONDS = 15.0
+"""The `brief_seconds` of a paired benchmark, which has many rounds."""
+BRIEF_LIMIT_SECONDS = 15.0
+"""However brief a benchmark is, a case with slow steps may take this long."""
 
 
 def make_experiment(choice: Choice, request: Request, target: Target) -> Experiment:
@@ -121,10 +125,14 @@ def _placed(
         request = request.model_copy(update={"nodes_per_job": 2})
     job_size = (request.nodes_per_job or len(machines)) if planned.layout == "multi-node" else None
     nodes = machines[:job_size]
+    ngpu, likely = devices_per_copy(entry.benchmark, nodes), planned.likely
+    if planned.tests_device_pairs:
+        likely = likely.model_copy(update={"cases": ngpu * (ngpu - 1)})
     return planned.model_copy(
         update={
             "nodes_per_job": job_size,
-            "ngpu": devices_per_copy(entry.benchmark, nodes),
+            "ngpu": ngpu,
+            "likely": likely,
             "skipped": why_skipped(entry, planned.size, nodes, target, runtime, request),
         }
     )
@@ -166,9 +174,13 @@ def _plan_benchmark(
     )
     if defaults.max_heat_seconds is not None:
         measure = replace(measure, max_heat_seconds=min(measure.max_heat_seconds, defaults.max_heat_seconds))
-    if benchmark.paired:  # there are many rounds, and a link's rate needs no hot device
-        brief = Measure(min_seconds=min(measure.min_seconds, 15), max_seconds=min(measure.max_seconds, 45))
-        measure = replace(brief, target_error=measure.target_error, duration_seconds=measure.duration_seconds)
+    if seconds := benchmark.brief_seconds or (PAIR_SECONDS if benchmark.paired else None):
+        measure = replace(
+            measure,
+            min_seconds=min(measure.min_seconds, seconds),
+            max_seconds=min(measure.max_seconds, max(3 * seconds, BRIEF_LIMIT_SECONDS)),
+            max_heat_seconds=measure.max_heat_seconds if benchmark.heats and not benchmark.paired else 0.0,
+        )
     variant = (
         *(["compile"] if request.compile and entry.workload.stack == "torch" else []),
         *(["pretrained"] if request.pretrained and size in benchmark.pretrained else []),

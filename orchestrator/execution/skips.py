@@ -9,6 +9,7 @@ from orchestrator.builder.stacks import supports, this_platform
 from orchestrator.catalog.catalog import CatalogEntry
 from orchestrator.catalog.workload import Benchmark
 from orchestrator.hardware.machine import Machine
+from orchestrator.results.metrics import MAX_CASES
 from orchestrator.schema.environment import Target, traits
 from orchestrator.schema.request import Request
 
@@ -50,6 +51,11 @@ def why_skipped(
     if benchmark.layout != "per-device" and count < benchmark.min_devices:
         remedy = f" Use --cpu-devices {benchmark.min_devices}." if target.arch == "cpu" else ""
         return f"It needs {benchmark.min_devices} devices, and has {count}.{remedy}"
+    if benchmark.cases and benchmark.cases.device_pairs and count * (count - 1) > MAX_CASES:
+        return f"Its {count} devices make over {MAX_CASES} pairs. Choose fewer with --devices."
+    for name, folder in benchmark.folders.items():
+        if folder.skip_without and not (folder.path or request.folders.get(name)):
+            return f"It needs the folder {name}. Say where with --folder {name}=PATH."
     sliced = any(
         device.arch == "cuda" and device.part_of for machine in machines for device in machine.devices
     )

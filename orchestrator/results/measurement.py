@@ -10,7 +10,7 @@ from orchestrator import safe_read
 from orchestrator.harness import statistics
 from orchestrator.results import metrics
 from orchestrator.results.samples import MAX_METRICS, Sample, Samples
-from orchestrator.schema.metric import RATE, Estimate
+from orchestrator.schema.metric import RATE, STEP_MICROSECONDS, Estimate
 from orchestrator.schema.plan import Plan, PlannedBenchmark
 from orchestrator.schema.result import Measurement
 
@@ -23,7 +23,7 @@ def faults(planned: PlannedBenchmark, found: Samples) -> Iterator[str]:
     yield from metrics.case_faults(planned, list(found.by_case()))
     reported = _names(found.measured) if planned.metrics else []
     for name in dict.fromkeys(metric.source for metric in planned.metrics):
-        if name not in reported:
+        if name not in (*reported, STEP_MICROSECONDS):
             others = f" It reported {', '.join(reported[:8])}." if reported else ""
             yield f'It reported no value of {name}.{others} Pass observations={{"{name}": ...}} to meter.step.'
         raw = chain.from_iterable((sample.observations or {}).get(name, ()) for sample in found.measured)

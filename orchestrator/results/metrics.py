@@ -12,7 +12,7 @@ from orchestrator import safe_read
 from orchestrator.harness.observations import thinned
 from orchestrator.harness.percentiles import batch_margin, min_observations, percentile, percentile_interval
 from orchestrator.results.samples import Sample
-from orchestrator.schema.metric import Cases, Estimate, Metric
+from orchestrator.schema.metric import STEP_MICROSECONDS, Cases, Estimate, Metric
 from orchestrator.schema.plan import PlannedBenchmark
 
 MAX_CASES = 256
@@ -54,6 +54,8 @@ def series_of(samples: Sequence[Sample], name: str) -> Series:
         )
         return Series([value for part in parts for value in part], is_thinned=least < 1)
     plain = [(s.metrics[name], s.steps) for s in samples if s.metrics and name in s.metrics]
+    if name == STEP_MICROSECONDS and not plain:
+        plain = [(1e6 * s.seconds / s.steps, s.steps) for s in samples]
     steps = [count for _, count in plain]
     return Series([value for value, _ in plain], steps if sum(steps) > len(steps) else None)
 

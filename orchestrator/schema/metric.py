@@ -17,6 +17,8 @@ AcrossDevices = Literal["sum", "mean"]
 
 RATE = "rate"
 """The name of the metric that needs no declaring: units over seconds."""
+STEP_MICROSECONDS = "step_microseconds"
+"""The values that no program needs to report, since the samples give them: the time of a step."""
 LARGEST_CASE = "largest"
 """As the primary case, it stands for the one whose name starts with the largest number."""
 _TIME = re.compile(r"([mnpuμ]|milli|micro|nano)?(s|secs?|seconds?)|min(ute)?s?|h|hrs?|hours?|days?")
@@ -56,6 +58,8 @@ class Cases(Record):
     unit: str = ""
     primary: str | None = None
     """The case that stands for all of them. Without one, their geometric mean does."""
+    device_pairs: bool = False
+    """Whether each is a transfer between two of a launch's devices, named by their positions, as in `0 to 1`."""
 
     def scored(self, measured: Collection[str | None]) -> str | None:
         """Return the primary case if it is among those measured, and otherwise None."""

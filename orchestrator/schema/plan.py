@@ -110,6 +110,11 @@ class PlannedBenchmark(Record):
         return self
 
     @property
+    def tests_device_pairs(self) -> bool:
+        """Return whether its cases are the links between a node's devices."""
+        return bool(self.cases and self.cases.device_pairs)
+
+    @property
     def longest_seconds(self) -> float:
         """Return the longest that a launch can measure for. A tool decides that itself, within its time limit."""
         return self.limits.total_seconds if self.tool else self.measure.limit_seconds

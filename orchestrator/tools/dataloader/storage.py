@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import mmap
 import os
 import sys
 import warnings
 from pathlib import Path
 from typing import Any
+
+from orchestrator.harness.page_cache import cached_pages
 
 FILES_PROBED = 1000
 COLD_BELOW, WARM_ABOVE = 0.05, 0.95
@@ -66,22 +66,6 @@ def _cached_fraction(paths: list[Path]) -> float | None:
         # For another user's read-only file, Linux answers that every page is cached.
         with contextlib.suppress(OSError):
             if sys.platform == "linux" and (path.stat().st_uid == os.getuid() or os.access(path, os.W_OK)):
-                residence = _residence(path)
-                pages, cached = pages + len(residence), cached + len(residence) - residence.count(0)
+                held, length = cached_pages(path)
+                cached, pages = cached + held, pages + length
     return cached / pages if pages else None
-
-
-def _residence(path: Path) -> bytes:
-    """Return a byte for each page of a file, which is zero unless the page is cached."""
-    libc = ctypes.CDLL(None, use_errno=True)
-    libc.mmap.restype = ctypes.c_void_p
-    # Python's mmap tells its address only for a writable map, which a file larger than memory can't have.
-    with path.open("rb") as file:
-        size = ctypes.c_size_t(path.stat().st_size)
-        pages = ctypes.create_string_buffer(-(-size.value // mmap.PAGESIZE))
-        address = libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), ctypes.c_long(0))
-    failed = libc.mincore(ctypes.c_void_p(address), size, pages)
-    libc.munmap(ctypes.c_void_p(address), size)
-    if failed:
-        raise OSError(ctypes.get_errno(), "mincore failed", str(path))
-    return pages.raw
