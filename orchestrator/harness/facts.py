@@ -39,6 +39,8 @@ class Facts(TypedDict, total=False):
     checks: list[Check]
     parameters: int
     flops_per_unit: float
+    flop_shares: dict[str, float]
+    """The share of those FLOPs in each precision. Without it, all count as being in `precision`."""
     bytes_per_unit: float
     precision: str
     """The precision in effect, which is fp32 where TF32 was permitted and the device lacks it."""

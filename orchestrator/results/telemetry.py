@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, harmonic_mean
 from typing import Any
 
 from orchestrator import safe_read
@@ -26,6 +26,7 @@ Window = tuple[float, float]
 SLOWDOWNS = ("thermal", "power brake", "hardware")
 """The reasons for throttling that mean a fault. A healthy device under load is often at its power cap."""
 THROTTLE_REASONS = (*SLOWDOWNS, "power cap", "clock setting")
+NEGLIGIBLE_FLOP_SHARE = 0.01
 MIN_COVERAGE = 0.5
 """The share of the window that the readings must span before they stand for all of it."""
 
@@ -174,15 +175,32 @@ def _against_peak(
         field, peak_unit, scale = "share_of_peak", "GB/s", 1e9
         work, peak = finite(facts.get("bytes_per_unit")), finite(datasheet.get("memory_gb_per_second"))
     else:
-        precision = str(facts.get("precision")).rpartition("-")[2]  # tf32-fp16 multiplies in fp16
-        tflops = datasheet.get("tflops")
-        field = "mfu" if is_model else "share_of_peak"
-        peak_unit, scale = f"{precision} TFLOP/s", 1e12
+        field, scale = "mfu" if is_model else "share_of_peak", 1e12
         work = finite(facts.get("flops_per_unit"))
-        peak = finite(tflops.get(precision)) if isinstance(tflops, dict) else None
+        peak, peak_unit = _arithmetic_peak(facts, datasheet.get("tflops"))
     if not (work and peak and min(work, peak) > SMALLEST):
         return {}
     return {field: rate_per_device * work / scale / peak, "peak": peak, "peak_unit": peak_unit}
+
+
+def _arithmetic_peak(facts: Mapping[str, Any], tflops: object) -> tuple[float | None, str]:
+    """Return the TFLOP/s at which the launch's mix of precisions would run with each at its own peak.
+
+    It is unknown if a precision has no peak, unless that one has a negligible share of the FLOPs.
+    """
+    named = str(facts.get("precision")).rpartition("-")[2]  # tf32-fp16 multiplies in fp16
+    shares, peaks = _amounts(facts.get("flop_shares")) or {named: 1.0}, _amounts(tflops)
+    main = [name for name, share in shares.items() if share >= NEGLIGIBLE_FLOP_SHARE * sum(shares.values())]
+    if not main or not peaks.keys() >= set(main):
+        return None, ""
+    known = {name: share for name, share in shares.items() if name in peaks}
+    peak = harmonic_mean([peaks[name] for name in known], list(known.values()))
+    return peaks[main[0]] if len(known) == 1 else peak, f"{'+'.join(main)} TFLOP/s"
+
+
+def _amounts(figures: object) -> dict[str, float]:
+    given = figures.items() if isinstance(figures, dict) else ()
+    return {name: amount for name, value in given if (amount := finite(value) or 0) > SMALLEST}
 
 
 def _of(lines: Iterable[Line], device_id: str) -> list[Line]:

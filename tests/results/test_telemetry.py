@@ -91,6 +91,10 @@ def test_without_a_window_the_launch_stands_in_but_gives_no_energy():
         (True, {"bytes_per_unit": 1e9, "bound": "memory"}, (0.025, None)),
         (True, {"bytes_per_unit": 1e9}, (None, None)),
         (True, {"flops_per_unit": 4e12, "precision": "fp8"}, (None, None)),
+        # 3 TFLOP at 1000 a second and 1 at 50 take 23 ms, and there are 75 such units a second.
+        (True, {"flops_per_unit": 4e12, "flop_shares": {"fp16": 0.75, "fp32": 0.25}}, (None, 75 * 0.023)),
+        (True, {"flops_per_unit": 4e12, "flop_shares": {"fp16": 0.999, "fp64": 0.001}}, (None, 0.3)),
+        (True, {"flops_per_unit": 4e12, "flop_shares": {"fp16": 0.9, "fp64": 0.1}}, (None, None)),
     ],
 )
 def test_the_rate_of_one_device_is_set_against_the_peak_that_applies(is_model, facts, expected):
@@ -110,7 +114,9 @@ _FIELDS = ["unix_seconds", "power_watts", "energy_joules", "throttle", "ecc_corr
 
 @given(
     lines=st.lists(st.dictionaries(st.sampled_from(_FIELDS), _VALUES | st.floats(100, 110))),
-    facts=st.dictionaries(st.sampled_from(["flops_per_unit", "precision"]), _VALUES | st.just("fp16")),
+    facts=st.dictionaries(
+        st.sampled_from(["flops_per_unit", "flop_shares", "precision"]), _VALUES | st.just("fp16")
+    ),
 )
 def test_whatever_a_launch_wrote_gives_strict_json(lines, facts):
     found = figures([{"device": "gpu0", "unix_seconds": 105, **line} for line in lines], facts=facts)

@@ -12,6 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from orchestrator.harness.pytorch.device import Device
 from orchestrator.harness.pytorch.float8 import float8_types
+from orchestrator.harness.pytorch.kernels.comparison import TOLERANCES, precision_of
 from orchestrator.harness.pytorch.kernels.watch import Finding, KernelWatch
 
 _SAMPLED_WEIGHTS = 1024
@@ -35,9 +36,7 @@ def checked(
         # Accelerators add in no fixed order. After an update, the losses of healthy copies drift apart.
         job.record(first_loss=None)
     if units:
-        flops, all_units = map(sum, zip(*device.gather((watch.flops.total(), units)), strict=True))
-        if flops:
-            job.record(flops_per_unit=flops / all_units)
+        _record_flops(device, watch.flops, units)
     if job.checks and watch.findings:
         job.check("kernels", *_judge_kernels(watch.findings))
         coarsest = float8_types(device.where).gradients if device.precision.fp8 else device.precision.dtype
@@ -53,6 +52,24 @@ def eagerly() -> contextlib.AbstractContextManager[object]:
     return contextlib.nullcontext()
 
 
+def _by_precision(flops: Counter[torch.dtype], *, tf32: bool = False) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for dtype, count in flops.items():
+        counts[precision_of(dtype, tf32=tf32)] += count
+    return counts
+
+
+def _record_flops(device: Device, own: Counter[torch.dtype], units: float) -> None:
+    """Record all ranks' FLOPs for a unit of work, and the share of them that each precision has."""
+    ranks = device.gather((_by_precision(own, tf32=device.precision.tf32), units))
+    flops: Counter[str] = sum((counts for counts, _ in ranks), Counter())
+    if total := flops.total():
+        device.job.record(
+            flops_per_unit=total / sum(units for _, units in ranks),
+            flop_shares={name: count / total for name, count in flops.most_common()},
+        )
+
+
 def _judge_kernels(findings: list[Finding]) -> tuple[bool, str]:
     worst = max(findings, key=lambda finding: finding.share)
     if wrong := sum(finding.share > 1 for finding in findings):
@@ -65,11 +82,11 @@ def _judge_precision(flops: Counter[torch.dtype], wanted: torch.dtype) -> tuple[
 
     Autocast rightly leaves some work in a wider type, and a frozen part may be kept in a narrower one.
     """
-    coarser = sum(count for dtype, count in flops.items() if torch.finfo(dtype).eps > torch.finfo(wanted).eps)
+    counts, name, order = _by_precision(flops), precision_of(wanted), list(TOLERANCES)
+    coarser = sum(counts[each] for each in order[order.index(name) + 1 :])
     shares = ", ".join(f"{count / flops.total():.0%} in {dtype}" for dtype, count in flops.most_common())
-    return flops[
-        wanted
-    ] > 0 and coarser < flops.total() / 2, f"It asks for {wanted}, and its FLOPs ran {shares}."
+    passed = counts[name] > 0 and coarser < flops.total() / 2
+    return passed, f"It asks for {wanted}, and its FLOPs ran {shares}."
 
 
 class WeightSample:

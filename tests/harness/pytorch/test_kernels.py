@@ -81,6 +81,13 @@ def test_a_kernel_that_is_a_tenth_off_is_named(case, operator, result, part, dty
         assert set(wrong(watched(CASES[case], dtype))) == {f"the {part} of {operator}"}
 
 
+def test_a_long_causal_sequences_key_gradient_is_checked_at_its_end(monkeypatch):
+    monkeypatch.setattr(attention, "_MOST_SCORES", 40 * 530)
+    assert max(finding.share for finding in watched(CASES["causal"]).findings) < 0.4
+    with FaultyKernel(f"{FLASH}_backward", results=lambda tensor: tensor * 1.1, result=1):
+        assert wrong(watched(CASES["causal"])) == [f"the key gradient of {FLASH}_backward"]
+
+
 def test_a_product_that_is_wrong_only_in_its_last_column_is_caught():
     def ragged(result):
         return F.pad(result[:, :-1], (0, 1))
@@ -184,10 +191,54 @@ def test_flops_of_grouped_convolutions_and_fused_attention_are_three_times_their
     assert watched(attend).flops.total() == 3 * 2 * 2 * (2 * 4 * 40 * 40 * 16)
 
 
-def test_recomputed_activations_are_not_the_models_flops():
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_recomputed_activations_are_not_the_models_flops(reentrant):
     model = nn.Sequential(nn.Linear(8, 8), nn.Tanh())
     plain = watched(lambda: model(leaf(4, 8)))
-    assert watched(lambda: checkpoint(model, leaf(4, 8), use_reentrant=False)).flops == plain.flops
+    assert watched(lambda: checkpoint(model, leaf(4, 8), use_reentrant=reentrant)).flops == plain.flops
+
+
+@pytest.mark.slow
+def test_a_reformers_reversible_layers_count_as_one_forward_pass_and_its_backward_pass():
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 16, "feed_forward_size": 16, "num_attention_heads": 2, "attention_head_size": 8}
+    config = transformers.ReformerConfig(
+        attn_layers=["local"] * 2, local_attn_chunk_length=8, axial_pos_embds=False, **sizes
+    )
+    model, tokens = transformers.ReformerModel(config).train(), torch.randint(9, (2, 16))
+    with KernelWatch(compare=False) as forward:
+        model(tokens)
+    assert watched(lambda: model(tokens)[0], compare=False).flops.total() == 3 * forward.flops.total()
+
+
+class Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context, left, right):
+        context.save_for_backward(left, right)
+        return left @ right
+
+    @staticmethod
+    def backward(context, grad):
+        left, right = context.saved_tensors
+        return grad @ right.T, left.T @ grad
+
+
+@pytest.mark.parametrize("multiply", [torch.mm, Product.apply])
+def test_a_backward_pass_that_will_be_differentiated_is_the_models_flops(multiply):
+    operands = leaf(8, 8), leaf(8, 8)
+    with KernelWatch() as watch:
+        torch.autograd.grad(multiply(*operands).sum(), operands, create_graph=True)
+    assert watch.flops.total() == 3 * 2 * 8**3
+
+
+def test_fp32_does_not_pass_as_fp64():
+    def forward():
+        left = leaf(1, 2, 64, 64).double()
+        return F.scaled_dot_product_attention(left, left, left) @ left
+
+    assert not wrong(watched(forward))
+    with FaultyKernel("bmm", inputs=lambda tensor: tensor.float().double()):
+        assert set(wrong(watched(forward))) == {"the result of bmm"}
 
 
 def test_a_vendors_own_linear_backward_is_checked():

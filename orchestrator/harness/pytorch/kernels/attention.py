@@ -18,6 +18,8 @@ from orchestrator.harness.pytorch.kernels.comparison import Call, Comparison, Ke
 
 _SAMPLED_ROWS = 32
 _CHUNK_ROWS = 128
+_MOST_SCORES = 8192**2
+"""How many scores of a causal head are recomputed for the gradients of its keys and values."""
 _MASKED = -1e4
 _ALL = slice(None)
 _CUDA_FLASH = ("_scaled_dot_product_flash_attention", "_scaled_dot_product_flash_attention_backward")
@@ -121,8 +123,11 @@ def _backward(head: _Head, rng: random.Random) -> Iterator[Comparison]:
         shared = head.offset_power(index, rows) * (head.scale * weights.exact @ head.keys).square()
         total = total._replace(power=total.power + shared)
         yield _comparison("query gradient", head.of(of_query, index, rows), total, len(head.keys))
-    keys = pick(len(head.keys), _SAMPLED_ROWS, rng)
-    parts = zip(*_key_and_value_sums(head, keys), strict=True)
+    # Under a causal mask no query sees a later key, so the last keys of a long sequence need only the last queries.
+    triangular = head.call["is_causal"] and head.length == len(head.keys)
+    first = max(head.length - _MOST_SCORES // head.length, 0) if triangular else 0
+    keys = [first + key for key in pick(len(head.keys) - first, _SAMPLED_ROWS, rng)]
+    parts = zip(*_key_and_value_sums(head, keys, first), strict=True)
     for part, result, sums in zip(("key gradient", "value gradient"), (of_key, of_value), parts, strict=True):
         if result is not None:
             total = _Sum(*(torch.stack(field).sum(0) for field in zip(*sums, strict=True)))
@@ -131,10 +136,10 @@ def _backward(head: _Head, rng: random.Random) -> Iterator[Comparison]:
             )
 
 
-def _key_and_value_sums(head: _Head, keys: list[int]) -> Iterator[tuple[_Sum, _Sum]]:
+def _key_and_value_sums(head: _Head, keys: list[int], first_row: int) -> Iterator[tuple[_Sum, _Sum]]:
     """Yield the keys' and values' gradients from one chunk of queries at a time, to keep the scores small."""
     for index in head.query_heads:
-        for start in range(0, head.length, _CHUNK_ROWS):
+        for start in range(first_row, head.length, _CHUNK_ROWS):
             rows = list(range(start, min(start + _CHUNK_ROWS, head.length)))
             weights = head.weights(index, rows, keys)
             of_scores = head.score_gradient(index, rows, weights, keys)

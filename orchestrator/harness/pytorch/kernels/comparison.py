@@ -11,11 +11,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 2e-2, "fp8": 5e-2}
-"""The relative error allowed in each precision. docs/checks.md has the reasoning.
+TOLERANCES = {"fp64": 1e-10, "fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 2e-2, "fp8": 2e-2, "fp4": 2e-2}
+"""The relative error allowed in each precision, from the finest to the coarsest. docs/checks.md has the reasoning.
 
-TF32 errs by 2.5e-4, so it cannot pass as fp32.
+TF32 errs by 2.5e-4, so it cannot pass as fp32. Operands in fp8 and fp4 are exact, and only their result rounds.
 """
+_PRECISIONS = {
+    torch.float64: "fp64",
+    torch.float32: "fp32",
+    torch.float16: "fp16",
+    torch.bfloat16: "bf16",
+    torch.float4_e2m1fn_x2: "fp4",
+}
+_FP4_MAGNITUDES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 
 _LONG_SUM_TERMS = 512**2
 _VANISHED = 1e-25
@@ -45,6 +53,8 @@ class Comparison:
     terms: int
     underflow: Tensor | float = 0.0
     """The absolute error that values too small for a narrow type can cause on the way."""
+    slack: float = 0.0
+    """The relative error that the call's options add to its precision's."""
 
     def error(self, dtype: torch.dtype) -> float | None:
         """Return the root-mean-square error over the size of the terms, or None if the sample tells nothing.
@@ -64,7 +74,7 @@ class Comparison:
 
     def tolerance(self, precision: str) -> float:
         """Return the error allowed, which grows with the sum's length: libraries add its parts in the narrow type."""
-        return TOLERANCES[precision] * (1 + math.sqrt(self.terms / _LONG_SUM_TERMS))
+        return TOLERANCES[precision] * (1 + math.sqrt(self.terms / _LONG_SUM_TERMS)) + self.slack
 
 
 @dataclass(frozen=True)
@@ -75,6 +85,16 @@ class Kernel:
     """The argument whose type is the call's precision."""
     flops: Callable[[Call], int]
     compare: Callable[[Call, random.Random], Iterable[Comparison]]
+
+
+def precision_of(dtype: torch.dtype, *, tf32: bool = False) -> str:
+    """Return the name of the arithmetic that multiplies a type, as `TOLERANCES` and datasheets give it."""
+    return "tf32" if tf32 and dtype == torch.float32 else _PRECISIONS.get(dtype, "fp8")
+
+
+def terms_in(operand: Tensor) -> int:
+    """Return how many values lie along the last axis. In fp4, each element holds two."""
+    return operand.shape[-1] * (2 if operand.dtype == torch.float4_e2m1fn_x2 else 1)
 
 
 def product(
@@ -106,4 +126,12 @@ def exactly(tensor: Tensor, *indices: Sequence[int] | None) -> Tensor:
         )
         by_dimension = {dimension: axis for (dimension, _), axis in zip(chosen, grid, strict=True)}
         tensor = tensor[tuple(by_dimension.get(dimension, slice(None)) for dimension in range(len(indices)))]
-    return tensor.cpu().view(dtype).double()
+    tensor = tensor.cpu()
+    return _unpacked(tensor) if dtype == torch.float4_e2m1fn_x2 else tensor.view(dtype).double()
+
+
+def _unpacked(pairs: Tensor) -> Tensor:
+    """Return the fp4 values in some bytes. The low half of a byte comes first, and a half's top bit is its sign."""
+    magnitudes = torch.tensor(_FP4_MAGNITUDES, dtype=torch.float64, device="cpu")
+    codes = torch.stack((pairs & 15, pairs >> 4), dim=-1).flatten(-2)
+    return torch.cat((magnitudes, -magnitudes))[codes.long()]

@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
-from orchestrator.harness.pytorch.kernels import attention, convolutions, products
-from orchestrator.harness.pytorch.kernels.comparison import Call, Kernel
+from orchestrator.harness.pytorch.kernels import attention, convolutions, products, scaled
+from orchestrator.harness.pytorch.kernels.comparison import Call, Kernel, precision_of
 
-KERNELS = {**products.KERNELS, **convolutions.KERNELS, **attention.KERNELS}
+KERNELS = {**products.KERNELS, **scaled.KERNELS, **convolutions.KERNELS, **attention.KERNELS}
 
-_PRECISIONS = {torch.float64: "fp32", torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 _ATTEMPTS = 3
 """How many calls of one kind are sampled before giving up on finding one that is not all zeros."""
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -64,8 +64,8 @@ class KernelWatch(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if any(kind.__name__ in ("DTensor", "AsyncCollectiveTensor") for kind in types):
-            return NotImplemented  # it comes back as calls on this rank's own shards
+        if any(hasattr(kind, "__tensor_flatten__") for kind in types):
+            return NotImplemented  # a wrapper, such as DTensor, comes back as calls on the tensors inside it
         if isinstance(func, torch._ops.HigherOrderOperator):  # such as flex attention, which goes unchecked
             return func(*args, **kwargs)
         name = func.overloadpacket.__name__
@@ -91,8 +91,7 @@ class KernelWatch(TorchDispatchMode):
         operand = call[kernel.operand]
         if not operand.is_floating_point() or not (flops := kernel.flops(call)):
             return
-        recomputing = torch._C._current_graph_task_id() != -1 and torch.is_grad_enabled()
-        if not (recomputing and torch._C._autograd._top_saved_tensors_default_hooks(True)):
+        if not _is_recomputing():
             self.flops[operand.dtype] += flops
         signature = _signature(call)
         if self._compare and not operand.is_meta and self._attempts[signature] < _ATTEMPTS:
@@ -102,9 +101,7 @@ class KernelWatch(TorchDispatchMode):
                 self.findings.append(max(findings, key=lambda finding: finding.share))
 
     def _findings(self, kernel: Kernel, call: Call) -> list[Finding]:
-        precision = _PRECISIONS.get(call[kernel.operand].dtype, "fp8")
-        if precision == "fp32" and self._tf32:
-            precision = "tf32"
+        precision = precision_of(call[kernel.operand].dtype, tf32=self._tf32)
         dtype = next(result.dtype for result in call.results if result is not None)
         shapes = ", ".join(
             str(list(value.shape)) for value in call.arguments.values() if torch.is_tensor(value)
@@ -126,6 +123,20 @@ def _by_name(func: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dic
     }
 
 
+def _is_recomputing() -> bool:
+    """Return whether a backward pass is running a forward pass again, to get back its activations.
+
+    Gradients are on then, as they also are in a backward pass that will itself be differentiated. That one
+    keeps its graph. Checkpointing shows by its hooks, or, as reversible layers do, by its `autograd.Function`.
+    """
+    if torch._C._current_graph_task_id() == -1 or not torch.is_grad_enabled():
+        return False
+    if torch._C._autograd._top_saved_tensors_default_hooks(True):
+        return True
+    in_function = isinstance(torch._C._current_autograd_node(), torch.autograd.function.BackwardCFunction)
+    return in_function and not torch._C._autograd._get_current_graph_task_keep_graph()
+
+
 def _is_ordinary(tensor: torch.Tensor) -> bool:
     """Return whether a tensor is dense, not nested, and not a fake with which DTensor works out shapes."""
     return type(tensor) in _PLAIN and tensor.layout == torch.strided and not tensor.is_nested
@@ -133,5 +144,5 @@ def _is_ordinary(tensor: torch.Tensor) -> bool:
 
 def _signature(call: Call) -> str:
     """Return what a library chooses its kernel by: the operator, shapes, strides, dtypes and options."""
-    values = call.arguments.values()
+    values = tree_leaves(list(call.arguments.values()))
     return repr([call.name, *((v.shape, v.stride(), v.dtype) if torch.is_tensor(v) else v for v in values)])
