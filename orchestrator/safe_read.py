@@ -10,7 +10,7 @@ import json
 import math
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
@@ -81,10 +81,10 @@ def read_bytes(path: Path | str, limit_bytes: int = MAX_DOCUMENT_BYTES) -> bytes
         os.close(descriptor)
 
 
-def parse_object(content: bytes) -> dict[str, Any] | None:
-    """A JSON object, or None. NaN is let through: a loss that went wrong must be seen."""
+def parse_object(content: bytes, loads: Callable[[str], object] = json.loads) -> dict[str, Any] | None:
+    """Return a JSON object, or None. NaN is let through: a loss that went wrong must be seen."""
     try:
-        value = json.loads(content.decode(errors="replace").removeprefix("\ufeff"))
+        value = loads(content.decode(errors="replace").removeprefix("\ufeff"))
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None

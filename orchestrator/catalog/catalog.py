@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
@@ -83,18 +83,21 @@ class Catalog:
     entries: dict[str, CatalogEntry]
 
     @classmethod
-    def load(cls, workload_dirs: Iterable[str | Path] = ()) -> Catalog:
-        """Read orch's workloads and those in the given folders, and report all their mistakes together."""
-        folders = [path.parent for path in sorted(shipped("workloads").glob(f"*/{DEFINITION}"))]
-        folders += [
-            folder for parent in workload_dirs for folder in _workload_folders(Path(parent).resolve())
-        ]
-        workloads, problems = [], []
-        for folder in dict.fromkeys(folders):
-            try:
-                workloads.append(load_workload(folder))
-            except InputError as error:
-                problems.append(str(error))
+    def load(cls, workload_dirs: Iterable[str | Path] = (), labels: Collection[str] | None = None) -> Catalog:
+        """Read orch's workloads and those in the given folders, and report all their mistakes together.
+
+        With `labels`, leave out those of orch's own that mention none of them, and none of the others' names.
+        """
+        ours = [path.parent for path in sorted(shipped("workloads").glob(f"*/{DEFINITION}"))]
+        given = (folder for parent in workload_dirs for folder in _workload_folders(Path(parent).resolve()))
+        problems: list[str] = []
+        workloads = list(
+            _load_each(dict.fromkeys(folder for folder in given if folder not in ours), problems)
+        )
+        if labels is not None:
+            names = [*labels, *(name for each in workloads for name in (each.name, *each.benchmarks))]
+            ours = [folder for folder in ours if _mentions(folder, names)]
+        workloads[:0] = _load_each(ours, problems)
         if problems := problems or _clashes(workloads):
             raise InputError("\n".join(problems))
         return cls(
@@ -116,6 +119,19 @@ def load_workload(folder: Path) -> Workload:
         )
     definition = read_model(folder / DEFINITION, WorkloadFile)
     return Workload.model_construct(folder=folder, **dict(definition))
+
+
+def _load_each(folders: Iterable[Path], problems: list[str]) -> Iterator[Workload]:
+    for folder in folders:
+        try:
+            yield load_workload(folder)
+        except InputError as error:
+            problems.append(str(error))
+
+
+def _mentions(folder: Path, labels: Iterable[str]) -> bool:
+    text = f"{folder.name} {(folder / DEFINITION).read_text(encoding='utf-8')}"
+    return not {*re.findall(r"[\w.-]+", text.lower())}.isdisjoint(map(str.lower, labels))
 
 
 def _workload_folders(parent: Path) -> list[Path]:

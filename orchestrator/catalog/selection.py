@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from orchestrator.catalog.catalog import Catalog, CatalogEntry
 from orchestrator.catalog.overrides import apply_override
@@ -29,6 +32,21 @@ class Choice:
     @property
     def workloads(self) -> tuple[Workload, ...]:
         return tuple({entry.workload.name: entry.workload for entry in self.entries}.values())
+
+
+def load_choice(
+    workload_dirs: Sequence[str | Path],
+    config: str | None = None,
+    select: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    overrides: Sequence[str] = (),
+) -> Choice:
+    """Read as much of the catalog as the options need, and return the benchmarks that they pick."""
+    labels = [word.rpartition(":")[2] for word in select]
+    if labels and not config and all(re.fullmatch(r"[\w.-]+", label) for label in labels):
+        with suppress(InputError):  # only the whole catalog can tell a mistake, and what was meant
+            return choose(Catalog.load(workload_dirs, labels), config, select, exclude, overrides)
+    return choose(Catalog.load(workload_dirs), config, select, exclude, overrides)
 
 
 def choose(

@@ -9,8 +9,7 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
-from orchestrator.catalog.catalog import Catalog
-from orchestrator.catalog.selection import Choice, choose
+from orchestrator.catalog.selection import Choice, load_choice
 from orchestrator.errors import InputError
 from orchestrator.execution.variables import hidden_among
 from orchestrator.harness.redaction import HIDDEN, redact, spellings
@@ -47,7 +46,7 @@ def request_from(given: Mapping[str, Any]) -> tuple[Request, dict[str, str]]:
 
 def choice_from(given: Mapping[str, Any]) -> Choice:
     """Return the benchmarks that `--config`, `--select`, `--exclude` and `--workloads` pick."""
-    return choose(Catalog.load(given["workload_dirs"]), given["config"], given["select"], given["exclude"])
+    return load_choice(given["workload_dirs"], given["config"], given["select"], given["exclude"])
 
 
 def one_device(given: Mapping[str, Any]) -> ClusterOptions:

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from orchestrator.backends.cluster import Cluster
-from orchestrator.catalog.catalog import Catalog
-from orchestrator.catalog.selection import DEFAULT_SUITE, Choice, choose
+from orchestrator.catalog.selection import DEFAULT_SUITE, Choice, load_choice
 from orchestrator.errors import UnknownNameError
 from orchestrator.execution import resume
 from orchestrator.execution.planning import launch_limits, make_experiment
@@ -40,7 +39,7 @@ class ContractRun(Source):
             request = request if request.select else _with_selection(needs, request)
             choice = NewRun.of(request, secrets).choice
         if needs.pair_test and not is_users_choice and not any(e.benchmark.paired for e in choice.entries):
-            pairs = choose(Catalog.load(request.workload_dirs), select=[f"name:{needs.pair_test}"])
+            pairs = load_choice(request.workload_dirs, select=[f"name:{needs.pair_test}"])
             choice = replace(choice, entries=(*choice.entries, *pairs.entries))
         repeats = request.repeats or max(needs.repeats or 1, choice.defaults.repeats or 1)
         return cls(
@@ -74,7 +73,7 @@ def _with_selection(needs: Requirements, request: Request) -> Request:
     names, config = list(needs.benchmarks), request.config
     if needs.score or needs.whole_score:
         config = config or DEFAULT_SUITE
-        suite = choose(Catalog.load(request.workload_dirs), config)
+        suite = load_choice(request.workload_dirs, config)
         names += _scored(needs, suite.scores, {entry.name: entry.benchmark.weight for entry in suite.entries})
     return request.model_copy(update={"config": config, "select": tuple(f"name:{name}" for name in names)})
 
@@ -86,7 +85,7 @@ def _from_baseline(needs: Requirements, baseline: Plan, request: Request) -> Cho
     remedy = resume.repeat_with(needs.like_release)
     entries = list(resume.entries_of(quoted, request, "The baseline can't be repeated", remedy).values())
     if others := [f"name:{name}" for name in sorted(names - weights.keys())]:
-        entries += choose(Catalog.load(request.workload_dirs), select=others).entries
+        entries += load_choice(request.workload_dirs, select=others).entries
     # The baseline may be a stranger's, and variables such as LD_PRELOAD run code.
     notes = [
         f"The baseline set {name}={value}. This run doesn't, unless you give it with --env."

@@ -17,9 +17,9 @@ from typing import NamedTuple, Self
 
 from orchestrator.backends.cluster import Cluster
 from orchestrator.builder.providers import Provider
-from orchestrator.catalog.catalog import Catalog, CatalogEntry, require_known_size
+from orchestrator.catalog.catalog import CatalogEntry, require_known_size
 from orchestrator.catalog.secret_args import REMEDY
-from orchestrator.catalog.selection import Choice, choose
+from orchestrator.catalog.selection import Choice, load_choice
 from orchestrator.errors import InputError, refuse_if
 from orchestrator.execution import resume
 from orchestrator.execution.folders import planned_folders
@@ -98,8 +98,9 @@ class NewRun(Source):
 
     @classmethod
     def of(cls, request: Request, secrets: Mapping[str, str] = NO_SECRETS) -> Self:
-        catalog = Catalog.load(request.workload_dirs)
-        choice = choose(catalog, request.config, request.select, request.exclude, request.overrides)
+        choice = load_choice(
+            request.workload_dirs, request.config, request.select, request.exclude, request.overrides
+        )
         if size := request.size or choice.defaults.size:
             require_known_size(size, choice.entries)
         _refuse_stored_secrets(choice, request, secrets)

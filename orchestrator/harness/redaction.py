@@ -7,6 +7,7 @@ import json
 import os
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping
+from functools import cache
 
 HIDDEN = "***"
 SHORTEST_HIDDEN = 8
@@ -125,7 +126,7 @@ def _removable(hidden: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 
 
 def _spellings_of(values: Iterable[str]) -> list[str]:
-    found = {spelling for value in values for part in _parts(value) for spelling in _escapes(part)}
+    found = {spelling for value in values for part in _parts(value) for spelling in _escaped(part)}
     return sorted(found, key=len, reverse=True)
 
 
@@ -138,6 +139,11 @@ def _parts(value: str) -> set[str]:
         *(line for line in lines if len(line) >= SHORTEST_LINE),
         *(word for word in words if len(word) >= SHORTEST_HIDDEN),
     }
+
+
+@cache
+def _escaped(text: str) -> frozenset[str]:
+    return frozenset(_escapes(text))
 
 
 def _escapes(text: str) -> Iterator[str]:

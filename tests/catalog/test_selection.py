@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.catalog.catalog import Catalog
-from orchestrator.catalog.selection import choose
+from orchestrator.catalog.catalog import Catalog, _mentions
+from orchestrator.catalog.selection import choose, load_choice
 from orchestrator.errors import InputError
 from tests.support import write_files
 
@@ -184,3 +184,25 @@ def test_a_milabench_suite_of_benchmarks_that_orch_lacks_names_them(tmp_path, se
     write_files(tmp_path, {"theirs.yaml": suite})
     with pytest.raises(InputError, match="none of these names: dlrm, rwkv"):
         names(tmp_path / "theirs.yaml", select)
+
+
+def test_reading_part_of_the_catalog_picks_what_the_whole_would():
+    whole = Catalog.load()
+    labels = {label for e in whole.entries.values() for label in (e.name, e.workload.name, *e.benchmark.tags)}
+    for label in labels:
+        mentioning = {
+            name for name, each in whole.workloads.items() if _mentions(each.folder, [label.upper()])
+        }
+        assert {entry.workload.name for entry in choose(whole, select=[label]).entries} <= mentioning
+    assert "vision" not in Catalog.load(labels=["llm"]).workloads
+    assert load_choice((), select=["llm"], exclude=["resnet50"]) == choose(whole, select=["llm"])
+    with pytest.raises(InputError, match="resnet50"):
+        load_choice((), select=["resnet5"])
+
+
+def test_a_name_of_orchs_own_is_refused_even_where_only_the_users_workload_is_selected(tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/main.py").touch()
+    (tmp_path / "mine/workload.yaml").write_text("stack: python\nbenchmarks: {ResNet50: {}}")
+    with pytest.raises(InputError, match="already has a benchmark"):
+        load_choice([tmp_path], select=["workload:mine"])

@@ -7,7 +7,6 @@ import re
 import shutil
 import stat
 import subprocess
-import tomllib
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -89,6 +88,8 @@ def _unusable(detail: str, remedy: str) -> LocalEngine:
 
 
 def _containerd_root() -> str:
+    import tomllib
+
     try:
         settings = tomllib.loads(sysfs.text(sysfs.path("/etc/containerd/config.toml")) or "")
     except tomllib.TOMLDecodeError:

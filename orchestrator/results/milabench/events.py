@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
+from pydantic_core import from_json
 
 from orchestrator import safe_read
 from orchestrator.schema.base import Record
@@ -81,7 +82,7 @@ def parse(file: str, lines: Iterable[bytes]) -> Process:
     for line in lines:
         if _beside_the_point(line):
             continue
-        if (event := safe_read.parse_object(line)) is None:
+        if (event := safe_read.parse_object(line, from_json)) is None:
             process.unreadable_lines += 1
         else:
             _take(process, event)
@@ -128,8 +129,13 @@ def _take_measurement(process: Process, data: dict[str, Any]) -> None:
         process.rates.append(rate)
         if isinstance(data.get("units"), str):
             process.unit = data["units"]
+    if "gpudata" in data:
+        _take_polls(process, _mapping(data["gpudata"]))
+
+
+def _take_polls(process: Process, polls: dict[str, Any]) -> None:
     own_device = process.config.device if process.config else None
-    for device, poll in _mapping(data.get("gpudata")).items():
+    for device, poll in polls.items():
         if own_device is not None and device != str(own_device):
             continue
         memory = _mapping(poll).get("memory")
