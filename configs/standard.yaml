@@ -1,4 +1,5 @@
 description: milabench's published table with its weights, and orch's older diagnostics and examples with weight 0.
+# milabench has since made every weight in its own configuration 0 or 1, so its current scores are weighted otherwise.
 select: "*"
 exclude: tag:extended  # serving, pretraining and the like, which `tender` and --select reach
 

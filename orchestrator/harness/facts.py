@@ -56,6 +56,10 @@ class Facts(TypedDict, total=False):
     compile_seconds: float
     """How much longer the first step took than a steady one, unless the workload timed compilation itself."""
     versions: dict[str, str]
+    tuning: dict[str, bool | str]
+    """The settings that were chosen for the device, such as `graph_capture` and `memory_layout`."""
+    candidate_seconds: dict[str, dict[str, float]]
+    """For each setting that was timed, how long each candidate took."""
 
 
 def read_facts(folder: Path) -> dict[str, Any]:

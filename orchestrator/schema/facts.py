@@ -37,6 +37,8 @@ class Facts(Record):
     rdma_devices: tuple[str, ...] = ()
     """The RDMA devices that the launch could have used."""
     versions: dict[str, str] = Field(default_factory=dict)
+    tuning: dict[str, bool | str] = Field(default_factory=dict)
+    """The settings that were chosen for the device, such as `graph_capture` and `memory_layout`."""
 
 
 def parse_facts(raw: Mapping[str, Any]) -> Facts:
@@ -54,7 +56,16 @@ def parse_facts(raw: Mapping[str, Any]) -> Facts:
         transport=_word(raw.get("transport")),
         rdma_devices=tuple(filter(None, map(_word, rdma[:MAX_ITEMS]))) if isinstance(rdma, list) else (),
         versions={safe_read.text(name, 80): word for name, value in named_versions if (word := _word(value))},
+        tuning=_tuning(raw.get("tuning")),
     )
+
+
+def _tuning(raw: object) -> dict[str, bool | str]:
+    return {
+        safe_read.text(name, 80): value if isinstance(value, bool) else safe_read.text(str(value), 80)
+        for name, value in (islice(raw.items(), MAX_ITEMS) if isinstance(raw, dict) else ())
+        if isinstance(value, str | int | float)
+    }
 
 
 def _checks(raw: object) -> tuple[Check, ...]:

@@ -49,7 +49,7 @@ def test_the_student_learns_a_fixed_batch(dinov2):
 def test_the_counted_crops_are_those_that_the_teacher_sees_whole_and_the_student_masked(dinov2):
     trainer, seen = new_trainer(dinov2, batch_size=3, local_crops=4), []
     for network in (trainer.model.teacher, trainer.model.student):
-        network.backbone.register_forward_pre_hook(
+        network.backbone.embeddings.register_forward_pre_hook(
             lambda _, inputs, options: seen.append(
                 (*inputs[0].shape[::3], options["bool_masked_pos"] is not None)
             ),
@@ -61,18 +61,38 @@ def test_the_counted_crops_are_those_that_the_teacher_sees_whole_and_the_student
     assert seen == [(units, 42, False), (units, 42, True), (12, 28, False)]
 
 
-def test_stochastic_depth_skips_the_samples_that_it_drops_and_is_the_plain_layer_without(dinov2):
-    block = new_trainer(dinov2).model.student.backbone.encoder.layer[0]
-    torch.nn.init.ones_(block.layer.layer_scale1.lambda1)
-    torch.nn.init.ones_(block.layer.layer_scale2.lambda1)
-    tokens, computed = torch.randn(10, 5, 32), []
-    block.layer.mlp.register_forward_pre_hook(lambda _, inputs: computed.append(len(inputs[0])))
+@pytest.fixture
+def library_model(dinov2):
+    """With weights large enough for every layer to matter."""
+    model = dinov2.module().backbone(dinov2.job("dinov2-giant-single"))
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    return model
 
-    block(tokens)
-    block.drop_rate = 0
 
-    assert computed == [6]
-    torch.testing.assert_close(block(tokens), block.layer(tokens))
+@pytest.mark.parametrize("training", [False, True])
+def test_packed_crops_get_the_tokens_that_the_library_gives_each_size(dinov2, library_model, training):
+    backbone = dinov2.module("backbone").Backbone(library_model, drop_rate=0).train(training)
+    large, small, masks = torch.randn(3, 3, 42, 42), torch.randn(5, 3, 28, 28), torch.rand(3, 9) < 0.5
+
+    tokens = backbone([large, small], masks)
+
+    expected = [library_model(large, bool_masked_pos=masks), library_model(small)]
+    torch.testing.assert_close(tokens, [each.last_hidden_state for each in expected])
+
+
+def test_stochastic_depth_skips_whole_crops_of_each_size(dinov2, library_model):
+    backbone, seen = dinov2.module("backbone").Backbone(library_model, drop_rate=0.4), []
+    backbone.blocks[0].widen.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
+    backbone.blocks[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[2]))
+
+    backbone([torch.randn(5, 3, 42, 42), torch.randn(10, 3, 28, 28)])
+
+    (first, second), computed = seen
+    crop_of_row = torch.arange(15).repeat_interleave(torch.tensor([10] * 5 + [5] * 10))
+    assert computed == len(first.unique()) == 3 * 10 + 6 * 5
+    assert crop_of_row[first].unique_consecutive(return_counts=True)[1].tolist() == [10] * 3 + [5] * 6
+    assert not torch.equal(first, second)
 
 
 def test_every_batch_masks_half_of_its_crops_by_as_many_patches(dinov2):
@@ -103,14 +123,14 @@ def test_the_image_loss_compares_each_pair_of_different_views(dinov2):
     torch.testing.assert_close(dinov2.module("losses").dino(scores, targets), torch.stack(entropies).mean())
 
 
-def test_real_weights_start_the_student_and_the_teacher(dinov2, tmp_path):
-    saved = dinov2.module().backbone(dinov2.job("dinov2-giant-single"))
-    saved.save_pretrained(tmp_path / "weights")
+def test_real_weights_start_the_student_and_the_teacher(dinov2, library_model, tmp_path):
+    library_model.save_pretrained(tmp_path / "weights")
+    crops = torch.randn(2, 3, 42, 42)
 
-    model = new_trainer(dinov2, weights_dir=str(tmp_path / "weights")).model
+    model = new_trainer(dinov2, weights_dir=str(tmp_path / "weights")).model.eval()
 
-    assert torch.equal(weights(model.student.backbone), weights(saved))
-    assert torch.equal(weights(model.teacher.backbone), weights(saved))
+    for network in (model.student, model.teacher):
+        torch.testing.assert_close(network.backbone([crops]), [library_model(crops).last_hidden_state])
 
 
 @pytest.mark.catalog("dinov2")

@@ -116,6 +116,19 @@ def test_the_gflownet_learns_to_sample_each_tree_in_proportion_to_its_reward(gra
     )
 
 
+def test_the_work_in_a_gflownet_step_does_not_depend_on_what_it_has_learnt(graph):
+    trainer = new_trainer(graph, benchmark="recursiongfn")
+
+    def nodes():
+        trainer.reseed()
+        return trainer.step().units
+
+    before = nodes()
+    torch.nn.init.constant_(trainer.model.stop.bias, 100)
+
+    assert nodes() == before > trainer.device.job.args["batch_size"]
+
+
 def test_the_counted_nodes_are_those_that_the_standard_gflownet_trains_on(graph):
     trainer, trained = new_trainer(graph, "standard", benchmark="recursiongfn", batch_size=4), []
 

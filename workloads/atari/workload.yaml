@@ -11,6 +11,7 @@ benchmarks:
     differences: >-
       The emulator is ale-py's vector environment, not envpool. ale-py is licensed under GPL-2.0-only, and the
       image holds the game ROMs that come with it.
+    host_bound: its emulators run on the CPU
     tags: [rl, gym, monogpu]
     unit: steps/s
     weight: 1

@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 import torch
+from backbone import Block
 from crops import MultiCrop, Views, collate
-from model import Block, Distillation, Network
+from model import Distillation, Network
 from transformers import AutoModel, Dinov2Config, Dinov2Model
 
 from orchestrator.harness import Job

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import losses
 import torch
+from backbone import Backbone
 from crops import Views
 from torch import nn
 from torch.nn import functional
@@ -14,34 +13,6 @@ from orchestrator.harness.averaging import frozen_copy
 from orchestrator.harness.datasets.images import normalize
 
 KOLEO_WEIGHT = 0.1
-
-
-class Block(nn.Module):
-    """A transformer layer with DINOv2's stochastic depth, which skips the work for the samples that it drops.
-
-    The library's own layer computes every sample and multiplies some by zero.
-    """
-
-    def __init__(self, layer: nn.Module, drop_rate: float) -> None:
-        super().__init__()
-        self.layer = layer
-        self.drop_rate = drop_rate
-
-    def forward(self, tokens: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
-        if not self.training:
-            return self.layer(tokens)
-        kept = max(1, int(len(tokens) * (1 - self.drop_rate)))
-        for branch in (self._attend, self._feed_forward):
-            chosen = torch.randperm(len(tokens), device=tokens.device)[:kept]
-            change = branch(tokens[chosen]).to(tokens.dtype)
-            tokens = tokens.index_add(0, chosen, change, alpha=len(tokens) / kept)
-        return tokens
-
-    def _attend(self, tokens: torch.Tensor) -> torch.Tensor:
-        return self.layer.layer_scale1(self.layer.attention(self.layer.norm1(tokens))[0])
-
-    def _feed_forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        return self.layer.layer_scale2(self.layer.mlp(self.layer.norm2(tokens)))
 
 
 class Head(nn.Module):
@@ -66,17 +37,13 @@ class Head(nn.Module):
 class Network(nn.Module):
     def __init__(self, backbone: nn.Module, drop_rate: float, head: dict[str, int]) -> None:
         super().__init__()
-        backbone.encoder.layer = nn.ModuleList(Block(layer, drop_rate) for layer in backbone.encoder.layer)
-        self.backbone = backbone
+        self.backbone = Backbone(backbone, drop_rate)
         self.image_head = Head(backbone.config.hidden_size, **head)
         self.patch_head = Head(backbone.config.hidden_size, **head)
 
-    def encode(
-        self, crops: torch.Tensor, masks: torch.Tensor | None = None
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """The class token of each crop, and the patch tokens of all crops in one row."""
-        tokens = self.backbone(normalize(crops), bool_masked_pos=masks).last_hidden_state
-        return tokens[:, 0], tokens[:, 1:].flatten(0, 1)
+
+def _masked_patches(tokens: torch.Tensor, views: Views) -> torch.Tensor:
+    return tokens[:, 1:].flatten(0, 1).index_select(0, views.masked)
 
 
 class Distillation(nn.Module):
@@ -94,15 +61,16 @@ class Distillation(nn.Module):
 
     def forward(self, views: Views) -> torch.Tensor:
         by_view = (-1, len(views.global_crops) // 2)
+        global_crops = normalize(views.global_crops)
         with torch.no_grad():
-            images, patches = self.teacher.encode(views.global_crops)
-            image_targets = losses.balanced_targets(self.teacher.image_head(images))
-            patch_targets = losses.balanced_targets(self.teacher.patch_head(patches[views.masked]))
+            (tokens,) = self.teacher.backbone([global_crops])
+            image_targets = losses.balanced_targets(self.teacher.image_head(tokens[:, 0]))
+            patch_targets = losses.balanced_targets(self.teacher.patch_head(_masked_patches(tokens, views)))
 
-        images, patches = self.student.encode(views.global_crops, views.masks)
-        details, _ = self.student.encode(views.local_crops)
-        image_scores = self.student.image_head(torch.cat([images, details]))
-        patch_scores = self.student.patch_head(patches[views.masked])
+        tokens, details = self.student.backbone([global_crops, normalize(views.local_crops)], views.masks)
+        images = tokens[:, 0]
+        image_scores = self.student.image_head(torch.cat([images, details[:, 0]]))
+        patch_scores = self.student.patch_head(_masked_patches(tokens, views))
         return (
             losses.dino(image_scores.unflatten(0, by_view), image_targets.unflatten(0, by_view))
             + losses.ibot(patch_scores, patch_targets, views.masks, views.masked)

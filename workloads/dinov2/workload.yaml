@@ -15,7 +15,7 @@ benchmarks:
       A ViT-g/14 student and its moving-average teacher, trained with the DINO, iBOT and KoLeo losses. Each
       image gives two global crops, which are the unit, and eight local ones. The small size is a ViT-B/14.
     differences: >-
-      The backbone is transformers' and uses no xFormers kernels, so global and local crops take separate passes.
+      Attention is torch's own, with one call for the global crops and one for the local, in place of xFormers'.
       The standard size recomputes activations to fit in 80 GB. The learning rate and momentum are constant.
     tags: [vision, transformer, self-supervised, monogpu]
     unit: crops/s

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cache, partial
 
 import regression
 import torch
@@ -10,21 +10,27 @@ from fragments import Space
 from gflownet import GFlowNet, Trajectories
 
 from orchestrator.harness import Job
+from orchestrator.harness.averaging import frozen_copy
 from orchestrator.harness.pytorch import Task, train
 
 
 def generation(job: Job) -> Task:
     args = job.args
-    sampler: GFlowNet
+    learner: GFlowNet
 
     def model() -> GFlowNet:
-        nonlocal sampler
-        sampler = GFlowNet(Space(args["fragments"], args["max_nodes"]), **args["model"])
-        return sampler
+        nonlocal learner
+        learner = GFlowNet(Space(args["fragments"], args["max_nodes"]), **args["model"])
+        return learner
+
+    @cache
+    def sampler() -> GFlowNet:
+        """The model as it starts. Trajectory balance holds off-policy, and the learner's own trees would grow as
+        it trains, so that a faster machine's steps would count more nodes."""
+        return frozen_copy(learner)
 
     def batch() -> Trajectories:
-        """Training is on-policy: each batch is drawn from the model as it is now."""
-        return sampler.sample(args["batch_size"])
+        return sampler().sample(args["batch_size"])
 
     return Task(
         model=model,

@@ -15,6 +15,7 @@ benchmarks:
     differences: >-
       The molecules are generated, at the size of PCQM4Mv2's. Neighbours and triplets are found in plain torch,
       without torch-cluster or torch-sparse.
+    host_bound: its batch of 16 molecules takes thousands of tiny kernels, whose shapes differ in every step
     tags: [graph, monogpu]
     unit: molecules/s
     weight: 1
@@ -61,7 +62,9 @@ benchmarks:
       trajectory balance. The unit is a node of any state along those trajectories.
     differences: >-
       The reward comes from a seeded, frozen graph network in place of the downloaded sEH proxy. One action
-      chooses a fragment and where it attaches. Sampling runs on the device, without RDKit or worker processes.
+      chooses a fragment and where it attaches. Sampling runs on the device, without RDKit or worker processes,
+      and from the initial policy, so that the molecules do not grow as training goes on.
+    host_bound: it samples small graphs a node at a time, and the host reads each round's choices
     tags: [graph, monogpu]
     unit: nodes/s
     weight: 1

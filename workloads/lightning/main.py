@@ -15,6 +15,7 @@ from orchestrator.harness import Job
 from orchestrator.harness.datasets.images import classification_task
 from orchestrator.harness.foreign_loop import ForeignLoop
 from orchestrator.harness.pytorch import Device, Task, compile_checked, to_device
+from orchestrator.harness.pytorch.memory_layout import choose_layout
 
 
 def task(job: Job) -> Task:
@@ -26,7 +27,8 @@ def task(job: Job) -> Task:
 class Classifier(lightning.LightningModule):
     def __init__(self, task: Task, device: Device, loop: ForeignLoop) -> None:
         super().__init__()
-        self.model = task.model().to(memory_format=torch.channels_last)
+        self.model = task.model().to(device.where)
+        self._channels_last = choose_layout(task, self.model, device)
         compile_checked(device, self.model)
         self._task = task
         self._place = device
@@ -36,7 +38,7 @@ class Classifier(lightning.LightningModule):
         return self._task.optimizer(self.parameters(), fused=self._place.fuses_updates)
 
     def transfer_batch_to_device(self, batch: Any, *_: Any) -> Any:
-        return to_device(batch, self._place, channels_last=True)
+        return to_device(batch, self._place, channels_last=self._channels_last)
 
     def on_train_batch_start(self, batch: Any, index: int) -> None:
         self._loop.before_step(self.model)

@@ -13,7 +13,7 @@ benchmarks:
   lightning: &lightning
     description: ResNet-152 trained on JPEGs by Lightning's Trainer, with Adam in mixed bf16.
     differences: >-
-      Channels-last, fused Adam, and no logger or progress bar. The JPEGs are 500 x 375 and compress like
+      The faster memory layout, fused Adam, and no logger or progress bar. The JPEGs are 500 x 375 and compress like
       photographs, where milabench's are 384 x 384 noise.
     tags: [vision, classification, convnet, resnet, monogpu]
     requires: bf16

@@ -8,7 +8,7 @@ benchmarks:
     description: brax's PPO trainer on the four-legged ant, with 8192 simulations on each device.
     differences: >-
       milabench divides 8192 environments among the devices, and here each device has 8192. As there, episodes
-      end after 10 steps. The policy is not evaluated, and the two epochs that compile are not timed.
+      end after 20 steps. The policy is not evaluated, and the two epochs that compile are not timed.
     tags: [rl, jax, gym, multigpu]
     layout: all-devices
     unit: steps/s
@@ -18,7 +18,7 @@ benchmarks:
       environment: ant
       physics: generalized
       environments: 8192
-      episode_steps: 10
+      episode_steps: 20
       rollout_steps: 5
       rollouts: 4
       minibatches: 32

@@ -62,12 +62,12 @@ class _EndlessShuffle(Sampler[int]):
         return itertools.islice(indices, self._device.rank, None, self._device.ranks)
 
 
-def feed(task: Task, device: Device) -> Iterator[tuple[Batch, int]]:
+def feed(task: Task, device: Device, *, channels_last: bool) -> Iterator[tuple[Batch, int]]:
     """Return an endless iterator of microbatches on the device, each with its units."""
 
     def placed(batch: Batch) -> tuple[Batch, int]:
         units = task.units(batch) if callable(task.units) else task.units
-        return to_device(batch, device, channels_last=task.channels_last), int(units)
+        return to_device(batch, device, channels_last=channels_last), int(units)
 
     if task.loader is None:
         return itertools.cycle([placed(task.batch()) for _ in range(RESIDENT_BATCHES)])

@@ -1,4 +1,4 @@
-"""Checks that a compiled model agrees with the eager one, allowing for how much it magnifies rounding."""
+"""Checks that a compiled or captured model agrees with the eager one, allowing for how much it magnifies rounding."""
 
 from __future__ import annotations
 
@@ -20,12 +20,14 @@ from orchestrator.harness.pytorch.trainer import Probe, Trainer
 
 _LOSS_TOLERANCES = {"fp32": 1e-3, "tf32": 1e-2, "fp16": 2e-2, "tf32-fp16": 2e-2, "bf16": 2e-2, "fp8": 2e-2}
 _NORM_RATIO = 1.25
+_GRAPH_LOSS_TOLERANCE, _GRAPH_NORM_RATIO = 1e-3, 1.02
+"""A graph runs the same kernels, so only the order in which they add may differ."""
 _OUTPUT_TOLERANCE = 0.05
 _SPREADS = 5
 _ROUNDING_FACTORS = (0.6, 0.7, 0.8)
 
 
-class _Rerounding(TorchDispatchMode):
+class Rerounding(TorchDispatchMode):
     """A mode that changes the last bit of some of each kernel's results, as another correct kernel would."""
 
     supports_higher_order_operators = True
@@ -48,33 +50,56 @@ def check_compiled(trainer: Trainer, batch: Batch) -> None:
 
     Whole gradients are too ill-conditioned to compare.
     """
-
-    def probe(draw: int) -> Probe:
-        trainer.reseed(draw)
-        return trainer.probe(batch)
-
     with eagerly():
-        eager, variants = probe(1), []
-        # A compiler rounds differently, and may drop other values. These show how much that alone can change.
-        for draw, factor in enumerate(_ROUNDING_FACTORS, start=2):
-            with _Rerounding(factor):
-                variants.append(probe(draw))
+        eager = _probe(trainer, [batch])
+    variants = _variants(trainer, [batch])
     start = time.perf_counter()
-    compiled = probe(1)
+    compiled = _probe(trainer, [batch])
     job = trainer.device.job
     job.record(compile_seconds=time.perf_counter() - start)
+    tolerance = _LOSS_TOLERANCES[trainer.device.precision.name]
+    job.check("compiled", *_judge("Compiled", [compiled, eager, *variants], tolerance, _NORM_RATIO))
 
+
+def capture_checked(trainer: Trainer) -> None:
+    """Capture the trainer's passes, and check a replay on other batches than those that were captured."""
+    job = trainer.device.job
+    if not job.checks:
+        trainer.capture()
+        return
+    batches = [trainer.next_batch()[0] for _ in range(trainer.settings.accumulation)]
+    # These come first, since there may be no room for them beside the graph's memory.
+    uncaptured = [_probe(trainer, batches), *_variants(trainer, batches)]
+    trainer.capture()
+    probes = [_probe(trainer, batches), *uncaptured]
+    job.check("graph", *_judge("Replayed", probes, _GRAPH_LOSS_TOLERANCE, _GRAPH_NORM_RATIO))
+
+
+def _probe(trainer: Trainer, batches: Sequence[Batch], draw: int = 1) -> Probe:
+    trainer.reseed(draw)
+    return trainer.probe(*batches)
+
+
+def _variants(trainer: Trainer, batches: Sequence[Batch]) -> list[Probe]:
+    """Return eager probes that round differently and drop other values, to show how much that alone changes."""
+    variants = []
+    for draw, factor in enumerate(_ROUNDING_FACTORS, start=2):
+        with eagerly(), Rerounding(factor):
+            variants.append(_probe(trainer, batches, draw))
+    return variants
+
+
+def _judge(how: str, probes: Sequence[Probe], loss_tolerance: float, norm_ratio: float) -> tuple[bool, str]:
+    """Return whether the first probe agrees with the second, given its variants, and a sentence with both."""
+    tested, eager, *_ = probes
     # A loss that is a difference of terms can be near 0, and is then held to an absolute tolerance.
-    tolerance = _LOSS_TOLERANCES[trainer.device.precision.name] * max(abs(eager.loss), 1)
-    probes = (compiled, eager, *variants)
-    passed = _agrees([each.loss for each in probes], tolerance) and _agrees(
-        [math.log(each.grad_norm + 1e-30) for each in probes], math.log(_NORM_RATIO)
+    passed = _agrees([each.loss for each in probes], loss_tolerance * max(abs(eager.loss), 1)) and _agrees(
+        [math.log(each.grad_norm + 1e-30) for each in probes], math.log(norm_ratio)
     )
-    detail = (
-        f"Compiled, the loss is {compiled.loss:.6g} and the gradient norm {compiled.grad_norm:.4g}. "
+    return passed, (
+        f"{how}, the loss is {tested.loss:.6g} and the gradient norm {tested.grad_norm:.4g}. "
         f"Eager, they are {eager.loss:.6g} and {eager.grad_norm:.4g}."
     )
-    job.check("compiled", passed, detail)
 
 
 def compile_checked(device: Device, first: nn.Module, *others: nn.Module) -> None:
@@ -110,7 +135,7 @@ def _check_output(device: Device, output: Any, eager: Callable[[], Any]) -> None
     with torch.autocast(device.where.type, **_current_autocast(device.where.type), cache_enabled=False):
         expected, variants = values(eager()), []
         for factor in _ROUNDING_FACTORS:
-            with _Rerounding(factor):
+            with Rerounding(factor):
                 variants.append(values(eager()))
     errors = [
         float((each - expected).norm() / (expected.norm() + 1e-30)) for each in (values(output), *variants)

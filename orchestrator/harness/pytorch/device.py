@@ -85,9 +85,9 @@ class Device:
     def compile_backend(self) -> str:
         return "hpu_backend" if self.where.type == "hpu" else "inductor"
 
-    def autocast(self) -> contextlib.AbstractContextManager[Any]:
+    def autocast(self, enabled: bool = True) -> contextlib.AbstractContextManager[Any]:
         """Return the autocast context for this device's precision."""
-        if self.precision.dtype == torch.float32 or self.where.type == "meta":
+        if not enabled or self.precision.dtype == torch.float32 or self.where.type == "meta":
             return contextlib.nullcontext()
         return torch.autocast(self.where.type, self.precision.dtype)
 

@@ -6,10 +6,11 @@ import contextlib
 import dataclasses
 import gc
 from collections.abc import Iterator
+from statistics import fmean
 
 from orchestrator.harness.job import Job
 from orchestrator.harness.pytorch.checks import WeightSample, checked, eagerly, weights_checked
-from orchestrator.harness.pytorch.compiled import check_compiled
+from orchestrator.harness.pytorch.compiled import capture_checked, check_compiled
 from orchestrator.harness.pytorch.device import Device
 from orchestrator.harness.pytorch.task import Task
 from orchestrator.harness.pytorch.trainer import Trainer
@@ -24,6 +25,11 @@ def train(job: Job, task: Task) -> None:
         trainer = Trainer(task, device)
         job.record(parameters=sum(parameter.numel() for parameter in trainer.model.parameters()))
         _check_first_batch(trainer)
+        job.record(tuning=trainer.tuning)
+        if trainer.captures:
+            # A step comes first, so that the optimizer's state is in memory, and counts towards the peak.
+            job.record(first_loss=fmean(device.gather(float(trainer.step().loss))))
+            capture_checked(trainer)
         with weights_checked(device, trainer.parameters), quick_collections(), job.meter() as meter:
             while meter.running:
                 step = trainer.step()

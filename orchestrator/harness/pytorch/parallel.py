@@ -8,12 +8,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
 from orchestrator.harness.pytorch.device import Device
 from orchestrator.harness.pytorch.float8 import use_float8
+from orchestrator.harness.pytorch.graphs import can_capture
+from orchestrator.harness.pytorch.memory_layout import choose_layout
 from orchestrator.harness.pytorch.task import Batch, Settings, Task
 from orchestrator.harness.pytorch.weights import DeferredWeights
 
@@ -44,8 +47,12 @@ class ParallelModel:
         self.replica = device.rank // self.replica_ranks
         sharded = device.ranks > 1 and (settings.parallelism == "fsdp" or self.replica_ranks > 1)
         self._mesh: Any = self._make_mesh() if sharded else None
+        self.tuning: dict[str, object] = {}
         self._already_split: set[nn.Parameter] = set()
-        self.by_ddp = device.ranks > 1 and not sharded
+        self.replicates = device.ranks > 1 and not sharded
+        # Collectives stay out of graphs. FSDP's can't be left out, and torch's own test of them fails on ROCm.
+        self.captures = settings.graph_capture and can_capture(device) and not sharded
+        self._by_ddp = self.replicates and not self.captures
 
         weights = DeferredWeights(device.job.seed)
         self.model = self._build(weights)
@@ -58,7 +65,8 @@ class ParallelModel:
                 block.forward = _checkpointed(block.forward)
             self._place(block, weights)
         self._place(self.objective, weights)
-        if self.by_ddp:
+        self.channels_last = task.channels_last and choose_layout(task, self.model, device, sharded=sharded)
+        if self._by_ddp:
             self.objective = replicated(self.objective, device, unused_parameters=task.unused_parameters)
 
     def accumulating(self) -> contextlib.AbstractContextManager[None]:
@@ -66,7 +74,19 @@ class ParallelModel:
 
         FSDP reduces after every microbatch, or it would hold whole gradients.
         """
-        return self.objective.no_sync() if self.by_ddp else contextlib.nullcontext()
+        return self.objective.no_sync() if self._by_ddp else contextlib.nullcontext()
+
+    def average_gradients(self) -> None:
+        """Do DDP's all-reduce for a model whose passes are captured, and which therefore has no DDP."""
+        if not (self.replicates and self.captures):
+            return
+        gradients = [each.grad for each in self.model.parameters() if each.grad is not None]
+        flat = torch.cat([gradient.flatten() for gradient in gradients]).div_(self._device.ranks)
+        dist.all_reduce(flat)
+        parts = flat.split([gradient.numel() for gradient in gradients])
+        torch._foreach_copy_(
+            gradients, [part.view_as(each) for part, each in zip(parts, gradients, strict=True)]
+        )
 
     def _build(self, weights: DeferredWeights) -> nn.Module:
         task, device = self._task, self._device
@@ -88,8 +108,6 @@ class ParallelModel:
             module.to(device.where)
         else:
             weights.fill(module, device.where)
-        if self._task.channels_last and self._mesh is None:  # FSDP takes only contiguous parameters
-            _store_channels_last(module)
         whole = module is self.objective
         if self.replica_ranks > 1 and not whole:
             self._split(module)
@@ -123,9 +141,10 @@ class ParallelModel:
         from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
         policy = MixedPrecisionPolicy()
-        if self._task.autocast and self._device.precision.dtype == torch.bfloat16:
-            # Gathering in bf16 halves the traffic. Autocast, not FSDP, decides the types of the inputs.
-            policy = MixedPrecisionPolicy(torch.bfloat16, torch.float32, cast_forward_inputs=False)
+        if self._task.autocast and (dtype := self._device.precision.dtype) != torch.float32:
+            # Gathering in 16 bits halves the traffic. Autocast, not FSDP, decides the types of the inputs.
+            policy = MixedPrecisionPolicy(dtype, torch.float32, cast_forward_inputs=False)
+            self.tuning["gathered_weights"] = str(dtype).removeprefix("torch.")
         fully_shard(module, mesh=self._mesh["replicas"], mp_policy=policy, ignored_params=self._already_split)
 
 
@@ -166,10 +185,3 @@ def _checkpointed(forward: Callable[..., Any]) -> Callable[..., Any]:
         return checkpoint(forward, *args, use_reentrant=False, **kwargs)
 
     return recomputed
-
-
-def _store_channels_last(module: nn.Module) -> None:
-    """Store four-dimensional parameters channels last. `module.to(...)` would fail on 3D convolutions."""
-    for parameter in module.parameters():
-        if parameter.ndim == 4:
-            parameter.data = parameter.data.to(memory_format=torch.channels_last)

@@ -14,6 +14,7 @@ from orchestrator.harness.pytorch.device import Device
 
 Batch = Any
 """Tensors and objects with a `to` method, alone or in tuples, lists, dicts and dataclasses."""
+MEMORY_LAYOUTS = ("channels_last", "channels_first")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +64,10 @@ class Task:
     autocast: bool = True
     """Whether to use autocast. Set it to False if the weights are already in the job's precision."""
     channels_last: bool = False
-    """Whether to store the convolutions' weights, and a batch's four-dimensional tensors, channels last."""
+    """Whether the convolutions' weights, and a batch's four-dimensional tensors, may be stored channels last.
+
+    Both layouts are then timed, and the faster one is used.
+    """
     unused_parameters: bool = False
     """Whether some trainable parameters get no gradient, which DDP has to search for."""
 
@@ -81,6 +85,10 @@ class Settings:
     """How many ranks share one replica. If there are fewer ranks than this, they form one replica."""
     update_in_backward: bool = False
     """Whether to apply each gradient as soon as it is known, which saves the gradients' memory."""
+    graph_capture: bool = False
+    """Whether to replay each step's forward and backward passes as one graph, where the device has graphs."""
+    memory_layout: str = "auto"
+    """The layout of a task that allows channels last: one of `MEMORY_LAYOUTS`, or `auto` for the faster."""
 
     def __post_init__(self) -> None:
         for name in ("accumulation", "tensor_parallel"):
@@ -88,6 +96,12 @@ class Settings:
                 raise SystemExit(f"The argument `{name}` must be a whole number from 1 up, not {value!r}.")
         if self.parallelism not in ("ddp", "fsdp"):
             raise SystemExit(f"The argument `parallelism` must be ddp or fsdp, not {self.parallelism!r}.")
+        if self.graph_capture and self.update_in_backward:
+            raise SystemExit("The argument `graph_capture` does not go with `update_in_backward`.")
+        if self.memory_layout not in (layouts := ("auto", *MEMORY_LAYOUTS)):
+            raise SystemExit(
+                f"The argument `memory_layout` must be one of {', '.join(layouts)}, not {self.memory_layout!r}."
+            )
 
     @classmethod
     def from_args(cls, args: Mapping[str, Any]) -> Settings:

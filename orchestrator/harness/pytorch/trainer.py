@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import torch
 
 from orchestrator.harness.pytorch.batches import feed
+from orchestrator.harness.pytorch.captured_passes import CapturedPasses
 from orchestrator.harness.pytorch.device import Device
 from orchestrator.harness.pytorch.parallel import ParallelModel
 from orchestrator.harness.pytorch.task import Batch, Settings, Task
@@ -45,12 +48,23 @@ class Trainer:
         )
         self._parallel = ParallelModel(task, device, self.settings)
         self.splits_tensors = self._parallel.replica_ranks > 1
+        self.captures = self._parallel.captures
         self.model = self._parallel.model
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        self._graph: CapturedPasses | None = None
         self._update = self._choose_update()
         self._scale_loss(_LOSS_SCALES[0])
         self.reseed()
-        self._batches = feed(task, device)
+        self._batches = feed(task, device, channels_last=self._parallel.channels_last)
+
+    @property
+    def tuning(self) -> dict[str, object]:
+        """Return which of the means of speed that depend on the device are in use."""
+        return {
+            "graph_capture": self.captures,
+            "fused_optimizer": self._update.fused,
+            **self._parallel.tuning,
+        }
 
     def reseed(self, draw: int = 0) -> None:
         """Reset this replica's random seed. Another `draw` gives other random numbers."""
@@ -64,24 +78,48 @@ class Trainer:
     def step(self, *, grad_norm: bool = False) -> Step:
         """Accumulate and apply the gradients of the next microbatches, without waiting for the device."""
         self._update.begin(apply=True, measure=grad_norm)
-        losses, units = [], 0.0
-        for remaining in reversed(range(self.settings.accumulation)):
-            batch, batch_units = self.next_batch()
-            with self._parallel.accumulating() if remaining else contextlib.nullcontext():
-                losses.append(self.backward(batch))
-            units += batch_units
+        units: list[float] = []
+
+        def batches() -> Iterator[Batch]:
+            for _ in range(self.settings.accumulation):
+                batch, batch_units = self.next_batch()
+                units.append(batch_units)
+                yield batch
+
+        loss = self._find_gradients(batches(), self.settings.accumulation)
         norm = self._update.finish()
         if self.task.after_step:
             with torch.no_grad():
                 self.task.after_step(self.model)
-        return Step(sum(losses[1:], losses[0]), units, norm)
+        return Step(loss, sum(units), norm)
 
-    def probe(self, batch: Batch) -> Probe:
-        """Return a microbatch's loss and gradient norm, without changing the weights."""
+    def probe(self, *batches: Batch) -> Probe:
+        """Return the mean loss of some microbatches and its gradient's norm, without changing the weights."""
         self._update.begin(apply=False, measure=True)
-        loss, norm = self.backward(batch), self._update.finish()
+        loss, norm = self._find_gradients(batches, len(batches)), self._update.finish()
         assert norm is not None
-        return Probe(float(loss) * self.settings.accumulation, float(norm) * self.settings.accumulation)
+        scale = self.settings.accumulation / len(batches)
+        return Probe(float(loss) * scale, float(norm) * scale)
+
+    def capture(self) -> None:
+        """Record a step's forward and backward passes as a graph, which steps and probes replay from now on."""
+        count = self.settings.accumulation
+        batches = [self.next_batch()[0] for _ in range(count)]
+        self._graph = CapturedPasses(
+            self.device, self.parameters, partial(self._accumulate, count=count), batches
+        )
+
+    def _find_gradients(self, batches: Iterable[Batch], count: int) -> torch.Tensor:
+        loss = self._graph.replay(list(batches)) if self._graph else self._accumulate(batches, count)
+        self._parallel.average_gradients()
+        return loss
+
+    def _accumulate(self, batches: Iterable[Batch], count: int) -> torch.Tensor:
+        losses = []
+        for number, batch in enumerate(batches, start=1):
+            with self._parallel.accumulating() if number < count else contextlib.nullcontext():
+                losses.append(self.backward(batch))
+        return sum(losses[1:], losses[0])
 
     def settle_loss_scale(self, batch: Batch) -> None:
         """Halve fp16's loss scale until the gradients are finite, so that the first steps are not skipped."""
@@ -94,7 +132,7 @@ class Trainer:
 
     def backward(self, batch: Batch) -> torch.Tensor:
         """Add a microbatch's share to the gradients, and return its share of the loss."""
-        with self.device.autocast() if self.task.autocast else contextlib.nullcontext():
+        with self.device.autocast(self.task.autocast):
             loss = self._parallel.objective(batch)
         if self.settings.accumulation > 1:
             loss = loss / self.settings.accumulation
@@ -108,7 +146,7 @@ class Trainer:
             self.settings.accumulation > 1
             or self.task.max_grad_norm
             or self.scales_loss
-            or self._parallel.by_ddp
+            or self._parallel.replicates
         ):
             raise SystemExit(
                 "The argument `update_in_backward` does not go with accumulation, clipping, fp16 or DDP, "

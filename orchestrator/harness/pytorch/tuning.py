@@ -1,27 +1,65 @@
-"""Switches of the vendors' libraries whose defaults would make a launch slow, or stop it."""
+"""Settings that decide a launch's speed: the vendor libraries' switches, and those that are timed on the card."""
 
 from __future__ import annotations
 
+import math
 import os
 import shutil
 import sys
 import sysconfig
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 
-_MIOPEN_CHANNELS_LAST = ("PYTORCH_MIOPEN_SUGGEST_NHWC", "PYTORCH_MIOPEN_SUGGEST_NHWC_BATCHNORM")
+if TYPE_CHECKING:
+    from orchestrator.harness.pytorch.device import Device
+
+Candidate = Callable[[], Callable[[], object]]
+"""Sets one choice up, and returns the work to time under it."""
+
+_WARM_UP_CALLS, _ROUNDS, _CALLS_IN_ROUND = 2, 3, 2
+_LEAST_GAIN = 0.02
+"""A candidate must beat an earlier one by this share, so that noise does not make launches choose differently."""
+
+
+def fastest(device: Device, setting: str, candidates: Mapping[str, Candidate]) -> str:
+    """Time each candidate, record the fastest under `tuning`, and return its name. All ranks get the same.
+
+    The slowest rank's time counts. A candidate that runs out of memory loses, so none may wait for other ranks.
+    """
+    seconds = {name: max(device.gather(_seconds(device, each))) for name, each in candidates.items()}
+    chosen = next(name for name in seconds if seconds[name] * (1 - _LEAST_GAIN) <= min(seconds.values()))
+    device.job.record(tuning={setting: chosen}, candidate_seconds={setting: seconds})
+    return chosen
+
+
+def _seconds(device: Device, candidate: Candidate) -> float:
+    if device.accelerated and hasattr(device.module, "empty_cache"):
+        device.module.empty_cache()
+    try:
+        work, rounds = candidate(), []
+        for calls in (_WARM_UP_CALLS, *[_CALLS_IN_ROUND] * _ROUNDS):
+            start = time.perf_counter()
+            for _ in range(calls):
+                work()
+            device.synchronize()
+            rounds.append((time.perf_counter() - start) / calls)
+    except torch.OutOfMemoryError:
+        return math.inf
+    return min(rounds[1:])
 
 
 def tune(arch: str) -> None:
     """Set the vendor libraries' switches for the current device. Call it before the first kernel."""
-    # MIOpen's search is exhaustive and takes minutes. Its default mode reads the tuning that AMD ships.
+    # Each library times its convolution kernels on the card. To MIOpen, torch's flag means more: compiling
+    # variants of each kernel, for up to hours a shape. HYBRID times all its solvers where AMD ships no timing;
+    # the default skips those that must be compiled for the shape.
     torch.backends.cudnn.benchmark = arch == "cuda"
-    if arch == "rocm" and torch.cuda.get_device_properties().gcnArchName.startswith("gfx9"):
-        # Unless asked, torch copies channels-last tensors to channels first for MIOpen. That suits Radeons,
-        # but Instinct's matrix kernels want channels last.
-        for variable in _MIOPEN_CHANNELS_LAST:
-            os.environ.setdefault(variable, "1")
+    if arch == "rocm":
+        os.environ.setdefault("MIOPEN_FIND_MODE", "HYBRID")
     # Even uncompiled, torch 2.13 gives outer products, as in rotary embeddings, to Triton, with no fallback.
     native = getattr(torch.backends, "python_native", None)
     if arch in ("cuda", "rocm", "xpu") and native and not _triton_can_build():

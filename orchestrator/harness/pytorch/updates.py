@@ -16,6 +16,8 @@ from orchestrator.harness.pytorch.task import Task
 class Update(Protocol):
     """A way to turn gradients into new weights."""
 
+    fused: bool
+
     def begin(self, *, apply: bool, measure: bool) -> None:
         """Say whether the next backward passes' gradients are to be applied, and their norm taken."""
 
@@ -32,6 +34,7 @@ class UpdateAfterBackward:
         self.scaler: torch.amp.GradScaler | None = None
         self._max_norm = task.max_grad_norm
         self._optimizer = _optimizer(task, device, parameters)
+        self.fused = _is_fused(self._optimizer)
         self._apply = self._measure = False
 
     def begin(self, *, apply: bool, measure: bool) -> None:
@@ -72,6 +75,7 @@ class UpdateInBackward:
 
     def __init__(self, task: Task, device: Device, parameters: Sequence[nn.Parameter]) -> None:
         self._optimizers = {parameter: _optimizer(task, device, [parameter]) for parameter in parameters}
+        self.fused = all(map(_is_fused, self._optimizers.values()))
         self._apply = self._measure = False
         self._norms: list[torch.Tensor] = []
         for parameter in parameters:
@@ -114,6 +118,10 @@ def _optimizer(task: Task, device: Device, parameters: Iterable[nn.Parameter]) -
         for parameter in group["params"] if group["momentum"] and not group["dampening"] else ():
             optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     return optimizer
+
+
+def _is_fused(optimizer: torch.optim.Optimizer) -> bool:
+    return bool(optimizer.defaults.get("fused"))
 
 
 def _fusable(make: Callable[..., torch.optim.Optimizer], device: Device, *, sharded: bool) -> bool:

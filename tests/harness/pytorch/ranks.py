@@ -7,11 +7,13 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import pytest
 import torch
 
 from orchestrator.harness.facts import read_facts
 from orchestrator.harness.pytorch import Device, train
 from tests.harness.pytorch import tasks
+from tests.standins.graphs import capture_on_cpu
 
 TOKENS = torch.randint(tasks.VOCABULARY, (4, tasks.LENGTH + 1), generator=torch.Generator().manual_seed(0))
 LAYOUTS = {
@@ -56,6 +58,10 @@ if __name__ == "__main__":
             name: outcome(dataclasses.replace(job, args=args), folder / name)
             for name, args in LAYOUTS.items()
         }
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            capture_on_cpu(monkeypatch)
+            captured = dataclasses.replace(job, args={"graph_capture": True, "accumulation": 2})
+            outcomes["captured"] = outcome(captured, folder / "captured")
     if device.rank == 0:
         (folder / "outcomes.json").write_text(
             json.dumps(outcomes | {"compiled": compiled | {"graphs": len(graphs)}})

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from orchestrator.harness import Measure
 from tests.harness.pytorch import ranks, tasks
 from tests.support import ROOT
 
@@ -61,3 +62,21 @@ def test_sharded_and_recomputed_blocks_are_really_compiled(outcomes, alone):
     assert compiled["graphs"] > 0
     assert {check["name"]: check["passed"] for check in compiled["checks"]}["compiled"]
     assert mean_loss(compiled) == pytest.approx(mean_loss(alone), rel=1e-5)
+
+
+def test_replicas_that_replay_a_graph_average_their_gradients(outcomes, results):
+    alone = ranks.outcome(tasks.job(measure=Measure(steps=4)), results)
+    captured = outcomes["captured"]
+
+    assert captured["tuning"]["graph_capture"]
+    assert all(check["passed"] for check in captured["checks"])
+    # Its first step comes before the meter.
+    total = captured["first_loss"] + 3 * mean_loss(captured)
+    assert total == pytest.approx(sum(each["loss"] * each["steps"] for each in alone["samples"]), rel=1e-5)
+
+
+def test_sharded_weights_are_gathered_in_the_type_that_autocast_wants(outcomes):
+    gathered = [
+        outcomes[name]["tuning"].get("gathered_weights") for name in ("fsdp", "fsdp-bf16", "fsdp-fp16")
+    ]
+    assert gathered == [None, "bfloat16", "float16"]
