@@ -32,6 +32,7 @@ _TWO_DIE_MODULES = (0x7408, 0x740C)  # MI250X and MI250: one die reports the pow
 _LARGEST_CARVE_OUT_MIB = 4096  # what firmware sets aside for the graphics in a CPU
 _XGMI_BLOCK, _MEMORY_BLOCK = "xgmi_wafl", "umc"
 _XGMI_LINK_TYPE = 11
+_XGMI_HOP_WEIGHT = 15
 
 
 def cards() -> list[str]:
@@ -154,6 +155,7 @@ def _device(index: int, folder: Path, node: dict[str, int], nodes_on_card: int) 
         pcie_generation=pcie.best_generation(address),
         pcie_width=pcie.width(address),
         peer_links=_xgmi_links(card, None if partitioned else folder),
+        peers=() if partitioned else _peers(folder),
         wear=_wear(card),
     )
 
@@ -165,6 +167,22 @@ def _xgmi_links(card: Path, node: Path | None) -> int | None:
     links = [sysfs.table(file) for file in node.glob("io_links/*/properties")] if node else []
     # A link to a GPU that the device cgroup denies can't be read.
     return sum(link.get("type") == _XGMI_LINK_TYPE for link in links) if links and all(links) else None
+
+
+def _peers(node: Path) -> tuple[tuple[str, int], ...]:
+    """Return the GPUs that xGMI links lead straight to, with the number of links.
+
+    KFD lists the whole hive. Its least bandwidth is one link's, and its greatest is 0 for a GPU further away.
+    Before MI200 it gives neither.
+    """
+    found = []
+    for link in map(sysfs.table, sorted(node.glob("io_links/*/properties"))):
+        peer = sysfs.table(node.parent / f"{link.get('node_to')}/properties")
+        one, is_near = link.get("min_bandwidth"), link.get("weight", 0) <= _XGMI_HOP_WEIGHT
+        count = link.get("max_bandwidth", 0) // one if one else int(is_near)
+        if link.get("type") == _XGMI_LINK_TYPE and peer.get("simd_count") and count:
+            found.append((_card_address(peer), count))
+    return tuple(found)
 
 
 def _ras_counts(card: Path) -> dict[str, dict[str, int]]:

@@ -5,9 +5,22 @@ from __future__ import annotations
 import os
 import platform
 from collections.abc import Sequence
+from dataclasses import replace
 
 from orchestrator.errors import InputError, NotReadyError
-from orchestrator.hardware import affinity, amd, census, cpu, gaudi, host, intel, nvidia, ports, visibility
+from orchestrator.hardware import (
+    affinity,
+    amd,
+    census,
+    cpu,
+    gaudi,
+    host,
+    intel,
+    nvidia,
+    ports,
+    sysfs,
+    visibility,
+)
 from orchestrator.hardware.machine import Arch, Device, Machine, Passthrough
 from orchestrator.hardware.vendor import Discovery, Vendor
 
@@ -59,7 +72,9 @@ def survey(arch: Arch | None = None, devices: Sequence[str] = (), cpu_devices: i
         cpu=host.cpu_name(),
         cpus=tuple(sorted(thread for core in cores for thread in core)),
         memory_mib=host.memory_mib(),
-        devices=tuple(picked) if arch == "cpu" else affinity.pin(picked, cores, affinity.numa_cpus()),
+        devices=tuple(picked)
+        if arch == "cpu"
+        else affinity.pin([*map(_located, picked)], cores, affinity.numa_cpus()),
         driver=found.driver,
         scheduler=scheduler,
         job_id=job_id,
@@ -75,6 +90,11 @@ def survey(arch: Arch | None = None, devices: Sequence[str] = (), cpu_devices: i
 
 def passthrough(devices: Sequence[Device]) -> Passthrough:
     return VENDORS[devices[0].arch if devices else "cpu"].passthrough(devices)
+
+
+def _located(device: Device) -> Device:
+    path, distances = sysfs.pci_path(device.pci_address), sysfs.numa_distances(device.numa_node)
+    return replace(device, pci_path=path, numa_distances=distances)
 
 
 def _discover(arch: Arch | None, cpu_devices: int | None) -> tuple[Arch, Discovery]:

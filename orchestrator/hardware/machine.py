@@ -12,6 +12,8 @@ from typing import Literal
 
 Arch = Literal["cpu", "cuda", "rocm", "xpu", "hpu"]
 
+SWITCH = "switch"
+"""Among a device's `peers`, the NVSwitches that join it to all the others."""
 _KINDS = {"cpu": "CPU", "hpu": "HPU"}
 
 
@@ -93,6 +95,12 @@ class Device:
     """The lanes that its link had when the run began."""
     peer_links: int | None = None
     """The number of its NVLinks or xGMI links that are up."""
+    peers: tuple[tuple[str, int], ...] = ()
+    """The PCI address that those links lead to, or `switch`, each with the number of links."""
+    pci_path: str | None = None
+    """The root complex and the bridges above it, as in `pci0000:00/0000:00:01.0`."""
+    numa_distances: tuple[int, ...] = ()
+    """The firmware's distance from its NUMA node to each of the machine's."""
     wear: Wear | None = None
     """The state of its memory when the run began. It is null for a CPU, and in runs that predate it."""
 

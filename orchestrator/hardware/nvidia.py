@@ -210,6 +210,7 @@ def _gpu(index: int) -> tuple[Device, list[Device]] | None:
         pcie_generation=None if "pcie" in lacks else card.get("MaxPcieLinkGeneration"),
         pcie_width=None if "pcie" in lacks else card.get("CurrPcieLinkWidth"),
         peer_links=len(nvidia_health.active_links(card)),
+        peers=nvidia_health.peers(card),
         wear=nvidia_health.wear(card),
     )
     if not (mig and mig[0]):

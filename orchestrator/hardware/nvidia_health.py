@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from collections import Counter
 from contextlib import suppress
 
-from orchestrator.hardware.machine import Wear
+from orchestrator.hardware import sysfs
+from orchestrator.hardware.machine import SWITCH, Wear
 from orchestrator.hardware.nvml import NOT_SUPPORTED, Handle
 from orchestrator.hardware.vendor import NVLINK_ERRORS
 
@@ -21,6 +23,7 @@ CRC errors are left out. NVIDIA's DCGM fails a link for one replay, but only for
 """
 _FAULTS_OF_ALL_LINKS = (52, 59)
 _MOST_LINKS = 36
+_TO_A_GPU, _TO_A_SWITCH = 0, 2  # nvmlIntNvLinkDeviceType_t
 _FABRIC_STATES = {1: "has not started", 2: "has not finished"}
 _XID_EVENT = 0x8
 _PROGRAMS_XIDS = {13, 31, 43, 45, 68, 109}
@@ -47,6 +50,17 @@ def active_links(card: Handle) -> list[int]:
     """Return the numbers of the NVLinks that are up."""
     count = next(iter(card.fields(_LINK_COUNT)), _MOST_LINKS)
     return [link for link in range(min(count, _MOST_LINKS)) if card.get("NvLinkState", link)]
+
+
+def peers(card: Handle) -> tuple[tuple[str, int], ...]:
+    """Return where the NVLinks that are up lead, and how many lead there."""
+    ends: Counter[str | None] = Counter()
+    for link in active_links(card):
+        if (kind := card.get("NvLinkRemoteDeviceType", link)) == _TO_A_SWITCH:
+            ends[SWITCH] += 1
+        elif kind == _TO_A_GPU and (pci := card.get("NvLinkRemotePciInfo", link)):
+            ends[sysfs.pci_address(os.fsdecode(pci.busId))] += 1
+    return tuple((end, count) for end, count in ends.items() if end)
 
 
 def link_errors(card: Handle, links: list[int]) -> dict[str, int]:

@@ -11,6 +11,7 @@ from pathlib import Path
 DISPLAY_CLASS = "0x03"
 ACCELERATOR_CLASS = "0x12"
 _RESERVING_DRIVERS = ("vfio-pci", "pci-stub")
+_ROOT_COMPLEX = re.compile(r"pci[0-9a-f]+:[0-9a-f]{2}")
 _PCI_ADDRESS = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2})(?:\.([0-7]))?")
 
 
@@ -98,6 +99,17 @@ def render_node(address: str) -> str | None:
 def numa_node(address: str | None) -> int | None:
     node = number(pci_folder(address) / "numa_node")
     return None if node is None or node < 0 else int(node)
+
+
+def numa_distances(node: int | None) -> tuple[int, ...]:
+    listed = text(path(f"/sys/devices/system/node/node{node}/distance"))
+    return tuple(map(int, re.findall(r"\d+", listed or "")))
+
+
+def pci_path(address: str | None) -> str | None:
+    """Return the root complex and the bridges above a card, from the CPU down."""
+    above = pci_folder(address).resolve().parent.parts
+    return "/".join(name for name in above if pci_address(name) or _ROOT_COMPLEX.fullmatch(name)) or None
 
 
 def hwmon(address: str | None) -> Path:

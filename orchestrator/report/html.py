@@ -11,10 +11,11 @@ from orchestrator.report.charts import Mark, Row, Rows
 from orchestrator.report.curves import Curve, curve, metric_title
 from orchestrator.report.findings import findings
 from orchestrator.report.html_page import TEMPLATES, grouped, render_page
-from orchestrator.report.pair_matrix import pair_matrix
+from orchestrator.report.pair_matrix import heat_maps, pair_matrix
 from orchestrator.report.table_layout import Cell, Columns, Table, figure, number
 from orchestrator.report.timeseries import Traces, traces
 from orchestrator.results.bad_hosts import bad_hosts
+from orchestrator.results.device_links import node_links
 from orchestrator.results.estimates import failures_of
 from orchestrator.results.outliers import device_label
 from orchestrator.results.reader import Run
@@ -67,6 +68,12 @@ def render(run: Run) -> str:
         scores=tables.scores_table(run),
         groups=tables.groups_table(run, MAX_DEVICES),
         matrices=[m for b in listed if planned[b.name].paired and (m := pair_matrix(b, hosts))],
+        heat_maps=[
+            each
+            for b in shown
+            if planned[b.name].tests_device_pairs
+            for each in heat_maps(b, node_links(planned[b.name], run.counted))
+        ],
         bad_hosts=bad_hosts(run) if len(hosts) > 1 else {},
         findings=findings(run),
         results=_results(listed, {section.benchmark.name: section.anchor for section in sections}),
@@ -118,7 +125,7 @@ def _section(
         checks=list(passed) if benchmark.status == "ok" else [],
         scored="" if primary.name == RATE else f"{metric_title(primary)}, {primary.better} is better",
         metrics=metric_tables.metrics_table([benchmark], named=False) if benchmark.estimates else None,
-        curves=list(filter(None, curves)),
+        curves=[] if planned.tests_device_pairs else list(filter(None, curves)),
         cases=metric_tables.cases_table(benchmark),
         traces=traces(run, benchmark, results),
         log_tail=run.log_tail(failures[0]) if failures else "",

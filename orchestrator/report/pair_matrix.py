@@ -1,4 +1,4 @@
-"""Lays out a paired benchmark's rates as a matrix of nodes against nodes."""
+"""Lays out rates as a matrix: of nodes against nodes, or of one node's devices against each other."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from orchestrator.report.table_layout import figure
+from orchestrator.results.device_links import Link, NodeLinks
 from orchestrator.schema.launch import FAILURES
 from orchestrator.schema.metric import merit
 from orchestrator.schema.summary import BenchmarkSummary
@@ -23,6 +24,13 @@ SHADES = (
     (0.0, "#c2321f", "over 30% under"),
 )
 FAILED = "#18212f"
+LINK_SHADES = (
+    (0.75, "#7fb0e6", "over 75% of the fastest link"),
+    (0.4, "#b3cff0", "40 to 75%"),
+    (0.0, "#dfeaf8", "under 40%"),
+)
+SLOW_LINK = (SHADES[-1][1], "slow for its route")
+MAX_HEAT_MAPS = 4
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,9 @@ class PairMatrix:
     """A node's position and name, and whether a fault names it."""
     named: Sequence[int]
     """The positions of all the nodes that a fault names."""
-    legend = (*((color, text) for _, color, text in SHADES), (FAILED, "failed"))
+    legend: Sequence[tuple[str, str]] = (*((color, text) for _, color, text in SHADES), (FAILED, "failed"))
+    node: str | None = None
+    """The node whose devices it shows, if it is not of nodes."""
 
 
 def pair_matrix(benchmark: BenchmarkSummary, nodes: Sequence[str]) -> PairMatrix | None:
@@ -72,3 +82,34 @@ def pair_matrix(benchmark: BenchmarkSummary, nodes: Sequence[str]) -> PairMatrix
         shown += [index] if all(abs(index - other) >= step for other in shown) else []
     labels = [(index, nodes[index], index in named) for index in sorted(shown)]
     return PairMatrix(benchmark, len(nodes), paths, figures, labels, sorted(named)) if ended else None
+
+
+def heat_maps(benchmark: BenchmarkSummary, nodes: Sequence[NodeLinks]) -> list[PairMatrix]:
+    """Return the matrices of the nodes with the worst links, or else that of the first node."""
+    faulty = list(dict.fromkeys(fault.node for fault in benchmark.link_faults))[:MAX_HEAT_MAPS]
+    by_name = {node.node: node for node in nodes}
+    shown = [by_name[name] for name in faulty if name in by_name] or nodes[:1]
+    return [_heat_map(benchmark, node) for node in shown]
+
+
+def _heat_map(benchmark: BenchmarkSummary, node: NodeLinks) -> PairMatrix:
+    fastest = max(link.rate for link in node.links.values())
+
+    def color(link: Link) -> str:
+        shade = next(color for least, color, _ in LINK_SHADES if link.rate >= least * fastest)
+        return SLOW_LINK[0] if link.is_slow else shade
+
+    paths: dict[str, str] = defaultdict(str)
+    for (row, column), link in node.links.items():
+        paths[color(link)] += f"M{column} {row}h1v1h-1z"
+    blamed = {name for f in node.faults for name in (f.device, *(f.others if len(f.others) == 1 else ()))}
+    return PairMatrix(
+        benchmark=benchmark,
+        size=len(node.devices),
+        paths=paths,
+        figures=[(x, y, figure(link.rate), link.is_slow) for (y, x), link in node.links.items()],
+        labels=[(at, device.label, device.label in blamed) for at, device in enumerate(node.devices)],
+        named=(),
+        legend=(*((color, text) for _, color, text in LINK_SHADES), SLOW_LINK),
+        node=node.node,
+    )

@@ -10,6 +10,7 @@ from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.results import condition, outliers
+from orchestrator.results.device_links import link_faults, link_flags, node_links
 from orchestrator.results.estimates import failures_of, figures, measurements_of, reporting
 from orchestrator.results.evaluate import require_method
 from orchestrator.results.fabric import fault_flag, faults_of
@@ -135,8 +136,10 @@ def _benchmark(
     faults = faults_of(groups, [node.name for node in env.nodes], better) if planned.paired else ()
     if planned.paired:  # a slow pair has a sound node in it too, so the faults speak instead
         groups = tuple(group.model_copy(update={"outlier": False, "cause": None}) for group in groups)
+    slow_links = link_faults(node_links(planned, results))
     warnings = (
         *map(fault_flag, faults),
+        *link_flags(slow_links, several_nodes=len(env.nodes) > 1),
         *outliers.outlier_flags(nodes, groups, devices, plan.target.arch, better),
         *launch_warnings(results, where),
         *smaller_job_warnings(trials, pool.primary.unit),
@@ -154,6 +157,7 @@ def _benchmark(
         nodes=nodes,
         groups=groups,
         fabric_faults=faults,
+        link_faults=slow_links,
         devices=devices,
         logs=tuple(logs)[:MAX_LOGS],
     )

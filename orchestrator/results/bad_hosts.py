@@ -41,6 +41,8 @@ def bad_hosts(run: Run) -> dict[str, str]:
         for fault in benchmark.fabric_faults:
             for node in (*fault.nodes, *(fault.others if fault.pairs == 1 else ())):
                 found.setdefault(node, f"{name}: {fault}.")
+        for link in benchmark.link_faults:
+            found.setdefault(link.node, f"{name}: {link.sentence(several_nodes=False)}.")
         fastest = max((part.relative or 1 for part in benchmark.nodes), default=1)
         for part in benchmark.nodes:
             if part.status in FAILURES and works:

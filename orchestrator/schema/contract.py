@@ -173,7 +173,7 @@ class Contract(SharedTerms):
     no_hardware_errors: bool = False
     """Whether the run must be free of lost cards, faults that a driver reports, and new errors on any link."""
     no_slow_links: bool = False
-    """Tests of pairs of nodes must find no slow node and no slow link."""
+    """Tests of pairs of nodes must find no slow node and no slow link, and neither may any of pairs of devices."""
     devices: DeviceTerms = Field(default_factory=DeviceTerms)
     size: Annotated[Name, AnyCase] | None = None
     seed: int | None = None

@@ -110,6 +110,35 @@ class FabricFault(Record):
         return f"{self.place} {self.finding}" + (f", in {self.pairs} pairs" if self.pairs > 1 else "")
 
 
+class DeviceLinkFault(Record):
+    """A slow link between two devices of a node, or a device whose links to several others are slow."""
+
+    node: str
+    device: str
+    others: tuple[str, ...]
+    one_way: bool = False
+    """Whether only the direction from `device` to the other is slow."""
+    route: str
+    relative: float
+    """The speed relative to that of sound links of the same route."""
+
+    def place(self, several_nodes: bool) -> str:
+        """Return the name of the link or the links."""
+        on = f" of {self.node}" if several_nodes else ""
+        if len(self.others) > 1:
+            return f"Each link between {self.device}{on} and {len(self.others)} others"
+        if self.one_way:
+            return f"The link from {self.device} to {self.others[0]}{on}"
+        return f"The link between {self.device} and {self.others[0]}{on}"
+
+    @property
+    def finding(self) -> str:
+        return f"is {1 - self.relative:.0%} slow"
+
+    def sentence(self, several_nodes: bool) -> str:
+        return f"{self.place(several_nodes)} {self.finding}, for a route over {self.route}"
+
+
 class DeviceFigures(Record):
     """One device's part of a `per-device` benchmark."""
 
@@ -194,6 +223,8 @@ class BenchmarkSummary(Figures):
     """The figures of each group of nodes that ran a job of a `multi-node` benchmark."""
     fabric_faults: tuple[FabricFault, ...] = ()
     """The slow or failing nodes and links that a `paired` benchmark found, the worst first."""
+    link_faults: tuple[DeviceLinkFault, ...] = ()
+    """The slow links within nodes that a benchmark of `device_pairs` found, the worst first."""
     devices: tuple[DeviceFigures, ...] = ()
     logs: tuple[str, ...] = ()
     """The paths of the launches' logs, relative to the run's folder, with the failures first."""

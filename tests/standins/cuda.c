@@ -178,7 +178,6 @@ GIVES(cuPointerGetAttribute, (void **out, int which, void *pointer), *out = poin
 /* torch asks NVML who holds the memory, once it has run out. */
 GIVES(nvmlDeviceGetComputeRunningProcesses, (void *device, unsigned *count), *count = 0)
 NOTHING(nvmlInit_v2) NOTHING(nvmlDeviceGetHandleByPciBusId_v2) NOTHING(nvmlSystemGetCudaDriverVersion_v2)
-NOTHING(nvmlDeviceGetNvLinkRemoteDeviceType) NOTHING(nvmlDeviceGetNvLinkRemotePciInfo_v2)
 
 /* Streams and events. Work is over as soon as it is issued. */
 

@@ -129,6 +129,18 @@ int nvmlDeviceGetNvLinkState(Handle h, unsigned link, unsigned *active) {
     return error ? error : link < optional(h, "field_91") ? SUCCESS : INVALID_ARGUMENT;
 }
 
+/* Link 2 leads to the GPU whose bus id is in the file `peer_2`, or else to a switch. */
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(Handle h, unsigned link, struct { char legacy[16]; unsigned ids[5]; char bus_id[32]; } *out) {
+    char name[32];
+    sprintf(name, "peer_%u", link);
+    return text(h, name, out->bus_id, sizeof out->bus_id);
+}
+
+int nvmlDeviceGetNvLinkRemoteDeviceType(Handle h, unsigned link, unsigned *type) {
+    char pci[128];
+    return *type = nvmlDeviceGetNvLinkRemotePciInfo_v2(h, link, (void *)pci) ? 2 : 0, SUCCESS;
+}
+
 int nvmlDeviceGetGpuFabricInfo(Handle h, struct { char cluster[16]; unsigned status, clique; unsigned char state; } *out) {
     unsigned state = 0;
     int error = number(h, "fabric_state", &state);

@@ -17,6 +17,7 @@ from orchestrator.analysis.check.clauses import (
     unknown,
     worst,
 )
+from orchestrator.analysis.check.device_links import device_link_benchmarks, device_link_clauses
 from orchestrator.analysis.check.fabric import fabric_clauses, paired_benchmarks
 from orchestrator.analysis.check.health import health_clauses
 from orchestrator.analysis.check.metrics import metric_clauses
@@ -48,7 +49,7 @@ def check_audited(audited: AuditedRun, contract: Contract, baseline: AuditedRun 
     """Judge a run that has been audited, by the figures that its samples give and today's scoring rules."""
     run, quoted = audited.run.rescored(), baseline.run.rescored() if baseline else None
     names = conditions.covered_benchmarks(contract, run.plan, quoted)
-    judged = {*names, *paired_benchmarks(contract, run.plan)}
+    judged = {*names, *paired_benchmarks(contract, run.plan), *device_link_benchmarks(contract, run.plan)}
     survivors = without_failures(run)
     machines, rates = machines_under_load(run.env, run.results), rates_of(survivors)
     used = (device for result in run.results for device in result.devices)
@@ -62,6 +63,7 @@ def check_audited(audited: AuditedRun, contract: Contract, baseline: AuditedRun 
         *conditions.absence_clauses(run.env.absent_nodes),
         *health_clauses(contract, run),
         *fabric_clauses(contract, run),
+        *device_link_clauses(contract, run),
         *_completion_clauses(contract, run, names),
         *attempts_clauses(run, judged),
         *performance.score_clauses(contract, run, survivors, rates),

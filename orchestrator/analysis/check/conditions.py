@@ -147,6 +147,13 @@ def notices(contract: Contract, plan: Plan, names: Sequence[str], nodes: int) ->
     tests_links = contract.no_slow_links and nodes > 2
     if nodes > 1 and not tests_links and all(benchmark.layout != "multi-node" for benchmark in covered):
         yield f"The contract covers no multi-node benchmark, so the network between the {nodes} nodes is not judged."
+    is_shared = any(benchmark.layout == "all-devices" and benchmark.ngpu > 1 for benchmark in plan.benchmarks)
+    if (
+        contract.no_slow_links
+        and is_shared
+        and not any(b.tests_device_pairs and not b.skipped for b in plan.benchmarks)
+    ):
+        yield "The links within a node are not judged one by one. Add device-to-device to the contract's benchmarks."
     if contract.score and not (contract.score_set or contract.needs_baseline):
         yield f"The contract pins no `score_set`, so {contract.score} is as this run defines it: {some([*names])}."
     floors = {
