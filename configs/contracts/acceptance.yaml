@@ -11,6 +11,8 @@ benchmarks:
   memory-bandwidth: {}
   host-to-device: {}
   device-to-host: {}
+  host-memory-bandwidth: {}
+  device-to-device: {}
   all-reduce-gpus: {}
   resnet50: {}
   llm-lora-ddp-gpus: {}

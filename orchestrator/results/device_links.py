@@ -10,7 +10,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
+from itertools import chain, permutations
 from statistics import median
 
 from orchestrator.hardware.machine import Device
@@ -63,7 +63,7 @@ class NodeLinks:
 
     @property
     def faults(self) -> list[DeviceLinkFault]:
-        """Return the devices whose links are slow with every partner, and then the other slow links."""
+        """Return the devices whose links are slow with several partners, and then the other slow links."""
         slow, found = {pair for pair, link in self.links.items() if link.is_slow}, []
         while slow:
             own = [_explained_by(position, self.links, slow) for position in range(len(self.devices))]
@@ -148,9 +148,8 @@ def _against_each_other(alike: Mapping[Pair, Link]) -> dict[Pair, Link]:
         return {}
     level = _level([link.rate for link in alike.values()])
     held = {pair: link.against(level) for pair, link in alike.items()}
-    slow = {pair for pair, link in held.items() if link.is_slow}
-    if next(iter(alike.values())).route.kind == "pcie" and _is_hidden_layout(alike, slow):
-        slower = {pair: alike[pair] for pair in slow}
+    slower = {pair: alike[pair] for pair, link in held.items() if link.relative < 1 - PCIE_GAP / 2}
+    if next(iter(alike.values())).route.kind == "pcie" and _is_hidden_layout(alike, set(slower)):
         return held | slower | _against_each_other(slower)
     return held
 
@@ -166,15 +165,14 @@ def _is_hidden_layout(alike: Collection[Pair], slow: set[Pair]) -> bool:
 
 
 def _explained_by(position: int, links: Mapping[Pair, Link], slow: set[Pair]) -> set[Pair]:
-    """Return a device's slow links, if it has several partners and a route over which all of them are slow."""
+    """Return a device's slow links, over the routes where most of them are, if they have several partners."""
     groups = defaultdict(list)
     for pair, link in links.items():
         if position in pair:
             groups[link.route, pair.index(position)].append(pair)
-    whole = {
-        pair for group in groups.values() if all(links[each].is_slow for each in group) for pair in group
-    }
-    return whole & slow if len(_ends(whole & slow)) > 2 else set()
+    mostly_slow = (group for group in groups.values() if 2 * len(slow.intersection(group)) > len(group))
+    own = slow.intersection(chain(*mostly_slow))
+    return own if len(_ends(own)) > 2 else set()
 
 
 def _ends(pairs: Iterable[Pair]) -> set[int]:

@@ -41,7 +41,7 @@ def test_every_benchmark_keeps_the_catalogs_rules(entry):
 
     assert benchmark.description
     expected = (
-        set() if entry.workload.name == "dataloader" else {layout_tag[benchmark.layout]}
+        set() if entry.workload.name in ("dataloader", "host") else {layout_tag[benchmark.layout]}
     )  # it uses no GPU
     assert set(benchmark.tags) & set(layout_tag.values()) == expected
     assert all(entry.size_for(size) in benchmark.sizes for size in ("debug", "small", "standard"))

@@ -18,7 +18,9 @@ CATALOG = Catalog.load()
 def test_every_benchmark_is_ok_on_two_cpu_devices(orch, docker, tmp_path, workload):
     where = ("--runtime", "docker", "--arch", "cpu", "--cpu-devices", 2, "--outdir", tmp_path / "run")
 
-    orch("run", "--select", f"workload:{workload}", *where)
+    folders = ("--folder", f"storage={tmp_path}") if workload == "host" else ()
+
+    orch("run", "--select", f"workload:{workload}", *where, *folders)
 
     summary = json.loads((tmp_path / "run" / "summary.json").read_text())
     assert {benchmark["name"]: benchmark["status"] for benchmark in summary["benchmarks"]} == {

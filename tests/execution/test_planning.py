@@ -126,3 +126,20 @@ def test_multi_node_jobs_run_in_groups_of_one_size_that_cover_every_node():
 
 def test_a_job_size_that_the_cluster_lacks_is_skipped_and_not_shrunk():
     assert "It needs 4 nodes" in only("llm-lora-ddp-nodes", gpus=8, nodes=2, nodes_per_job=4).skipped
+
+
+def test_a_device_matrix_is_brief_and_unheated_and_counts_its_pairs():
+    matrix = only("device-to-device", gpus=8)
+
+    assert (matrix.measure.min_seconds, matrix.measure.max_seconds, matrix.measure.max_heat_seconds) == (
+        1.5,
+        15,
+        0,
+    )
+    assert matrix.likely.cases == 56
+    assert "Choose fewer with --devices" in only("device-to-device", gpus=17).skipped
+
+
+def test_storage_is_skipped_until_its_folder_is_named():
+    assert "--folder storage=PATH" in only("dataset-read").skipped
+    assert only("dataset-read", folders={"storage": "/mnt"}).skipped is None

@@ -292,3 +292,13 @@ def test_without_a_cgroup_numbers_past_the_last_gpu_are_a_mistake(sysroot, monke
     monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "4,5,6,7")
     with pytest.raises(NotReadyError, match="no AMD GPU of the 4 here is left"):
         survey("rocm")
+
+
+def test_only_a_gpu_that_xgmi_links_lead_straight_to_is_a_peer(sysroot):
+    sysroot.amd_gpus(count=3)
+    link = "type {}\nnode_to {}\nweight {}\nmin_bandwidth 50000\nmax_bandwidth {}".format
+    links = [link(2, 0, 20, 50000), link(11, 0, 13, 50000), link(11, 2, 15, 200000), link(11, 3, 30, 0)]
+    files = {f"{number}/properties": text for number, text in enumerate(links)}
+    sysroot.write("/sys/class/kfd/kfd/topology/nodes/1/io_links", files)
+
+    assert survey("rocm").devices[0].peers == (("0000:e0:00.0", 4),)

@@ -322,3 +322,18 @@ def test_xids_are_counted_unless_a_program_causes_them(three):
 def test_a_launch_gets_the_imex_channels(three):
     three.sysroot.device_node(channel := "/dev/nvidia-caps-imex-channels/channel0")
     assert list(ask(three, "passthrough(survey().devices).device_files").values()) == [channel]
+
+
+def test_each_gpu_knows_where_its_nvlinks_lead_and_what_lies_above_it(gpus):
+    gpus.set(0, nvlinks=0b1011, **{f"peer_{link}": "00000000:2A:00.0" for link in range(4)})
+    gpus.sysroot.write("/sys/bus/pci/devices/0000:1a:00.0", {"numa_node": 1})
+    gpus.sysroot.write("/sys/devices/system/node/node1", {"distance": "21 10"})
+    gpus.sysroot.behind("0000:1a:00.0", {"vendor": "0x8086"}, {"vendor": "0x1000"})
+
+    bridged, switched, *_ = ask(gpus, "survey().devices")
+
+    assert (bridged["peers"], switched["peers"]) == ([["0000:2a:00.0", 3]], [["switch", 18]])
+    assert (bridged["pci_path"], bridged["numa_distances"]) == (
+        "pci0000:00/0000:00:01.0/0000:01:01.0",
+        [21, 10],
+    )

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from payload import VALUE_BYTES, Payload, count_wrong, fill
 
 from orchestrator.harness.pytorch import Device
+from orchestrator.harness.pytorch.graphs import capture
 
 ALIGNMENT = 16 // VALUE_BYTES
 """nccl-tests rounds each rank's share down to a multiple of 16 bytes, which NCCL's fast copies need."""
@@ -99,17 +100,23 @@ def message_sizes(smallest: int, largest: int, factor: int) -> Iterator[int]:
 
 def measure(device: Device) -> None:
     args = device.job.args
-    device.job.record(bytes_per_unit=1e9, small_messages_replayed=device.where.type == "cuda")
+    device.job.record(bytes_per_unit=1e9, small_messages_replayed=replays(device))
     for size in message_sizes(args["min_bytes"], args["max_bytes"], args["factor"]):
         measure_size(device, COLLECTIVES[args["operation"]], size)
-        if device.where.type != "hpu" and device.accelerated:
+        if device.where.type in ("cuda", "xpu"):
             device.module.empty_cache()  # no larger message could use these buffers
+
+
+def replays(device: Device) -> bool:
+    """Return whether calls can be replayed from a graph. Python takes longer to start one than a small one lasts."""
+    return device.where.type == "cuda"  # NCCL and RCCL
 
 
 def measure_size(device: Device, collective: Collective, size: int) -> None:
     job, messages = device.job, Messages(device, collective, size)
     messages.send()  # the library connects the ranks for this size's algorithm
-    send = replayed(messages.send) if device.where.type == "cuda" and size < STEP_BYTES else messages.send
+    graph = capture(device, messages.send, warm_ups=0) if replays(device) and size < STEP_BYTES else None
+    send = graph.replay if graph else messages.send
     own_units = messages.count * messages.bus_bytes / device.ranks / 1e9  # the meter sums over the ranks
     with job.meter(case=size) as meter:
         while meter.running:
@@ -122,11 +129,5 @@ def measure_size(device: Device, collective: Collective, size: int) -> None:
         detail = f"Rank {device.rank} received {wrong:,} wrong values in messages of {size:,} bytes."
         job.check("transfer", wrong == 0, detail if wrong else "")
     device.synchronize()
-
-
-def replayed(send: Callable[[], None]) -> Callable[[], None]:
-    """Capture the calls in a graph, since Python takes longer to start one than a small message to arrive."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # NCCL's own threads call CUDA too
-        send()
-    return graph.replay
+    if graph:
+        graph.reset()  # NCCL can't shut down while a graph holds its calls

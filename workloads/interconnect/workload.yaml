@@ -6,7 +6,6 @@ benchmarks:
     tags: [diagnostic, bandwidth, communication, collectives, multigpu, extended]
     layout: all-devices
     min_devices: 2
-    heats: false
     brief_seconds: 1.5
     unit: GB/s
     across_devices: mean
@@ -20,7 +19,7 @@ benchmarks:
       small: {min_bytes: 8, max_bytes: 268435456, factor: 2, most_in_a_row: 256}
       standard: {min_bytes: 8, max_bytes: 4294967296, factor: 2, most_in_a_row: 256}
     memory_gib: {small: 3, standard: 11}
-    likely: {debug: {cases: 3}, small: {cases: 26}, standard: {cases: 30}}
+    likely: {debug: {cases: 3}, small: {cases: 26}, standard: {startup_seconds: 30, cases: 30}}
   all-gather-sweep-gpus:
     <<: *sweep
     description: The bus bandwidth and latency of an all-gather among one machine's devices, at each message size.
@@ -62,7 +61,6 @@ benchmarks:
     tags: [diagnostic, bandwidth, communication, multigpu, extended]
     layout: all-devices
     min_devices: 2
-    heats: false
     brief_seconds: 1.5
     unit: GB/s
     across_devices: mean
