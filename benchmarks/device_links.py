@@ -96,7 +96,12 @@ def is_right(design: Design, speed: Rate, seed: int) -> bool:
     named = [
         (f.device, f.others[0] if len(f.others) == 1 else None) for f in simulate(design, speed, seed=seed)
     ]
-    return named == {sound: [], slow_link: [("GPU 0", "GPU 2")], slow_device: [("GPU 1", None)]}[speed]
+    expected: dict[Rate, object] = {
+        sound: [],
+        slow_link: [("GPU 0", "GPU 2")],
+        slow_device: [("GPU 1", None)],
+    }
+    return named == expected[speed]
 
 
 def main() -> None:

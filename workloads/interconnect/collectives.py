@@ -14,7 +14,7 @@ from orchestrator.harness.pytorch.graphs import capture
 
 ALIGNMENT = 16 // VALUE_BYTES
 """nccl-tests rounds each rank's share down to a multiple of 16 bytes, which NCCL's fast copies need."""
-STEP_BYTES = 256 * 2**20
+STEP_BYTES = 512 * 2**20
 """A message this large keeps any link busy for longer than Python takes to send the next."""
 
 
