@@ -16,7 +16,7 @@ from orchestrator.schema.yaml_file import read_model
 FILE = "peaks.yaml"
 
 Positive = Annotated[float, Field(gt=0)]
-Precision = Annotated[Literal["fp32", "tf32", "fp16", "bf16", "fp8"], AnyCase]
+Precision = Annotated[Literal["fp64", "fp32", "tf32", "fp16", "bf16", "fp8", "fp4"], AnyCase]
 
 
 class Datasheet(UserModel):

@@ -42,7 +42,7 @@ from orchestrator.schema.metric import RATE, AcrossDevices
 from orchestrator.schema.tool import ReaderName, Tool
 
 Framework = Literal["torch", "jax", "python"]
-Capability = Literal["accelerator", "tf32", "bf16", "fp8"]
+Capability = Literal["accelerator", "fp64", "tf32", "bf16", "fp8", "mxfp8", "fp4"]
 Command = Annotated[tuple[Word, ...], Field(min_length=1), AfterValidator(refuse_secrets)]
 
 FolderName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$", max_length=40)]

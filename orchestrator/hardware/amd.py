@@ -13,7 +13,7 @@ from orchestrator.errors import NotReadyError
 from orchestrator.hardware import pcie, sysfs, visibility
 from orchestrator.hardware.amd_metrics import Metrics
 from orchestrator.hardware.crash_dumps import CrashDumps
-from orchestrator.hardware.machine import Device, Passthrough, Wear
+from orchestrator.hardware.machine import MICROSCALED, Device, Passthrough, Wear
 from orchestrator.hardware.vendor import MIB, XGMI_ERRORS, XGMI_REPLAYS, Discovery, Probe, Sensors, known
 
 KIND = "AMD GPU"
@@ -243,9 +243,13 @@ def _generation(version: int | None) -> str | None:
 
 
 def _lacks(generation: str | None) -> tuple[str, ...]:
-    if generation and generation.startswith(("gfx90", "gfx10", "gfx11")):
-        return ("tf32", "fp8")
-    return ("tf32",) if generation and generation.startswith("gfx120") else ()
+    if not generation:
+        return ()
+    if generation.startswith(("gfx90", "gfx10", "gfx11")):
+        return ("tf32", "fp8", *MICROSCALED)
+    if generation.startswith("gfx120"):
+        return ("tf32", *MICROSCALED)
+    return MICROSCALED if generation.startswith("gfx94") else ()
 
 
 def _is_small_display(address: str) -> bool:

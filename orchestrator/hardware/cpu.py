@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.hardware import affinity, host, sysfs
-from orchestrator.hardware.machine import Device, Passthrough
+from orchestrator.hardware.machine import MICROSCALED, Device, Passthrough
 from orchestrator.hardware.vendor import Discovery, Probe, Sensors
 
 KIND = "CPU"
@@ -27,7 +27,7 @@ def device_file(address: str) -> str | None:
 def discover(count: int = 1) -> Discovery:
     """Return the CPU as `count` devices, each with an equal share of the cores and the memory."""
     whole_mib = host.memory_mib()
-    memory_mib, lacks = whole_mib and whole_mib // count, ("accelerator", "tf32")
+    memory_mib, lacks = whole_mib and whole_mib // count, ("accelerator", "tf32", *MICROSCALED)
     share = partial(Device, arch="cpu", name=host.cpu_name(), memory_mib=memory_mib, lacks=lacks)
     shares = enumerate(affinity.split(host.cores(), count))
     return Discovery([share(index=index, id=f"cpu{index}", cpus=cpus) for index, cpus in shares])

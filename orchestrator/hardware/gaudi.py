@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from orchestrator.errors import NotReadyError
 from orchestrator.hardware import hlml, pcie, sysfs, visibility
-from orchestrator.hardware.machine import Device, Passthrough
+from orchestrator.hardware.machine import MICROSCALED, Device, Passthrough
 from orchestrator.hardware.vendor import Discovery, Probe, Sensors, ask_tool, csv_rows, known
 
 KIND = "Gaudi accelerator"
@@ -124,6 +124,7 @@ def _device(row: Mapping[str, str], serial: str | None) -> Device:
         id=address or f"accel{row['index']}",
         name=row["name"] or KIND,
         memory_mib=int(memory_mib) if memory_mib else None,
+        lacks=("fp64", *MICROSCALED),
         pci_address=address,
         numa_node=sysfs.numa_node(address),
         selector=row["module_id"] if row["module_id"].isdecimal() else None,

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from orchestrator.errors import NotReadyError
 from orchestrator.hardware import pcie, sysfs, visibility
 from orchestrator.hardware.crash_dumps import CrashDumps
-from orchestrator.hardware.machine import Device, Passthrough, Wear
+from orchestrator.hardware.machine import MICROSCALED, Device, Passthrough, Wear
 from orchestrator.hardware.vendor import MIB, Discovery, Probe, Sensors, ask_tool, csv_rows, known
 
 KIND = "Intel GPU"
@@ -24,6 +24,7 @@ DRIVERS: tuple[str, ...] = ("i915", "xe")
 _VENDOR_ID = "8086"
 _INTEGRATED_ADDRESS = "0000:00:02.0"
 _TWO_TILE_MODELS = (0x0BD5, 0x0BD6)  # Max 1550
+_ALCHEMIST_MODELS = range(0x5690, 0x56C3)  # Arc A and Flex, which have no fp64 units
 _BY_PATH = "/dev/dri/by-path"
 # With these, Level Zero numbers tiles as `discover` does, whatever the card's default.
 _NUMBERING = {"ZE_FLAT_DEVICE_HIERARCHY": "FLAT", "ZE_ENABLE_PCI_ID_DEVICE_ORDER": "1"}
@@ -151,6 +152,7 @@ def _tiles(address: str, render_node: str, details: Mapping[str, Any]) -> list[D
         id=address,
         name=details.get("device_name") or f"{KIND} {model:#06x}",
         memory_mib=int(memory) // count // MIB if memory else None,
+        lacks=("fp64", *MICROSCALED) if model in _ALCHEMIST_MODELS else MICROSCALED,
         pci_address=address,
         pci_id=f"{_VENDOR_ID}:{model:04x}",
         numa_node=sysfs.numa_node(address),

@@ -16,6 +16,9 @@ SWITCH = "switch"
 """Among a device's `peers`, the NVSwitches that join it to all the others."""
 _KINDS = {"cpu": "CPU", "hpu": "HPU"}
 
+MICROSCALED = ("mxfp8", "fp4")
+"""Arithmetic with a scale for each small block, which torch has only for Blackwell and from AMD's MI350 on."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Wear:

@@ -19,7 +19,7 @@ VARIABLES: tuple[str, ...] = ("CUDA_VISIBLE_DEVICES",)
 DRIVERS: tuple[str, ...] = ("nvidia",)
 
 _VENDOR_ID = "10de"
-_FIRST_CAPABILITY = {"tf32": (8, 0), "bf16": (8, 0), "fp8": (8, 9)}
+_FIRST_CAPABILITY = {"tf32": (8, 0), "bf16": (8, 0), "fp8": (8, 9), "mxfp8": (10, 0), "fp4": (10, 0)}
 _THROTTLE_BITS = {
     "thermal": 0x20 | 0x40,
     "hardware": 0x8,

@@ -15,7 +15,7 @@ def peaks_of(folder, *names):
 
 def test_only_an_exact_name_has_a_peak(tmp_path):
     peaks = peaks_of(
-        tmp_path, "NVIDIA H200", "NVIDIA H200 NVL", "NVIDIA GH200 480GB", "NVIDIA H200 MIG 1g.18gb"
+        tmp_path, "NVIDIA H200", "NVIDIA H200 NVL", "NVIDIA GH200 960GB", "NVIDIA H200 MIG 1g.18gb"
     )
     assert list(peaks) == ["NVIDIA H200"]
     assert "Second-hand" in peaks["NVIDIA H200"]["source"]

@@ -30,7 +30,7 @@ def test_a_real_mi210_machine_keeps_each_render_node_with_its_card(sysroot):
         ("0000:26:00.0", "/dev/dri/renderD131"),
     ]
     assert {(device.generation, device.lacks, device.part_of) for device in devices} == {
-        ("gfx90a", ("tf32", "fp8"), None)
+        ("gfx90a", ("tf32", "fp8", "mxfp8", "fp4"), None)
     }
     [lowest] = survey("rocm", ["03:00.0"]).devices
     assert list(passthrough([lowest]).device_files.values()) == ["/dev/kfd", "/dev/dri/renderD130"]

@@ -44,7 +44,7 @@ def test_eight_gpus_are_found_by_uuid_and_pci_address(gpus):
     assert [device["id"] for device in machine["devices"]] == gpus.uuids
     second = machine["devices"][1]
     assert (second["pci_address"], second["pci_id"]) == ("0000:2a:00.0", "10de:2330")
-    assert (second["generation"], second["memory_mib"], second["lacks"]) == ("sm_90", 81559, [])
+    assert (second["generation"], second["memory_mib"], second["lacks"]) == ("sm_90", 81559, ["mxfp8", "fp4"])
     assert all(device["cpus"] for device in machine["devices"])
 
 
@@ -65,15 +65,16 @@ def test_what_a_gpu_lacks_follows_from_its_generation(gpus):
     gpus.set(0, capability=70)
     gpus.set(1, capability=80)
     gpus.set(2, capability=None, name="NVIDIA Of Next Year")
-    lacks = [device["lacks"] for device in ask(gpus, "survey().devices[:3]")]
-    assert lacks == [["tf32", "bf16", "fp8"], ["fp8"], []]
+    gpus.set(3, capability=100)
+    lacks = [device["lacks"] for device in ask(gpus, "survey().devices[:4]")]
+    assert lacks == [["tf32", "bf16", "fp8", "mxfp8", "fp4"], ["fp8", "mxfp8", "fp4"], [], []]
 
 
 def test_a_gpu_lacks_ecc_only_if_it_has_no_such_mode_and_need_not(gpus):
     gpus.set(0, capability=89, ecc_mode=None)
     gpus.set(1, capability=89, ecc_mode=0)
     gpus.set(2, ecc_mode=None)
-    assert [device["lacks"] for device in ask(gpus, "survey().devices[:3]")] == [["ecc"], [], []]
+    assert ["ecc" in device["lacks"] for device in ask(gpus, "survey().devices[:3]")] == [True, False, False]
 
 
 def test_a_gpu_that_shares_the_hosts_memory_has_the_hosts(gpus):
@@ -297,7 +298,7 @@ def test_settings_and_links_are_recorded(three):
 def test_a_gpu_that_is_not_on_pcie_has_no_pcie_reading(tmp_path, fields):
     gpus = NvidiaMachine(tmp_path, count=1, pcie_generation=1, pcie_width=1, **fields)
     device, line = ask(gpus, "[(found := survey().devices)[0], Monitor(found).read()[0]]")
-    assert (device["pcie_generation"], device["pcie_width"], device["lacks"]) == (None, None, ["pcie"])
+    assert (device["pcie_generation"], device["pcie_width"], device["lacks"][-1]) == (None, None, "pcie")
     assert not [name for name in (*line, *line["link_errors"]) if "pcie" in name.lower()]
 
 

@@ -2,8 +2,11 @@ import json
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from orchestrator.harness.facts import read_facts
+from orchestrator.harness.pytorch import Device
+from orchestrator.harness.pytorch.kernels.watch import KernelWatch
 
 
 @pytest.fixture
@@ -26,13 +29,64 @@ def run(micro, tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16", "fp8"])
+@pytest.mark.parametrize("precision", ["fp64", "fp32", "fp16", "bf16", "fp8"])
 def test_a_product_counts_two_flops_a_term_and_is_checked_in_its_precision(run, precision):
     units, facts = run(precision, m=32, n=48, k=64, products_per_step=5)
     assert units == pytest.approx(5 * 2 * 32 * 48 * 64 / 1e12)
     assert facts["flops_per_unit"] == pytest.approx(1e12)
     assert facts["precision"] == precision
     assert facts["checks"] == {"kernels": True, "precision": True}
+
+
+class Unquantized(TorchDispatchMode):
+    """A device with block-scaled kernels, whose answer is the product of the operands before their rounding."""
+
+    def __init__(self, answer):
+        super().__init__()
+        self.answer = answer
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        return (
+            self.answer if func.overloadpacket.__name__ == "_scaled_mm_v2" else func(*args, **(kwargs or {}))
+        )
+
+
+@pytest.mark.parametrize("arch", ["cuda", "rocm"])
+@pytest.mark.parametrize(("precision", "rounding"), [("mxfp8", 0.04), ("fp4", 0.16)])
+def test_microscaled_operands_stand_for_the_random_values_that_they_were_made_from(
+    micro, precision, rounding, arch
+):
+    microscaling = micro.module("microscaling")
+    torch.manual_seed(0)
+    # Blocks of very different sizes, so that a scale in the wrong place shows.
+    left, right = (
+        (torch.randn(160, 6, 32) * 2.0 ** torch.randint(6, (160, 6, 1))).flatten(1) for _ in range(2)
+    )
+    multiply = microscaling.product(left, right, microscaling.format_of(precision, arch), arch)
+    with Unquantized(left @ right.T), KernelWatch() as watch:
+        multiply()
+    assert rounding / 2 < watch.findings[0].error < rounding
+
+
+@pytest.mark.parametrize(("benchmark", "peak"), [("mxfp8", "fp8"), ("fp4", "fp4")])
+def test_a_microscaled_product_is_counted_and_a_wrong_one_fails(run, benchmark, peak):
+    with Unquantized(torch.ones(128, 128)):
+        _, facts = run(benchmark)
+    assert (facts["flops_per_unit"], facts["flop_shares"]) == (pytest.approx(1e12), {peak: 1})
+    assert facts["checks"] == {"kernels": False, "precision": True}
+
+
+def test_each_layout_is_another_and_the_fastest_is_chosen(micro, monkeypatch, tmp_path):
+    monkeypatch.setenv("ORCH_RESULTS", str(tmp_path))
+    matmul = micro.module("matmul")
+    with Device.open(micro.job("bf16")) as device:
+        strides = {
+            layout: [operand.stride() for operand in matmul.product(device, (2, 3, 5), layout).args]
+            for layout in matmul.LAYOUTS
+        }
+        monkeypatch.setattr(matmul, "rate", lambda device, shape, layout, seconds: 1 + (layout == "tn"))
+        assert matmul.fastest_layout(device, (2, 3, 5), 0) == "tn"
+    assert (strides["nt"], strides["tn"]) == ([(5, 1), (1, 5)], [(1, 2), (3, 1)])
 
 
 def test_the_search_measures_the_shape_that_ran_fastest(run, micro, monkeypatch):

@@ -19,7 +19,7 @@ OPERATIONS = {
 
 def main(job: Job) -> None:
     precision = job.args.get("precision", "fp32")
-    with Device.open(job, "fp32" if precision == "fp8" else precision) as device:
+    with Device.open(job, "fp32" if precision in matmul.OWN_PRECISIONS else precision) as device:
         OPERATIONS[job.args["operation"]](device)
 
 

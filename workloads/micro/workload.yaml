@@ -10,9 +10,9 @@ benchmarks:
     weight: 0
     args: {operation: matmul, precision: fp32}
     sizes:
-      debug: {m: 128, n: 128, k: 128, products_per_step: 1}
-      small: {m: 4096, n: 4096, k: 4096, products_per_step: 10}
-      standard: {m: 8192, n: 8192, k: 8192, products_per_step: 10}
+      debug: {m: 128, n: 128, k: 128, search_seconds: 0.001, products_per_step: 1}
+      small: {m: 4096, n: 4096, k: 4096, search_seconds: 0.1, products_per_step: 10}
+      standard: {m: 8192, n: 8192, k: 8192, search_seconds: 0.1, products_per_step: 10}
     memory_gib: {small: 1, standard: 2}
   tf32:
     <<: *matmul
@@ -30,10 +30,39 @@ benchmarks:
     args: {operation: matmul, precision: bf16}
   fp8:
     <<: *matmul
-    description: Scaled e4m3 matrix products, with a bfloat16 result.
-    differences: Both operands are random, and accumulation is not the fast, lossy kind.
+    description: Scaled e4m3 matrix products, with fast accumulation and a bfloat16 result.
+    differences: Both operands are random.
     requires: fp8
     args: {operation: matmul, precision: fp8}
+  fp64:
+    <<: *matmul
+    description: Dense float64 matrix products.
+    differences: ""
+    tags: [diagnostic, flops, monogpu, extended]
+    requires: fp64
+    args: {operation: matmul, precision: fp64}
+    sizes:
+      debug: {m: 128, n: 128, k: 128, search_seconds: 0.001, products_per_step: 1}
+      small: {m: 4096, n: 4096, k: 4096, search_seconds: 0.1, products_per_step: 1}
+      standard: {m: 8192, n: 8192, k: 8192, search_seconds: 0.1, products_per_step: 1}
+    memory_gib: {small: 2, standard: 3}
+  mxfp8: &microscaled
+    <<: *matmul
+    description: e4m3 matrix products with a scale for every 32 values, and a bfloat16 result.
+    differences: ""
+    tags: [diagnostic, flops, monogpu, extended]
+    requires: mxfp8
+    args: {operation: matmul, precision: mxfp8}
+    sizes:
+      debug: {m: 128, n: 128, k: 128, search_seconds: 0.001, products_per_step: 1}
+      small: {m: 4096, n: 4096, k: 8192, search_seconds: 0.1, products_per_step: 50}
+      standard: {m: 8192, n: 8192, k: 16384, search_seconds: 0.1, products_per_step: 20}
+    memory_gib: {small: 2, standard: 5}
+  fp4:
+    <<: *microscaled
+    description: 4-bit matrix products with a bfloat16 result, in NVFP4 on NVIDIA's GPUs and in MXFP4 on AMD's.
+    requires: fp4
+    args: {operation: matmul, precision: fp4}
   matmul-search:
     <<: *matmul
     description: The sustained rate of the fastest bfloat16 product that a search over shapes finds.
