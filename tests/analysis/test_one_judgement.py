@@ -117,6 +117,17 @@ def test_a_rejected_bid_changes_neither_the_weights_nor_the_benchmarks_of_the_ot
     assert compare([bid("spoiler", [Bench("y")], tampered), a, b]).winner == "a"
 
 
+def test_a_third_run_that_skips_a_benchmark_cannot_hand_the_win_to_the_slower_of_two_others(bid):
+    a = bid("a", [Bench("bf16", 110), Bench("fp8", 100)])
+    b = bid("b", [Bench("bf16", 100), Bench("fp8", 200)])
+    old = bid("old", [Bench("bf16", 30), Bench("fp8", skipped="It needs fp8 arithmetic.")])
+
+    assert compare([a, b]).winner == "b"
+    assert compare([a, old]).winner == "a"
+    assert compare([a, b, old]).winner is None
+    assert "b is ahead of it on the benchmarks that both have" in sections.headline(compare([a, b, old]))
+
+
 def test_prices_mean_a_ranking_by_price_unless_the_basis_says_otherwise(tmp_path):
     runs = [finished(tmp_path / name, [Bench("x", rate)]) for name, rate in (("cheap", 100), ("dear", 120))]
     priced = ("compare", *runs, "--price", "100000", "--price", "310000")

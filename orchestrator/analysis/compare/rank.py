@@ -73,7 +73,8 @@ def compare(
     leads = [ratio(scores[leader], found) for name, found in scores.items() if leader and name != leader]
     drops = tuple(_drops(leader, ranked, scope)) if leader and leads and leads[0].value > 1 else ()
     if leader and not (contract or score or judged[leader].cannot_win):
-        judged[leader] = replace(judged[leader], cannot_win=_other_leader(leader, ranked, scope))
+        doubt = _other_leader(leader, ranked, scope) or _beaten_head_to_head(leader, ranked, scope)
+        judged[leader] = replace(judged[leader], cannot_win=doubt)
     wins = leader and {lead.verdict for lead in leads} == {"faster"} and not judged[leader].cannot_win
     ratios = {bid.name: _benchmark_ratios(bid, baseline, scope) for bid in eligible if bid is not baseline}
     return Comparison(
@@ -112,6 +113,20 @@ def _other_leader(leader: str, bids: Sequence[ComparedRun], scope: Scope) -> str
         weights = {name: weight for name in common if (weight := bid.offers[name].weight)}
         if (first := next(iter(_ranking(bids, weights, scope.basis)), leader)) != leader:
             return f"{first} leads by the weights of {bid.name}"
+    return None
+
+
+def _beaten_head_to_head(leader: str, bids: Sequence[ComparedRun], scope: Scope) -> str | None:
+    """Return why the leader can't win, if it leads a rival only because a third run lacks some benchmarks."""
+    for rival in bids:
+        pair = [bid for bid in bids if bid.name in (leader, rival.name)]
+        weights = {
+            name: weight
+            for name, weight in scope.weights.items()
+            if weight and not any((bid.name, name) in scope.left_out for bid in pair)
+        }
+        if next(iter(_ranking(pair, weights, scope.basis)), leader) != leader:
+            return f"{rival.name} is ahead of it on the benchmarks that both have"
     return None
 
 
