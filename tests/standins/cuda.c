@@ -253,6 +253,7 @@ GIVES(cublasLtMatmulAlgoGetHeuristic,
       *count = 1)
 NOTHING(cublasDestroy_v2) NOTHING(cublasSetStream_v2) NOTHING(cublasSetWorkspace_v2) NOTHING(cublasSetMathMode)
 NOTHING(cublasSetPointerMode_v2) NOTHING(cublasLtMatmul) NOTHING(cublasGemmEx) NOTHING(cublasGemmStridedBatchedEx)
+NOTHING(cublasDgemm_v2)
 NOTHING(cublasSgemm_v2) NOTHING(cublasSgemmEx) NOTHING(cublasSgemmStridedBatched) NOTHING(cublasSgemv_v2)
 NOTHING(cublasSdot_v2) NOTHING(cublasDotEx)
 
