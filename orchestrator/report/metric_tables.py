@@ -36,6 +36,8 @@ def metrics_table(benchmarks: Sequence[BenchmarkSummary], *, named: bool = True)
 
 def cases_table(benchmark: BenchmarkSummary) -> Table:
     """Return a table of a benchmark's metrics, with a row for each case. Without cases it has no rows."""
+    if benchmark.cases and benchmark.cases.device_pairs and benchmark.primary in benchmark.estimates:
+        return _pairs_table(benchmark, benchmark.estimates[benchmark.primary])
     metrics = benchmark.estimates.values()
 
     def cell(metric: MetricEstimate) -> Callable[[str], Cell | None]:
@@ -46,6 +48,17 @@ def cases_table(benchmark: BenchmarkSummary) -> Table:
         {cases_title(benchmark.cases or Cases()): str, **{title: cell(metric) for title, metric in titles}}
     )
     return columns.table(dict.fromkeys(case for metric in metrics for case in metric.cases))
+
+
+def _pairs_table(benchmark: BenchmarkSummary, rate: MetricEstimate) -> Table:
+    """Return a matrix with a row for each device that sends, and a column for each that receives."""
+
+    def cell(target: int) -> Callable[[int], Cell | None]:
+        return lambda source: value_cell(rate.cases.get(f"{source} to {target}", Estimate()))
+
+    positions = range(min(benchmark.ngpu, len(rate.cases)))
+    columns: Columns[int] = Columns({f"{rate.unit} from": str, **{f"to {n}": cell(n) for n in positions}})
+    return columns.table(positions)
 
 
 def cases_tables(benchmarks: Sequence[BenchmarkSummary]) -> dict[str, Table]:

@@ -78,9 +78,9 @@ def audit_notice(run: Run) -> str:
 
 def outlier_notice(run: Run) -> str:
     """Return a sentence that names the worst outlier, or an empty string if there is none."""
-    found = [(part, b) for b in run.summary.benchmarks for part in outliers_of(b, run)]
-    if not found and (links := [fault for b in run.summary.benchmarks for fault in b.link_faults]):
+    if links := [fault for b in run.summary.benchmarks for fault in b.link_faults]:
         return f"{links[0].sentence(len(run.env.nodes) > 1)}."
+    found = [(part, b) for b in run.summary.benchmarks for part in outliers_of(b, run)]
     if not found:
         return next(
             (

@@ -25,9 +25,10 @@ SHADES = (
 )
 FAILED = "#18212f"
 LINK_SHADES = (
-    (0.75, "#7fb0e6", "over 75% of the fastest link"),
-    (0.4, "#b3cff0", "40 to 75%"),
-    (0.0, "#dfeaf8", "under 40%"),
+    (0.8, "#6aa3e0", "over 80% of the fastest link"),
+    (0.55, "#9cc2ec", "55 to 80%"),
+    (0.3, "#c3daf4", "30 to 55%"),
+    (0.0, "#dfeaf8", "under 30%"),
 )
 SLOW_LINK = (SHADES[-1][1], "slow for its route")
 MAX_HEAT_MAPS = 4

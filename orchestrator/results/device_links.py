@@ -82,7 +82,7 @@ class NodeLinks:
             device=self.devices[position].label,
             others=tuple(self.devices[other].label for other in others),
             one_way=len(pairs) == 1,
-            route=" or ".join(dict.fromkeys(link.route.words for link in links)),
+            route=links[0].route.words if len({link.route.words for link in links}) == 1 else None,
             relative=median(link.relative for link in links),
         )
 

@@ -81,6 +81,6 @@ def _over_pcie(a: Device, b: Device) -> Route:
     if shared > 1:  # the first part is a root complex, which is in the CPU
         return Route("pcie", "a PCIe switch", hops)
     if a.numa_node == b.numa_node:
-        return Route("pcie", "the host", (*hops, shared))
+        return Route("pcie", "PCIe", (*hops, shared))
     distance = dict(enumerate(a.numa_distances)).get(-1 if b.numa_node is None else b.numa_node)
-    return Route("pcie", "the host, between NUMA nodes", (*hops, distance or (a.numa_node, b.numa_node)))
+    return Route("pcie", "PCIe between NUMA nodes", (*hops, distance or (a.numa_node, b.numa_node)))

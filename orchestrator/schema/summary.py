@@ -118,7 +118,8 @@ class DeviceLinkFault(Record):
     others: tuple[str, ...]
     one_way: bool = False
     """Whether only the direction from `device` to the other is slow."""
-    route: str
+    route: str | None = None
+    """What the links pass over, if that is the same for all."""
     relative: float
     """The speed relative to that of sound links of the same route."""
 
@@ -136,7 +137,9 @@ class DeviceLinkFault(Record):
         return f"is {1 - self.relative:.0%} slow"
 
     def sentence(self, several_nodes: bool) -> str:
-        return f"{self.place(several_nodes)} {self.finding}, for a route over {self.route}"
+        return f"{self.place(several_nodes)} {self.finding}" + (
+            f" for a route over {self.route}" if self.route else ""
+        )
 
 
 class DeviceFigures(Record):

@@ -104,6 +104,7 @@ def test_a_slow_link_is_named_in_every_report_drawn_red_and_fails_the_contract(t
     for format in ("text", "md", "html"):
         assert f"{place} is 50% slow" in render(run, format)
     assert '<path fill="#c2321f" d="M2 0h1v1h-1zM0 2h1v1h-1z"' in render(run, "html")
+    assert "2 225.00 300.00 - 300.00" in " ".join(render(run, "text").split())  # the mean of both nodes
     assert list(bad_hosts(run)) == ["node1"]
     assert (clause_of(run).outcome, [part.name for part in clause_of(run).parts]) == ("fail", [place])
 
