@@ -158,6 +158,8 @@ class Benchmark(Sized):
     """The site's folders that it uses."""
     weight: Amount = 1
     min_devices: Annotated[int, Field(ge=1)] = 1
+    devices_divide: dict[Name, Annotated[int, Field(ge=1)]] = Field(default_factory=dict)
+    """By size: how many parts, such as experts, its devices must share evenly."""
     requires: OneOrMore[Annotated[Capability, AnyCase]] = ()
     """It is skipped on devices that lack one of these."""
     size_aliases: dict[Name, Name] = Field(default_factory=dict)
@@ -227,7 +229,7 @@ class Benchmark(Sized):
     @model_validator(mode="after")
     def _sizes_exist(self) -> Self:
         named = [*self.size_aliases.values(), *self.memory_gib, *self.sharded_memory_gib, *self.pretrained]
-        for size in (*named, *self.likely):
+        for size in (*named, *self.likely, *self.devices_divide):
             if not self.has_size(size):
                 raise ValueError(f"{size!r} is not one of its sizes. {suggestion(size, self.sizes)}")
         for size, likely in self.likely.items():

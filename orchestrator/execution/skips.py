@@ -48,11 +48,8 @@ def why_skipped(
     if benchmark.layout == "multi-node" and len(machines) < (request.nodes_per_job or 2):
         return f"It needs {request.nodes_per_job or 'two or more'} nodes. Use --hosts, or a Slurm allocation."
     count = devices_per_copy(benchmark, machines)
-    if benchmark.layout != "per-device" and count < benchmark.min_devices:
-        remedy = f" Use --cpu-devices {benchmark.min_devices}." if target.arch == "cpu" else ""
-        return f"It needs {benchmark.min_devices} devices, and has {count}.{remedy}"
-    if benchmark.cases and benchmark.cases.device_pairs and count * (count - 1) > MAX_CASES:
-        return f"Its {count} devices make over {MAX_CASES} pairs. Choose fewer with --devices."
+    if reason := _wrong_count(benchmark, size, count, target):
+        return reason
     for name, folder in benchmark.folders.items():
         if folder.skip_without and not (folder.path or request.folders.get(name)):
             return f"It needs the folder {name}. Say where with --folder {name}=PATH."
@@ -65,6 +62,21 @@ def why_skipped(
     if declared is not None and (request.auto_batch or entry.args_at(size)[BATCH_SIZE] != declared):
         return None  # the declared need is that of the declared batch
     return _too_little_memory(entry, size, machines, count)
+
+
+def _wrong_count(benchmark: Benchmark, size: str, count: int, target: Target) -> str | None:
+    if benchmark.layout != "per-device" and count < benchmark.min_devices:
+        remedy = f" Use --cpu-devices {benchmark.min_devices}." if target.arch == "cpu" else ""
+        return f"It needs {benchmark.min_devices} devices, and has {count}.{remedy}"
+    if benchmark.cases and benchmark.cases.device_pairs and count * (count - 1) > MAX_CASES:
+        return f"Its {count} devices make over {MAX_CASES} pairs. Choose fewer with --devices."
+    if (parts := benchmark.devices_divide.get(size, count)) % count:
+        on_one_node = "--cpu-devices" if target.arch == "cpu" else "--devices"
+        option = "--nodes-per-job" if benchmark.layout == "multi-node" else on_one_node
+        return (
+            f"It needs a number of devices that divides {parts}, and has {count}. Choose one with {option}."
+        )
+    return None
 
 
 def _too_little_memory(entry: CatalogEntry, size: str, machines: Sequence[Machine], count: int) -> str | None:

@@ -128,6 +128,16 @@ def test_a_job_size_that_the_cluster_lacks_is_skipped_and_not_shrunk():
     assert "It needs 4 nodes" in only("llm-lora-ddp-nodes", gpus=8, nodes=2, nodes_per_job=4).skipped
 
 
+@pytest.mark.parametrize(("size", "experts"), [("debug", 8), ("small", 16), ("standard", 128)])
+def test_a_mixture_is_skipped_where_its_devices_could_not_share_the_experts(size, experts):
+    on_six = only("pretrain-moe-gpus", gpus=6, size=size)
+
+    assert on_six.args["architecture"]["num_experts"] == experts
+    assert f"divides {experts}, and has 6. Choose one with --devices" in on_six.skipped
+    assert "--nodes-per-job" in only("pretrain-moe-nodes", gpus=4, nodes=3, size=size).skipped
+    assert not only("pretrain-moe-nodes", gpus=4, nodes=3, nodes_per_job=2, size=size).skipped
+
+
 def test_a_device_matrix_is_brief_and_unheated_and_counts_its_pairs():
     matrix = only("device-to-device", gpus=8)
 

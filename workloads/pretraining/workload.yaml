@@ -97,6 +97,7 @@ benchmarks:
         batch_size: 1
         sequence_length: 4096
         architecture: {<<: *qwen3-30b, num_hidden_layers: 4, num_experts: 16}
+    devices_divide: {debug: 8, small: 16, standard: 128}  # its experts
     memory_gib: {small: 10, standard: 20}
     sharded_memory_gib: {small: 15, standard: 455}
     likely:
