@@ -85,3 +85,36 @@ frameworks:
         base: rocm/dev-ubuntu-24.04:7.2.4-complete
         system_packages: [ibverbs-providers, libdw1t64, libibverbs1]
         wheels: [{lock: jax-rocm7}]
+
+  # A server of language models: vLLM as its makers build it, and llama.cpp on a CPU.
+  serving:
+    supplies: [torch, torchvision, triton, vllm]
+    package: vllm
+    stacks:
+      cpu:
+        platforms: [linux/amd64]
+        package: gguf
+        system_packages: [ca-certificates, python3]
+        wheels: [{lock: serving-cpu, conda: {lock: llama-cpp, programs: [llama-server]}}]
+      cu130: &vllm-cuda13
+        # Only the image has FlashInfer's kernels ready, and a launch has no network to download them.
+        image: vllm/vllm-openai:v0.32.0
+        system_packages: [ca-certificates, g++, ibverbs-providers, libibverbs1, python3, python3-dev]
+        wheels:
+          - lock: serving-cu130
+            note: >-
+              vLLM is its makers' wheel from PyPI and not their image, so it lacks FlashInfer's kernels. It may
+              serve more slowly, above all on Blackwell.
+      cu132: *vllm-cuda13
+      cu129: &vllm-cuda12
+        base: vllm/vllm-openai:v0.32.0-cu129
+        preinstalled: true
+      cu126: *vllm-cuda12
+      rocm:
+        platforms: [linux/amd64]
+        base: vllm/vllm-openai-rocm:v0.32.0
+        preinstalled: true
+      xpu:
+        platforms: [linux/amd64]
+        base: vllm/vllm-openai-xpu:v0.32.0
+        preinstalled: true

@@ -10,6 +10,7 @@ from pathlib import Path
 from orchestrator.builder.cache import BuildCache
 from orchestrator.builder.code import require_programs, require_stack, snapshot
 from orchestrator.builder.packages.locks import Lock, canonical, source_of
+from orchestrator.builder.stacks import stack_for, supports
 from orchestrator.catalog.workload import Workload
 from orchestrator.errors import BuildError
 from orchestrator.files import value_sha256
@@ -26,9 +27,11 @@ class HostProvider:
     def provide(self, workload: Workload) -> Environment:
         require_stack(workload)
         require_programs(workload)
-        if workload.stack != "python" and workload.stack not in self._packages:
+        has_stack = supports(workload.stack, self._target)
+        package = stack_for(workload.stack, self._target).package if has_stack else workload.stack
+        if package != "python" and package not in self._packages:
             raise BuildError(
-                f"{workload.name} needs {workload.stack}, which {sys.executable} lacks.",
+                f"{workload.name} needs {package}, which {sys.executable} lacks.",
                 "Install it there, or use --runtime venv.",
             )
         return Environment(

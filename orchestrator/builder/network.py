@@ -55,6 +55,11 @@ def torch_index(folder: str) -> str:
     return f"{(os.environ.get('ORCH_TORCH_INDEX') or TORCH_INDEX).rstrip('/')}/{folder}"
 
 
+def conda_channel() -> str:
+    """Return the name of the channel conda-forge, or the URL of its mirror."""
+    return os.environ.get("ORCH_CONDA_MIRROR") or "conda-forge"
+
+
 def apt_mirror() -> str | None:
     return os.environ.get("ORCH_APT_MIRROR") or None
 

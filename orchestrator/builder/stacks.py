@@ -46,6 +46,17 @@ class Variant(_Model):
         return None
 
 
+class CondaPrograms(_Model):
+    """Programs from conda-forge that come as no wheel."""
+
+    lock: str
+    programs: tuple[str, ...]
+
+    @property
+    def lock_file(self) -> Path:
+        return shipped("images") / "locks" / f"{self.lock}.conda"
+
+
 class Wheels(_Model):
     """One source of a framework's wheels: a lock, or requirements from PyTorch's index."""
 
@@ -54,6 +65,7 @@ class Wheels(_Model):
     requirements: tuple[str, ...] = ()
     also: tuple[str, ...] = ()
     """The packages that the requirements need, and that only that index has."""
+    conda: CondaPrograms | None = None
     note: str | None = None
     """Announced and recorded when this way is taken."""
 
@@ -66,6 +78,8 @@ class _StackEntry(_Model):
     platforms: tuple[str, ...] = PLATFORMS
     base: str | None = None
     preinstalled: bool = False
+    image: str | None = None
+    package: str | None = None
     apt_repository: str | None = None
     system_packages: tuple[str, ...] = ()
     wheels: tuple[Wheels, ...] = ()
@@ -73,6 +87,7 @@ class _StackEntry(_Model):
 
 class _FrameworkEntry(_Model):
     supplies: tuple[str, ...] = ()
+    package: str | None = None
     system_packages: tuple[str, ...] = ()
     stacks: dict[str, _StackEntry]
 
@@ -95,6 +110,19 @@ class Stack:
     apt_repository: str | None = None
     system_packages: tuple[str, ...] = ()
     wheels: tuple[Wheels, ...] = ()
+    package: str
+    """The Python package that shows the framework to be there."""
+    image: str | None = None
+    """The makers' own image of the framework. Where it can be pulled, it is taken in place of the wheels."""
+
+    @property
+    def on_image(self) -> Stack | None:
+        """Return the stack that stands on its makers' image, if it has one."""
+        if self.image is None:
+            return None
+        return Stack(
+            framework=self.framework, target=self.target, base=self.image, preinstalled=True, package=self.package
+        )
 
     @property
     def name(self) -> str:
@@ -148,7 +176,7 @@ def supports(framework: Framework, target: Target) -> bool:
 def stack_for(framework: Framework, target: Target, stack_image: str | None = None) -> Stack:
     """Return a framework's stack for the target. Raises BuildError if there is none."""
     if stack_image and framework == "torch":
-        return Stack(framework=framework, target=target, base=stack_image, preinstalled=True)
+        return Stack(framework=framework, target=target, base=stack_image, preinstalled=True, package=framework)
     entry = _entry(framework, target)
     if entry is None:
         raise BuildError(f"There is no {framework} stack for {target.arch} on {target.platform}.")
@@ -161,6 +189,8 @@ def stack_for(framework: Framework, target: Target, stack_image: str | None = No
         apt_repository=entry.apt_repository,
         system_packages=tuple(sorted({*common, *entry.system_packages})),
         wheels=entry.wheels,
+        package=entry.package or _file().frameworks[framework].package or framework,
+        image=entry.image,
     )
 
 

@@ -41,7 +41,7 @@ from orchestrator.schema.fields import (
 from orchestrator.schema.metric import RATE, AcrossDevices
 from orchestrator.schema.tool import ReaderName, Tool
 
-Framework = Literal["torch", "jax", "python"]
+Framework = Literal["torch", "jax", "python", "serving"]
 Capability = Literal["accelerator", "fp64", "tf32", "bf16", "fp8", "mxfp8", "fp4"]
 Command = Annotated[tuple[Word, ...], Field(min_length=1), AfterValidator(refuse_secrets)]
 

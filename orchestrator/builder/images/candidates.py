@@ -40,7 +40,10 @@ class Recipes:
             self._identities[given] = self.identify(given, log)
         bases = [BaseImage(given, self._identities[given])] if given else default_bases(stack)
         sources = stack.wheels or (None,)
-        return [Recipe(workload, lock, stack, base, wheels, tuned) for base in bases for wheels in sources]
+        built = [Recipe(workload, lock, stack, base, wheels, tuned) for base in bases for wheels in sources]
+        if given or not (ready := stack.on_image):
+            return built
+        return [Recipe(workload, lock, ready, BaseImage(ready.base, ready.base), None, tuned), *built]
 
 
 def dockerfiles(workloads: Iterable[Workload], recipes: Recipes) -> str:

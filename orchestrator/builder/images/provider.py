@@ -71,6 +71,10 @@ class ImageProvider:
             return found
         if started := self._started(recipes):
             return self._build(started, log)
+        if recipes[0].stack == recipes[-1].stack.on_image:
+            if self._pulled(recipes[0].base_image, log):
+                return self._build(recipes[0], log)
+            recipes = recipes[1:]
 
         def build(wheels: Wheels | None) -> Recipe:
             wanted = self._base_image(recipes, log), wheels
@@ -131,6 +135,16 @@ class ImageProvider:
 
     def _started(self, recipes: list[Recipe]) -> Recipe | None:
         return next((recipe for recipe in recipes if self.engine.find(recipe.framework.reference)), None)
+
+    def _pulled(self, base: BaseImage, log: BuildLog) -> bool:
+        """Pull an image that has a fallback, and return whether that worked."""
+        try:
+            with self.cache.once(base.reference):
+                bases.pull_base(self.engine, base.reference, self._target.platform, log)
+        except BuildError as error:
+            log.announce(error.cause)
+            return False
+        return True
 
     def _base_image(self, recipes: list[Recipe], log: BuildLog) -> BaseImage:
         platform, preferred, last = self._target.platform, recipes[0].base_image, recipes[-1].base_image

@@ -99,7 +99,7 @@ class Recipe:
             return self.system
         name = self.wheels.lock or f"{self.stack.framework}-{self.wheels.index}"
         source = " ".join(self.wheels.requirements) or f"images/locks/{self.wheels.lock}.txt"
-        variables = {"prefix": STACK_PREFIX, "source": source, "module": self.stack.framework}
+        variables = {"prefix": STACK_PREFIX, "source": source, "module": self.stack.package}
         return Image(f"orch-stack:{name}-", "wheels", self.system, variables, wheels_sha256(self.wheels))
 
     @cached_property
@@ -182,9 +182,9 @@ def checked_reference(option: str, reference: str) -> str:
 
 @cache
 def wheels_sha256(wheels: Wheels) -> str:
-    return value_sha256(
-        [prefix.LAYOUT, Lock.read(wheels.lock_file).sha256 if wheels.lock_file else wheels.requirements]
-    )
+    pins = Lock.read(wheels.lock_file).sha256 if wheels.lock_file else wheels.requirements
+    conda = [wheels.conda.lock_file.read_text(), wheels.conda.programs] if wheels.conda else []
+    return value_sha256([prefix.LAYOUT, pins, *conda])
 
 
 def libraries_sha256(workload: Workload, lock: Lock) -> str:

@@ -13,6 +13,7 @@ from typing import TypeVar
 from orchestrator.builder import network
 from orchestrator.builder.cache import BuildCache
 from orchestrator.builder.log import BuildLog
+from orchestrator.builder.packages.conda import install_programs
 from orchestrator.builder.packages.inventory import Inventory
 from orchestrator.builder.packages.locks import Lock
 from orchestrator.builder.packages.uv import NETWORK_REMEDY, uv_pip
@@ -83,6 +84,8 @@ class Installer:
         """Install a stack's framework into `prefix`."""
         if wheels.lock_file:
             self.libraries(Lock.read(wheels.lock_file), prefix)
+            if wheels.conda:
+                install_programs(wheels.conda, prefix, self.base, self.log)
             return
         # As an index it would be asked for every package, and its links lead past the site's mirror of PyPI.
         index = network.torch_index(wheels.index or "")

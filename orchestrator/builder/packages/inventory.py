@@ -97,12 +97,12 @@ def check_python(inventory: Inventory, where: str) -> None:
 
 def check_framework(inventory: Inventory, stack: Stack, where: str) -> None:
     """Raise BuildError if the framework is missing, or would leave the target's accelerators unused."""
-    framework, arch = stack.framework, stack.target.arch
+    framework, arch = stack.package, stack.target.arch
     if framework != "python" and framework not in inventory.visible:
         raise BuildError(
             f"The python3 of {where} has no {framework}.", f"Choose an image that has {framework}."
         )
-    if framework == "torch" and arch not in inventory.torch_archs:
+    if framework in ("torch", "vllm") and arch not in inventory.torch_archs:
         built_for = " and ".join(inventory.torch_archs[1:]) or "cpu"
         raise BuildError(
             f"The torch {inventory.packages['torch']} in {where} is built for {built_for}, not for {arch}.",
