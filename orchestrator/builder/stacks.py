@@ -121,7 +121,11 @@ class Stack:
         if self.image is None:
             return None
         return Stack(
-            framework=self.framework, target=self.target, base=self.image, preinstalled=True, package=self.package
+            framework=self.framework,
+            target=self.target,
+            base=self.image,
+            preinstalled=True,
+            package=self.package,
         )
 
     @property
@@ -176,7 +180,9 @@ def supports(framework: Framework, target: Target) -> bool:
 def stack_for(framework: Framework, target: Target, stack_image: str | None = None) -> Stack:
     """Return a framework's stack for the target. Raises BuildError if there is none."""
     if stack_image and framework == "torch":
-        return Stack(framework=framework, target=target, base=stack_image, preinstalled=True, package=framework)
+        return Stack(
+            framework=framework, target=target, base=stack_image, preinstalled=True, package=framework
+        )
     entry = _entry(framework, target)
     if entry is None:
         raise BuildError(f"There is no {framework} stack for {target.arch} on {target.platform}.")

@@ -14,8 +14,9 @@ FRAMEWORK_OF_MODULE = {
     "datasets.images": "torch",
     "datasets.text": "torch",
     "jax_device": "jax",
+    "serving": "serving",
 }
-"""The harness's modules that need a framework."""
+"""The harness's modules that need a framework, or that drive a server."""
 
 _COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 # Not a parse, so that `python -m`, `import_module` and code for a newer Python count too.

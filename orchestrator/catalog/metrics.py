@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from orchestrator.errors import suggestion
 from orchestrator.schema.fields import AnyCase, Name, UserModel, Word
-from orchestrator.schema.metric import AcrossDevices, Cases, Direction, Metric, Statistic, is_time
+from orchestrator.schema.metric import (
+    FROM_RATE,
+    RATE,
+    AcrossDevices,
+    Cases,
+    Direction,
+    Metric,
+    Statistic,
+    is_time,
+)
 from orchestrator.schema.tool import MAX_PATTERN_CHARACTERS, ValueSource, path_steps
 
 
@@ -82,6 +93,13 @@ class MetricDefinition(UserModel):
         return Metric.model_validate({**dict(self), "name": name, "across_devices": across_devices})
 
 
+class CurveDefinition(UserModel):
+    """Two metrics that the reports draw against each other, with a point for each case."""
+
+    x: Name
+    y: Name
+
+
 class CasesDefinition(UserModel):
     """What the cases of a benchmark differ in, such as the size of a message."""
 
@@ -95,9 +113,35 @@ class CasesDefinition(UserModel):
     device_pairs: bool = False
     """Whether each case is a transfer between two of the node's devices, named as in `0 to 1`."""
 
-    def planned(self) -> Cases:
-        """Return the cases as a plan stores them."""
-        return Cases(**dict(self))
+    limits: dict[Name, float | Name] = Field(default_factory=dict)
+    """The worst value that a metric may have, or the argument that gives it. The fastest case within them is scored."""
+    curve: CurveDefinition | None = None
+
+    def planned(self, args: Mapping[str, Any] | None = None) -> Cases:
+        """Return the cases as a plan stores them, with the limits only if given arguments. Raises ValueError."""
+        limits = {} if args is None else {name: _limit(given, args) for name, given in self.limits.items()}
+        return Cases(**{**self.model_dump(), "limits": limits})
+
+    def require_metrics(self, metrics: Mapping[str, MetricDefinition], primary: str) -> None:
+        """Raise ValueError unless the limits and the curve name fitting metrics."""
+        for name in (*self.limits, *((self.curve.x, self.curve.y) if self.curve else ())):
+            if name not in metrics and (name != RATE or name in self.limits):
+                hint = suggestion(name, metrics, "Define it under `metrics`.")
+                raise ValueError(f"its `cases` name {name!r}, which is not one of its metrics. {hint}")
+        for name in self.limits:
+            if not metrics[name].better or metrics[name].of in FROM_RATE:
+                raise ValueError(
+                    f"{name} can't have a limit. That needs `better`, and values from the program."
+                )
+        if self.limits and (self.primary or primary != RATE):
+            raise ValueError("with `limits`, the rate of the best case is scored. Remove `primary`.")
+
+
+def _limit(given: float | str, args: Mapping[str, Any]) -> float:
+    value = args.get(given) if isinstance(given, str) else given
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        raise ValueError(f"the limit {given} must be a number, or an argument that is one.")
+    return value
 
 
 def value_sources(metrics: Mapping[str, MetricDefinition], *, has_reader: bool) -> dict[str, ValueSource]:

@@ -238,6 +238,14 @@ class Benchmark(Sized):
         return self
 
     @model_validator(mode="after")
+    def _cases_fit_its_metrics(self) -> Self:
+        if self.cases:
+            self.cases.require_metrics(self.metrics, self.primary)
+            for size in self.sizes or [""]:
+                self.cases.planned(self.args_at(size))
+        return self
+
+    @model_validator(mode="after")
     def _primary_can_be_scored(self) -> Self:
         if RATE in self.metrics:
             raise ValueError(f"the name {RATE!r} is taken by its units over seconds. Rename that metric.")

@@ -13,6 +13,7 @@ from orchestrator.analysis.compare.loading import load_audited, load_bid, names_
 from orchestrator.analysis.compare.model import Comparison
 from orchestrator.analysis.compare.prices import read_prices
 from orchestrator.analysis.compare.rank import BASES, compare
+from orchestrator.analysis.compare.token_cost import DEFAULT_HOURS, with_token_costs
 from orchestrator.analysis.verify.signatures import Signers
 from orchestrator.cli import audit_options, options
 from orchestrator.cli import output as outputs
@@ -40,6 +41,14 @@ FORMATS = ("text", "html", "json")
     help="Rank by work for the money. Give the price of one node for each run, in order or by name.",
 )
 @click.option(
+    "--price-hours",
+    type=click.FloatRange(min=1e-3, max=1e7),
+    default=DEFAULT_HOURS,
+    metavar="HOURS",
+    help="The hours of use that a price buys, for the cost of a million tokens. Give 1 for an hourly rent. "
+    "[default: three years]",
+)
+@click.option(
     "--basis",
     type=click.Choice(BASES, case_sensitive=False),
     help="Rank by the score for each node, device, joule or unit of money. "
@@ -61,6 +70,7 @@ def command(
     baseline: Path | None,
     score: str | None,
     prices: tuple[str, ...],
+    price_hours: float,
     basis: Basis | None,
     kits: tuple[Path, ...],
     signers: Signers | None,
@@ -92,6 +102,7 @@ def command(
     ]
     quoted = load_audited(file.baseline, signers=signers) if file and file.baseline else None
     comparison = compare(bids, terms, quoted=quoted, score=score, basis=basis, force=force)
+    comparison = with_token_costs(comparison, bids, price_hours)
     comparison = comparison.model_copy(update={"contract_sha256": file.sha256 if file else None})
     outputs.deliver(_render(comparison, format), format, output)
 

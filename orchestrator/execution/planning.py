@@ -22,6 +22,7 @@ from orchestrator.harness.spec import Measure
 from orchestrator.harness.statistics import METHOD
 from orchestrator.schema.environment import RuntimeName, Target
 from orchestrator.schema.experiment import Experiment
+from orchestrator.schema.metric import Cases
 from orchestrator.schema.plan import SCORING, Limits, Plan, PlannedBenchmark, PlannedLaunch, PlannedTrial
 from orchestrator.schema.request import Request
 
@@ -194,7 +195,7 @@ def _plan_benchmark(
         paired=benchmark.paired,
         unit=benchmark.unit,
         host_bound=benchmark.host_bound,
-        **benchmark.planned_metrics,
+        **benchmark.planned_metrics | {"cases": _planned_cases(entry, size)},
         weight=benchmark.weight,
         size=size,
         args=entry.args_at(size),
@@ -208,6 +209,15 @@ def _plan_benchmark(
         limits=launch_limits(request, benchmark, measure),
         likely=benchmark.likely.get(size, LikelyDefinition()).planned(entry.args_at(size)),
     )
+
+
+def _planned_cases(entry: CatalogEntry, size: str) -> Cases | None:
+    """Return a benchmark's cases, with the limits that its arguments give."""
+    cases, args = entry.benchmark.cases, entry.args_at(size) if entry.benchmark.has_size(size) else None
+    try:
+        return cases.planned(args) if cases else None
+    except ValueError as error:
+        raise InputError(f"For {entry.name}, {error}") from None
 
 
 def _require_command(entry: CatalogEntry, size: str) -> None:

@@ -25,7 +25,7 @@ REVISION = 1
 Raise this or one of the next two with any change that can move a rate, once between two releases, so that old
 and new results stop comparing as equal.
 """
-FRAMEWORK_REVISIONS = {"torch": 2, "jax": 2}
+FRAMEWORK_REVISIONS = {"torch": 2, "jax": 2, "serving": 1}
 """The versions of each framework's timed code, which count only for the workloads that import it."""
 DATA_REVISION = 1
 """The version of the generators in `datasets`."""

@@ -25,6 +25,8 @@ class Dot:
     y: float
     interval: tuple[float, float] | None
     title: str
+    standing: str = ""
+    """The CSS class of a case that was scored, or that broke the limits."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Curve:
     y: Axis
     lines: Sequence[tuple[str, Sequence[Dot]]]
     """Each line's CSS class and its dots, from left to right."""
+    is_main: bool = False
+    """Whether it is drawn larger than a benchmark's other charts."""
 
 
 def curve(
@@ -63,6 +67,7 @@ def curve(
                 y=height(each.value),
                 interval=(height(each.ci95[0]), height(each.ci95[1])) if each.ci95 else None,
                 title=f"{run} {cases.name} {case}: {figure(each.value)} {metric.unit}".strip(),
+                standing=each.standing or "",
             )
             for case, each in found.cases.items()
             if each.value is not None
@@ -70,6 +75,43 @@ def curve(
         lines.append((tones.get(run, ""), sorted(dots, key=lambda dot: dot.x)))
     note = ", ".join(filter(None, (metric.unit, metric.better and f"{metric.better} is better")))
     return Curve(metric_title(metric), note, cases_title(cases), x, y, lines)
+
+
+def trade_off(
+    x: Metric,
+    y: Metric,
+    cases: Cases,
+    runs: Mapping[str, tuple[Estimate, Estimate]],
+    tones: Mapping[str, str],
+) -> Curve | None:
+    """Return the chart of one metric against another, with each run's cases joined in their order."""
+    points = {
+        run: [
+            (case, along, up.value, up)
+            for case, up in ys.cases.items()
+            if up.value is not None and (along := xs.cases.get(case, Estimate()).value) is not None
+        ]
+        for run, (xs, ys) in runs.items()
+    }
+    if not (every := [point for own in points.values() for point in own]):
+        return None
+    across = Axis.over([0, *(1.02 * along for _, along, _, _ in every)])
+    upward = Axis.over([0, *(1.02 * value for _, _, value, _ in every)])
+
+    def dot(run: str, case: str, along: float, value: float, found: Estimate) -> Dot:
+        low, high = (round(100 - upward.at(end), 1) for end in found.ci95 or (value, value))
+        title = f"{run} {cases.name} {case}: {figure(value)} {y.unit} at {figure(along)} {x.unit}"
+        height = round(100 - upward.at(value), 1)
+        return Dot(across.at(along), height, found.ci95 and (low, high), title.strip(), found.standing or "")
+
+    lines = [(tones.get(run, ""), [dot(run, *point) for point in own]) for run, own in points.items()]
+    note = ", ".join(
+        filter(None, (y.unit, cases.limits and "the large dot is scored, and pale ones break the limits"))
+    )
+    x_title = f"{metric_title(x)} ({x.unit})" if x.unit else metric_title(x)
+    return Curve(
+        f"{metric_title(y)} against {metric_title(x)}", note, x_title, across, upward, lines, is_main=True
+    )
 
 
 def metric_title(metric: Metric) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from orchestrator.report import metric_tables, overview, severity, tables
 from orchestrator.report.charts import Mark, Row, Rows
-from orchestrator.report.curves import Curve, curve, metric_title
+from orchestrator.report.curves import Curve, curve, metric_title, trade_off
 from orchestrator.report.findings import findings
 from orchestrator.report.html_page import TEMPLATES, grouped, render_page
 from orchestrator.report.pair_matrix import heat_maps, pair_matrix
@@ -125,11 +125,19 @@ def _section(
         checks=list(passed) if benchmark.status == "ok" else [],
         scored="" if primary.name == RATE else f"{metric_title(primary)}, {primary.better} is better",
         metrics=metric_tables.metrics_table([benchmark], named=False) if benchmark.estimates else None,
-        curves=[] if planned.tests_device_pairs else list(filter(None, curves)),
+        curves=[] if planned.tests_device_pairs else list(filter(None, (_trade_off(benchmark), *curves))),
         cases=metric_tables.cases_table(benchmark),
         traces=traces(run, benchmark, results),
         log_tail=run.log_tail(failures[0]) if failures else "",
     )
+
+
+def _trade_off(benchmark: BenchmarkSummary) -> Curve | None:
+    cases, found = benchmark.cases, benchmark.estimates
+    if not (cases and cases.curve and {cases.curve.x, cases.curve.y} <= found.keys()):
+        return None
+    x, y = found[cases.curve.x], found[cases.curve.y]
+    return trade_off(x, y, cases, {"": (x, y)}, {})
 
 
 def _results(benchmarks: Sequence[BenchmarkSummary], anchors: dict[str, str]) -> Table:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from orchestrator.report.curves import cases_title, metric_title
 from orchestrator.report.table_layout import Cell, Columns, Table, figure, number
 from orchestrator.schema.metric import Cases, Estimate, Metric, MetricEstimate
 from orchestrator.schema.summary import BenchmarkSummary
+
+_STANDINGS = {"best": ("scored", "good"), "within": ("met", ""), "beyond": ("broken", "warn")}
 
 
 class _Row(NamedTuple):
@@ -44,8 +46,17 @@ def cases_table(benchmark: BenchmarkSummary) -> Table:
         return lambda case: value_cell(metric.cases.get(case, Estimate()))
 
     titles = ((f"{metric_title(m)} ({m.unit})" if m.unit else metric_title(m), m) for m in metrics)
+
+    def standing(case: str) -> Cell | None:
+        found = next(iter(metrics)).cases.get(case, Estimate()).standing
+        return Cell(_STANDINGS[found][0], tone=_STANDINGS[found][1]) if found else None
+
     columns: Columns[str] = Columns(
-        {cases_title(benchmark.cases or Cases()): str, **{title: cell(metric) for title, metric in titles}}
+        {
+            cases_title(benchmark.cases or Cases()): str,
+            "limits": standing,
+            **{title: cell(metric) for title, metric in titles},
+        }
     )
     return columns.table(dict.fromkeys(case for metric in metrics for case in metric.cases))
 
@@ -71,6 +82,24 @@ def value_cell(found: Estimate) -> Cell | None:
     return Cell("withheld", tone="quiet") if found.reason else number(found.value)
 
 
+def standing_cell(found: Estimate) -> Cell | None:
+    """Return a case's value, with a word if it was scored or broke the limits."""
+    cell = value_cell(found)
+    if cell and found.value is not None and found.standing in ("best", "beyond"):
+        word, tone = _STANDINGS[found.standing]
+        return Cell(f"({word}) {cell.text}", found.value, tone=tone)
+    return cell
+
+
+def limits_text(cases: Cases, metrics: Mapping[str, Metric]) -> str:
+    """Return the cases' limits in words, such as `ttft_p99 up to 2000 ms`."""
+    return " and ".join(
+        f"{name} {'from' if metric.better == 'higher' else 'up to'} {limit:g} {metric.unit}".rstrip()
+        for name, limit in cases.limits.items()
+        if (metric := metrics.get(name))
+    )
+
+
 def _rows(benchmark: BenchmarkSummary) -> Iterator[_Row]:
     yield from (_Row(benchmark, metric, metric) for metric in benchmark.estimates.values())
     shown = {name for metric in benchmark.estimates.values() for name in (metric.name, metric.source)}
@@ -83,6 +112,9 @@ def _note(row: _Row) -> Cell | None:
     notes = ["scored"] if row.metric.better and row.metric.name == row.benchmark.primary else []
     if row.found.reason:
         notes.append(row.found.reason)
+    elif (best := row.found.best_cases) and (cases := row.benchmark.cases):
+        at = f"at {cases.name} {best[0]}{f' to {best[-1]}' if best[1:] else ''}"
+        notes.append(f"{at}, the best with {limits_text(cases, row.benchmark.estimates)}" if notes else at)
     elif row.found.cases and (cases := row.benchmark.cases):
         whole = f"geometric mean of {len(row.found.cases)} cases"
         notes.append(f"at {cases.name} {cases.scored(row.found.cases)}" if cases.primary else whole)

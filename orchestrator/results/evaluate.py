@@ -28,6 +28,7 @@ from orchestrator.schema.result import LaunchResult, Measurement
 from orchestrator.schema.tool import Tool
 
 EVIDENCE = (JOB, SAMPLES, STDOUT, STDERR, FACTS, TELEMETRY)
+CLIMBING = "climbing-rate"
 METHODS = {1, 2}
 """The method versions that this release can recompute. A new one adds a branch here, and the old ones stay."""
 
@@ -66,15 +67,21 @@ def judge(plan: Plan, env: Provenance, launch: Launch, folder: Path) -> LaunchRe
     refusal = next(_refusals(plan, benchmark, launch, evidence), None)
     rates = measurement.rates(evidence.samples) if launch.reports and not refusal else {}
     measured: Measurement | None = None
+    lines = read_telemetry(folder)
+
+    def power(window: telemetry.Window | None) -> float | None:
+        has_all = window and len(launch.devices) == benchmark.ngpu
+        return telemetry.mean_power_watts(lines, launch.devices, window) if window and has_all else None
+
     try:
         if evidence.output and not refusal:
             measured = tool_measurement.measure(benchmark, evidence.output, launch.wall_seconds)
         elif rates:
-            measured = measurement.measure(plan, benchmark, evidence.samples, rates)
+            measured = measurement.measure(plan, benchmark, evidence.samples, rates, power)
     except UnscorableError as error:
         refusal = _Rejection("failed", str(error))
+    refusal = refusal or _climb_in_best_case(measured, evidence.samples, launch)
     window, rate = (measured.window_unix_seconds, measured.rate) if measured else (None, None)
-    lines = read_telemetry(folder)
     window = telemetry.span(lines) if measured and evidence.output else window
     derive = partial(telemetry.derive, lines, launch.devices, window, ngpu=benchmark.ngpu)
     readings = derive(rate, benchmark.is_model, evidence.raw_facts, env.peaks)
@@ -89,7 +96,8 @@ def judge(plan: Plan, env: Provenance, launch: Launch, folder: Path) -> LaunchRe
         more = f" and {len(launch.other_runs) - 1} more" if launch.other_runs[1:] else ""
         flags = [*flags, FlagKind.BUSY_DEVICE(f"the run {launch.other_runs[0]}{more} shared its CPU")]
     if measured and not refusal:
-        flags = [*_flags(plan, benchmark, rates, evidence), *flags]
+        scored = {best: rates[best]} if (best := measured.best_case) else rates
+        flags = [*_flags(plan, benchmark, scored, evidence), *flags]
     return LaunchResult(
         **{name: getattr(launch, name) for name in Launch.model_fields},
         method=plan.method,
@@ -167,10 +175,18 @@ def _refusals(
         )
     elif launch.reports:
         for fault in sample_checks.faults(evidence.samples.all, launch.wall_seconds):
-            yield _invalid(fault.name, fault.detail)
+            # An overloaded server works in waves, and a sweep overloads it on purpose. See `_climb_in_best_case`.
+            if not (benchmark.seeks_best_case and fault.name == CLIMBING):
+                yield _invalid(fault.name, fault.detail)
         if not evidence.samples.measured:
             yield _Rejection("failed", _why_no_samples(evidence.samples))
         yield from (_Rejection("failed", fault) for fault in measurement.faults(benchmark, evidence.samples))
+
+
+def _climb_in_best_case(measured: Measurement | None, found: Samples, launch: Launch) -> _Rejection | None:
+    own = found.by_case()[measured.best_case] if measured and measured.best_case else []
+    faults = sample_checks.faults(own, launch.wall_seconds)
+    return _invalid(faults[0].name, faults[0].detail) if faults else None
 
 
 def _invalid(check: str, detail: str) -> _Rejection:

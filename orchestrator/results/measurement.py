@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 
 from orchestrator import safe_read
 from orchestrator.harness import statistics
-from orchestrator.results import metrics
+from orchestrator.results import metrics, sweeps
 from orchestrator.results.samples import MAX_METRICS, Sample, Samples
-from orchestrator.schema.metric import RATE, STEP_MICROSECONDS, Estimate
+from orchestrator.schema.metric import FROM_RATE, RATE, STEP_MICROSECONDS, Estimate, Interval, Standing
 from orchestrator.schema.plan import Plan, PlannedBenchmark
 from orchestrator.schema.result import Measurement
 
 Rates = Mapping[str | None, statistics.Estimate]
 """The rate of each case. A launch without cases has the case None."""
+Power = Callable[[Interval | None], float | None]
+"""A function that gives the mean power of all of a job's devices between two Unix times, if that is known."""
 
 
 def faults(planned: PlannedBenchmark, found: Samples) -> Iterator[str]:
     """Yield each way in which the samples fall short of what the benchmark declares, as a whole sentence."""
     yield from metrics.case_faults(planned, list(found.by_case()))
     reported = _names(found.measured) if planned.metrics else []
-    for name in dict.fromkeys(metric.source for metric in planned.metrics):
+    for name in dict.fromkeys(metric.source for metric in planned.metrics if metric.of not in FROM_RATE):
         if name not in (*reported, STEP_MICROSECONDS):
             others = f" It reported {', '.join(reported[:8])}." if reported else ""
             yield f'It reported no value of {name}.{others} Pass observations={{"{name}": ...}} to meter.step.'
@@ -36,22 +38,34 @@ def rates(found: Samples) -> Rates:
     return {case: rate for case, own in found.by_case().items() if (rate := statistics.estimate(own))}
 
 
-def measure(plan: Plan, planned: PlannedBenchmark, found: Samples, by_case: Rates) -> Measurement:
+def measure(
+    plan: Plan, planned: PlannedBenchmark, found: Samples, by_case: Rates, power: Power
+) -> Measurement:
     """Return the measurement of a launch that has samples, and none of the `faults`. Or raise UnscorableError."""
     warmups = {case: rate.warmup_samples for case, rate in by_case.items()}
     windows = found.windows(warmups)
-    scored = planned.cases.scored(windows) if planned.cases else None
+    values = metrics.values_of(planned, windows)
+    each = {case: Estimate(value=r.rate, ci95=r.ci95, n=r.samples) for case, r in by_case.items()}
+    standings = sweeps.standings(planned, each, values) if planned.seeks_best_case else {}
+    best = next((case for case, standing in standings.items() if standing == "best"), None)
+    cases = planned.cases.model_copy(update={"primary": best}) if planned.cases and best else planned.cases
+    scored = cases.scored(windows) if cases else None
     if scored in windows:
         window, whole = windows[scored], by_case[scored]
     else:
         window = list(chain(*windows.values()))
         whole = statistics.estimate_after(window, 0)
-    start, end = window[0].end_unix_seconds, window[-1].end_unix_seconds
-    estimates = metrics.launch_estimates(planned, metrics.values_of(planned, windows))
     is_plain_rate = planned.primary == RATE and None in by_case
-    if not is_plain_rate:
-        each = {case: Estimate(value=r.rate, ci95=r.ci95, n=r.samples) for case, r in by_case.items()}
-        estimates[RATE] = metrics.over_cases(each, planned.cases)
+    in_cases = {
+        metric.name: {
+            case: sweeps.from_rate(metric.source, rate, planned.ngpu, power(_span(windows[case])))
+            if metric.of in FROM_RATE
+            else metrics.estimate(metric, values[case][metric.source])
+            for case, rate in each.items()
+        }
+        for metric in planned.metrics
+    } | ({} if is_plain_rate else {RATE: each})
+    estimates = {name: metrics.over_cases(_marked(own, standings), cases) for name, own in in_cases.items()}
     return Measurement(
         rate=whole.rate,
         ci95=whole.ci95,
@@ -63,13 +77,24 @@ def measure(plan: Plan, planned: PlannedBenchmark, found: Samples, by_case: Rate
         samples=whole.samples,
         warmup_samples=sum(warmups.values()),
         case_warmup_samples={case: count for case, count in warmups.items() if case is not None},
-        window_unix_seconds=(start - window[0].seconds, end) if start and end and start <= end else None,
+        window_unix_seconds=_span(window),
         cold_rate=statistics.cold_rate(found.all) if is_plain_rate else None,
         final_loss=next((sample.loss for sample in reversed(window) if sample.loss is not None), None),
         metrics=_means_over_steps(window) if plan.method > 1 else _means_over_time(window),
         estimates=estimates,
         primary=None if is_plain_rate else metrics.primary_of(planned, estimates),
     )
+
+
+def _span(window: Sequence[Sample]) -> Interval | None:
+    start, end = window[0].end_unix_seconds, window[-1].end_unix_seconds
+    return (start - window[0].seconds, end) if start and end and start <= end else None
+
+
+def _marked(
+    each: Mapping[str | None, Estimate], standings: Mapping[str | None, Standing]
+) -> dict[str | None, Estimate]:
+    return {case: found.model_copy(update={"standing": standings.get(case)}) for case, found in each.items()}
 
 
 def _names(samples: Sequence[Sample]) -> list[str]:

@@ -147,4 +147,4 @@ def primary_of(planned: PlannedBenchmark, estimates: Mapping[str, Estimate]) -> 
         raise UnscorableError(f"{subject} is withheld: {found.reason}. {advice}")
     if not safe_read.SMALLEST < found.value < safe_read.LARGEST:
         raise UnscorableError(f"{subject} is {found.value:g}, and only a positive one can be scored.")
-    return found.model_copy(update={"cases": {}})
+    return found.model_copy(update={"cases": {}, "standing": None})

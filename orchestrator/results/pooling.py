@@ -30,12 +30,29 @@ class Pool:
 
     def estimate(self, metric: Metric, trials: Sequence[Launches]) -> Estimate:
         """Return a metric's estimate over some trials, each given as its launches that have a measurement."""
+        if self.planned.seeks_best_case:
+            return self._of_search(metric, trials)
         cases: Sequence[str | None] = list(_stored(trials[0][0], metric, None).cases) or [None]
         found = metrics.over_cases({c: self._in_case(metric, c, trials) for c in cases}, self.planned.cases)
         if found.cases and found.value is not None and (ends := _around(found.value, found.trials)):
             is_mean_of_cases = not (self.planned.cases and self.planned.cases.primary)
             return found.model_copy(update={"ci95": ends}) if is_mean_of_cases else found
         return found
+
+    def _of_search(self, metric: Metric, trials: Sequence[Launches]) -> Estimate:
+        """Return the estimate over each launch's own best case, with each case's over the launches that have it."""
+        having: dict[str, list[list[LaunchResult]]] = {}
+        for position, launches in enumerate(trials):
+            for launch in launches:
+                for case in _stored(launch, metric, None).cases:
+                    having.setdefault(case, [[] for _ in trials])[position].append(launch)
+        cases = {}
+        for case in sorted(having, key=lambda case: (len(case), case)):  # whole numbers come out in order
+            own = [launches for launches in having[case] if launches]
+            seen = {_stored(launch, metric, case).standing for launch in chain(*own)}
+            standing = next((word for word in ("best", "beyond", "within") if word in seen), None)
+            cases[case] = self._in_case(metric, case, own).model_copy(update={"standing": standing})
+        return self._in_case(metric, None, trials).model_copy(update={"cases": cases, "standing": None})
 
     def _in_case(self, metric: Metric, case: str | None, trials: Sequence[Launches]) -> Estimate:
         whole = self._together(metric, case, list(chain(*trials)))
@@ -70,6 +87,8 @@ class Pool:
     def _series(self, launch: LaunchResult, metric: Metric, case: str | None) -> Series:
         if launch.path not in self._values:
             self._values[launch.path] = self._read(self.planned, launch)
+        if case is None and launch.measurement:
+            case = launch.measurement.best_case
         return self._values[launch.path].get(case, {}).get(metric.source, Series())
 
 

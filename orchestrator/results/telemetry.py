@@ -94,6 +94,12 @@ def derive(
     )
 
 
+def mean_power_watts(lines: Sequence[Line], devices: Sequence[Device], window: Window) -> float | None:
+    """Return the total power of a launch's devices within a window, or None if it is not known."""
+    each = [_mean_power_watts(_during(_of(lines, device.id), window), window) for device in devices]
+    return _power_watts(devices, each)
+
+
 def span(lines: Sequence[Line]) -> Window | None:
     """Return the time from the first reading during a launch to the last, by the node's own clock."""
     times = (

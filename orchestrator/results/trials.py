@@ -62,7 +62,9 @@ def collect_trials(plan: Plan, results: Iterable[LaunchResult]) -> dict[str, lis
             if planned.benchmark in copies:
                 trial = replace(trial, results=check_first_losses(trial.results))
             trials[planned.benchmark].append(trial)
-    return {name: _check_cases(own) for name, own in trials.items()}
+    searches = {benchmark.name for benchmark in plan.benchmarks if benchmark.seeks_best_case}
+    # Leaving out a case can only lower the best of them.
+    return {name: own if name in searches else _check_cases(own) for name, own in trials.items()}
 
 
 def by_repeat(trials: Sequence[Trial]) -> list[Trial]:

@@ -14,11 +14,16 @@ Interval = tuple[float, float]
 Direction = Literal["higher", "lower"]
 Statistic = Literal["mean", "p50", "p90", "p95", "p99", "p99.9", "max"]
 AcrossDevices = Literal["sum", "mean"]
+Standing = Literal["best", "within", "beyond"]
 
 RATE = "rate"
 """The name of the metric that needs no declaring: units over seconds."""
 STEP_MICROSECONDS = "step_microseconds"
 """The values that no program needs to report, since the samples give them: the time of a step."""
+RATE_PER_DEVICE = "rate_per_device"
+JOULES_PER_UNIT = "joules_per_unit"
+FROM_RATE = (RATE_PER_DEVICE, JOULES_PER_UNIT)
+"""The values that a metric may be `of`, which the host derives from the rate and the devices' power."""
 LARGEST_CASE = "largest"
 """As the primary case, it stands for the one whose name starts with the largest number."""
 _TIME = re.compile(r"([mnpuμ]|milli|micro|nano)?(s|secs?|seconds?)|min(ute)?s?|h|hrs?|hours?|days?")
@@ -51,6 +56,13 @@ class Metric(Record):
         return float(self.statistic[1:]) / 100 if self.statistic.startswith("p") else None
 
 
+class CurveAxes(Record):
+    """Two metrics that are drawn against each other, with a point for each case."""
+
+    x: str
+    y: str
+
+
 class Cases(Record):
     """What the cases of a launch differ in, such as the size of a message."""
 
@@ -60,6 +72,9 @@ class Cases(Record):
     """The case that stands for all of them. Without one, their geometric mean does."""
     device_pairs: bool = False
     """Whether each is a transfer between two of a launch's devices, named by their positions, as in `0 to 1`."""
+    limits: dict[str, float] = Field(default_factory=dict)
+    """The worst value that each of some metrics may have. Each launch's fastest case within them is then scored."""
+    curve: CurveAxes | None = None
 
     def scored(self, measured: Collection[str | None]) -> str | None:
         """Return the primary case if it is among those measured, and otherwise None."""
@@ -85,6 +100,13 @@ class Estimate(Record):
     """Its value in each trial. Empty for a launch, and unless every trial has one."""
     cases: dict[str, Estimate] = Field(default_factory=dict)
     """Its estimate in each case, in the order in which they were measured."""
+    standing: Standing | None = None
+    """How its case stands against the cases' limits: the `best` within them in some launch, else `beyond` in any."""
+
+    @property
+    def best_cases(self) -> list[str]:
+        """Return the cases that were scored as the fastest within the limits."""
+        return [case for case, found in self.cases.items() if found.standing == "best"]
 
 
 class MetricEstimate(Estimate, Metric):

@@ -114,6 +114,17 @@ class PlannedBenchmark(Record):
         """Return whether its cases are the links between a node's devices."""
         return bool(self.cases and self.cases.device_pairs)
 
+    @model_validator(mode="after")
+    def _limits_are_on_its_metrics(self) -> Self:
+        if self.cases and not self.cases.limits.keys() <= {metric.name for metric in self.metrics}:
+            raise ValueError(f"{self.name} has a limit on something that is not one of its metrics")
+        return self
+
+    @property
+    def seeks_best_case(self) -> bool:
+        """Return whether each launch chooses its own cases, and is scored by its fastest within the limits."""
+        return bool(self.cases and self.cases.limits)
+
     @property
     def longest_seconds(self) -> float:
         """Return the longest that a launch can measure for. A tool decides that itself, within its time limit."""
@@ -143,6 +154,7 @@ class PlannedBenchmark(Record):
         return {
             "primary": self.primary,
             "cases.primary": self.cases and self.cases.primary,
+            "cases.limits": self.cases.limits or None if self.cases else None,
             **{
                 f"{name}.{key}": value
                 for name, metric in self.all_metrics.items()

@@ -63,6 +63,11 @@ class Measurement(Record):
         return list(dict.fromkeys(case for found in self.estimates.values() for case in found.cases))
 
     @property
+    def best_case(self) -> str | None:
+        """Return the fastest case within the cases' limits, if they have any."""
+        return next((case for found in self.estimates.values() for case in found.best_cases), None)
+
+    @property
     def warmups(self) -> dict[str | None, int]:
         """Return the number of warm-up samples in each case. A launch without cases has the case None."""
         return dict(self.case_warmup_samples.items() or [(None, self.warmup_samples)])

@@ -234,7 +234,9 @@ class BenchmarkSummary(Figures):
 
     @property
     def case_names(self) -> frozenset[str]:
-        """Return the cases that were measured."""
+        """Return the cases that a result must share to compare with this one. A search for the best has none."""
+        if self.cases and self.cases.limits:
+            return frozenset()
         return frozenset(case for metric in self.estimates.values() for case in metric.cases)
 
 

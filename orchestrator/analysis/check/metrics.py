@@ -77,7 +77,9 @@ def metric_clauses(
             reason = f"Its cases are {some(list(whole.cases))}." if whole.cases else "It has no cases."
             yield limit.clause(planned.name, fact(False, "no such case", reason))
             continue
-        each = [limit._replace(case=case) for case in whole.cases if limit.case in (None, case)] or [limit]
+        # A search measures overloaded cases on purpose, so there it holds in the case that was scored.
+        cases = () if planned.seeks_best_case and limit.case is None else whole.cases
+        each = [limit._replace(case=case) for case in cases if limit.case in (None, case)] or [limit]
         for one in each:
             evidence = _evidence(one, _in_case(whole, one.case), rates.launches, benchmarks * len(each))
             yield one.clause(planned.name, evidence)

@@ -207,7 +207,7 @@ def _offer(run: Run, benchmark: BenchmarkSummary, results: Sequence[LaunchResult
     is_shared = planned.primary_metric.across_devices == "sum"
     # Without a primary case, the energy is that of a mix of cases, which differs from run to run.
     has_one_rate = all(r.rate for r in results if r.reports) and (
-        not benchmark.cases or benchmark.cases.primary
+        not benchmark.cases or benchmark.cases.primary or benchmark.cases.limits
     )
     return ComparedBenchmark(
         unit=benchmark.unit,

@@ -83,6 +83,16 @@ class MetricComparison(Record):
     """Each run against the baseline. Above 1 is better, and the verdicts allow for the number of metrics."""
 
 
+class TokenCost(Record):
+    """The cost of a million output tokens in one serving benchmark."""
+
+    benchmark: str
+    hours: float
+    """For how long a price buys a node, which is taken to serve at its score all the while."""
+    runs: dict[str, float]
+    """By run, in the currency of the prices."""
+
+
 class ScoreComparison(Record):
     """One named score, in the ranked runs that have it."""
 
@@ -125,6 +135,7 @@ class Comparison(Document):
     """In the order given."""
     benchmarks: tuple[BenchmarkComparison, ...]
     metrics: tuple[MetricComparison, ...] = ()
+    token_costs: tuple[TokenCost, ...] = ()
     scores: tuple[ScoreComparison, ...] = ()
     drops: tuple[Drop, ...] = ()
     differences: tuple[Difference, ...] = ()

@@ -12,7 +12,7 @@ from orchestrator.analysis.compare.model import Comparison, MetricComparison, Ra
 from orchestrator.analysis.significance import MIN_GAP, Ratio
 from orchestrator.analysis.verify.signatures import CAVEAT
 from orchestrator.report.charts import Axis, Mark, Row, Rows
-from orchestrator.report.curves import Curve, curve
+from orchestrator.report.curves import Curve, curve, trade_off
 from orchestrator.report.html_page import render_page
 from orchestrator.schema.contract import Basis
 
@@ -37,6 +37,7 @@ def render(comparison: Comparison) -> str:
         pairs=[(run, _pair(comparison, run)) for run in sections.challengers(comparison)],
         tones=tones,
         curves=_curves(comparison, tones),
+        trade_offs=_trade_offs(comparison, tones),
         drops=_ratios(
             [(drop.benchmark, drop.ratio) for drop in sections.narrowest_first(comparison)], comparison.basis
         ),
@@ -53,6 +54,20 @@ def _curves(
         if metric.cases and (chart := curve(metric.metric, metric.cases, runs, tones)):
             found[metric.benchmark].append((metric, chart))
     return dict(found)
+
+
+def _trade_offs(comparison: Comparison, tones: Mapping[str, str]) -> dict[str, Curve | None]:
+    """Return the chart of each benchmark whose cases have a `curve`."""
+    metrics, found = {(m.benchmark, m.metric.name): m for m in comparison.metrics}, {}
+    for (benchmark, name), y in metrics.items():
+        if y.cases and (axes := y.cases.curve) and name == axes.y and (x := metrics.get((benchmark, axes.x))):
+            runs = {
+                run: (x.runs[run], y.runs[run])
+                for run in reversed([*tones])
+                if run in x.runs and run in y.runs
+            }
+            found[benchmark] = trade_off(x.metric, y.metric, y.cases, runs, tones)
+    return found
 
 
 def _ranks(comparison: Comparison) -> Rows | None:

@@ -16,9 +16,10 @@ from orchestrator.analysis.compare.model import (
     RunResult,
     ScoreComparison,
 )
+from orchestrator.analysis.compare.token_cost import cost_tables
 from orchestrator.analysis.significance import MIN_GAP, MIN_TRIALS, SIGNIFICANCE, Ratio
 from orchestrator.report.curves import cases_title, metric_title
-from orchestrator.report.metric_tables import value_cell
+from orchestrator.report.metric_tables import standing_cell, value_cell
 from orchestrator.report.overview import count
 from orchestrator.report.table_layout import Cell, Columns, Table, number
 from orchestrator.report.tables import some
@@ -228,16 +229,18 @@ def cases_table(metric: MetricComparison) -> Table:
     """Return the table of one metric, with a row for each case and a column for each run."""
 
     def value(run: str, case: str) -> Cell | None:
-        return value_cell(metric.runs[run].cases.get(case, Estimate()))
+        return standing_cell(metric.runs[run].cases.get(case, Estimate()))
 
     title = cases_title(metric.cases) if metric.cases else ""
     columns: Columns[str] = Columns({title: str, **{f"{run} ": partial(value, run) for run in metric.runs}})
-    return columns.table(dict.fromkeys(case for found in metric.runs.values() for case in found.cases))
+    labels = list(dict.fromkeys(case for found in metric.runs.values() for case in found.cases))
+    is_search = metric.cases and metric.cases.limits
+    return columns.table(sorted(labels, key=lambda case: (len(case), case)) if is_search else labels)
 
 
 def work_tables(comparison: Comparison) -> dict[str, Table]:
     """Return the tables of work per joule and per unit of money, unless the tables of pairs show it."""
-    tables = {}
+    tables = cost_tables(comparison)
     bases: tuple[Basis, ...] = ("joule", "price")
     for basis in bases:
         having = [

@@ -347,7 +347,9 @@ def _metrics(
         launches = next((trial.launches for trial in plan.trials if trial.benchmark == planned.name), ())
         setting.append(f"devices={max(Counter(launch.node for launch in launches).values(), default=0)}")
     duration, heat = planned.measure.duration_seconds, planned.measure.max_heat_seconds
-    stands_for = (planned.cases and planned.cases.primary) or ",".join(cases)
+    stands_for = (
+        "best" if planned.seeks_best_case else (planned.cases and planned.cases.primary) or ",".join(cases)
+    )
     for (metric, case), values in found.items():
         key = SeriesKey(
             benchmark=planned.name,

@@ -86,6 +86,8 @@ def _mismatches(at: str, stored: Any, recomputed: Any) -> Iterator[str]:
 
 def _is_of_a_metric(at: str, key: str, value: Any) -> bool:
     """Return whether a value is part of a declared metric. No release that has those leaves one out."""
+    if (key, value) == ("standing", None):  # only the cases of a sweep with limits have one
+        return False
     is_estimate = key in ("estimates", "primary") and isinstance(value, dict) and bool(value)
     return is_estimate or (key, value) == ("better", "lower") or ".estimates" in at or ".primary" in at
 

@@ -30,7 +30,9 @@ def install_programs(wanted: CondaPrograms, prefix: Path, base: Workspace, log: 
             env["SSL_CERT_FILE"] = str(bundle)
         command = [sys.executable, "-P", _FETCH, wanted.lock_file, unpacked, network.conda_channel()]
         if not log.run(list(map(str, command)), env):
-            raise log.failure("conda-forge's packages could not be fetched.", "ORCH_CONDA_MIRROR names a mirror.")
+            raise log.failure(
+                "conda-forge's packages could not be fetched.", "ORCH_CONDA_MIRROR names a mirror."
+            )
         for folder in ("bin", "conda/bin", "conda/lib"):
             (prefix / folder).mkdir(parents=True, exist_ok=True)
         for library in unpacked.glob("lib/*.so*"):

@@ -1,0 +1,46 @@
+"""Work out what a million tokens cost, from a node's price and the rate that it serves within latency limits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from orchestrator.analysis.compare.inputs import ComparedRun
+from orchestrator.analysis.compare.model import Comparison, TokenCost
+from orchestrator.report.table_layout import Cell, Columns, Table, number
+
+DEFAULT_HOURS = 3 * 365 * 24
+TOKEN_RATE = "tokens/s"
+
+
+def with_token_costs(comparison: Comparison, bids: Sequence[ComparedRun], hours: float) -> Comparison:
+    """Return the comparison with the costs of its ranked runs, whose prices each buy a node for `hours`."""
+    ranked = {run.name for run in comparison.runs if run.rank}
+    costs = []
+    for benchmark in comparison.benchmarks:
+        compared = ranked & {result.run for result in benchmark.runs if not result.left_out}
+        each = {bid.name: _cost(bid, benchmark.name, hours) for bid in bids if bid.name in compared}
+        if known := {name: cost for name, cost in each.items() if cost}:
+            costs.append(TokenCost(benchmark=benchmark.name, hours=hours, runs=known))
+    return comparison.model_copy(update={"token_costs": tuple(costs)})
+
+
+def _cost(bid: ComparedRun, benchmark: str, hours: float) -> float | None:
+    offer = bid.offers.get(benchmark)
+    if not (bid.price and offer and offer.score and offer.unit == TOKEN_RATE and offer.cases):
+        return None
+    return 1e6 * bid.price / (offer.score.value * 3600 * hours) if offer.cases.limits else None
+
+
+def cost_tables(comparison: Comparison) -> dict[str, Table]:
+    """Return the table of the costs by its title, if there are any."""
+    if not (costs := comparison.token_costs):
+        return {}
+
+    def cell(run: str, cost: TokenCost) -> Cell | None:
+        return number(cost.runs.get(run), "{:.4g}")
+
+    runs = {f"{run.name} ": partial(cell, run.name) for run in comparison.ranked if run.rank}
+    columns: Columns[TokenCost] = Columns({"bench": lambda cost: cost.benchmark, **runs})
+    hours = f"{costs[0].hours:,.6g} hour{'s' * (costs[0].hours != 1)}"
+    return {f"Cost of a million output tokens, if a price buys {hours} of full use": columns.table(costs)}
