@@ -17,7 +17,13 @@ MAX_FILES = 200
 _EVERY = "*"
 _BUILT_IN_PARENT = "_defaults"
 _TAKEN = {"enabled", "weight", "inherits"}
-_TELLTALES = _TAKEN | {"definition", "plan", "argv", "install_group", "voir", "max_duration"}
+_TELLTALES = _TAKEN | {"definition", "plan", "argv", "install_group", "voir", "max_duration", "matrix"}
+COUNTERPARTS = {
+    "vllm-dense-physics-gpus": "serve-70b-bf16-short",
+    "vllm-moe-code-gpus": "serve-moe-bf16-long",
+    "vllm-sweep-moe": "serve-moe-bf16-long",
+}
+"""orch's nearest benchmark to each of milabench's on vLLM, all of which serve one model across a node in bf16."""
 
 
 @dataclass(frozen=True)
@@ -134,6 +140,8 @@ def _merge_entry(layers: _Layers, path: Path, name: str, entry: Any) -> None:
     if not isinstance(entry, dict):
         raise mistakes_in(path, [Mistake(line_of(path, name), f"{name} should hold `key: value` lines.")])
     settings = layers.entries.setdefault(name, {})
+    if "matrix" in entry and isinstance(job := entry.get("job"), dict):  # a template of several benchmarks
+        entry = job | {key: value for key, value in entry.items() if key != "job"}
     for key, value in entry.items():
         if _deletes(value):
             settings.pop(key, None)

@@ -214,11 +214,19 @@ def _misfits(
 
 
 def _from_milabench(suite: milabench.MilabenchSuite, catalog: Catalog) -> Suite:
+    weights: dict[str, float] = {}
+    notes, unknown = [suite.note], []
+    for name, weight in suite.weights.items():
+        ours = name if name in catalog.entries else milabench.COUNTERPARTS.get(name, name)
+        if ours not in catalog.entries:
+            unknown.append(name)
+            continue
+        weights[ours] = weights.get(ours, 0.0) + weight
+        if ours != name:
+            notes.append(f"{ours} runs in place of {name}. Its model and its requests are not the same.")
+    if unknown:
+        notes.append(f"Left out, as orch has none of these names: {', '.join(unknown)}.")
     entries = {
-        name: Change(weight=weight).applied_to(catalog.entries[name])
-        for name, weight in suite.weights.items()
-        if name in catalog.entries
+        name: Change(weight=weight).applied_to(catalog.entries[name]) for name, weight in weights.items()
     }
-    unknown = [name for name in suite.weights if name not in entries]
-    left_out = [f"Left out, as orch has none of these names: {', '.join(unknown)}."] if unknown else []
-    return Suite(entries, notes=(suite.note, *left_out))
+    return Suite(entries, notes=tuple(notes))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from orchestrator.catalog.catalog import CatalogEntry, require_known_size
 from orchestrator.catalog.command import require_values
@@ -22,7 +22,6 @@ from orchestrator.harness.spec import Measure
 from orchestrator.harness.statistics import METHOD
 from orchestrator.schema.environment import RuntimeName, Target
 from orchestrator.schema.experiment import Experiment
-from orchestrator.schema.metric import Cases
 from orchestrator.schema.plan import SCORING, Limits, Plan, PlannedBenchmark, PlannedLaunch, PlannedTrial
 from orchestrator.schema.request import Request
 
@@ -195,7 +194,7 @@ def _plan_benchmark(
         paired=benchmark.paired,
         unit=benchmark.unit,
         host_bound=benchmark.host_bound,
-        **benchmark.planned_metrics | {"cases": _planned_cases(entry, size)},
+        **_planned_metrics(entry, size),
         weight=benchmark.weight,
         size=size,
         args=entry.args_at(size),
@@ -211,11 +210,11 @@ def _plan_benchmark(
     )
 
 
-def _planned_cases(entry: CatalogEntry, size: str) -> Cases | None:
-    """Return a benchmark's cases, with the limits that its arguments give."""
+def _planned_metrics(entry: CatalogEntry, size: str) -> dict[str, Any]:
+    """Return a benchmark's metrics and its cases, with the limits that its arguments give."""
     cases, args = entry.benchmark.cases, entry.args_at(size) if entry.benchmark.has_size(size) else None
     try:
-        return cases.planned(args) if cases else None
+        return entry.benchmark.planned_metrics | {"cases": cases.planned(args) if cases else None}
     except ValueError as error:
         raise InputError(f"For {entry.name}, {error}") from None
 

@@ -105,9 +105,8 @@ def trade_off(
         return Dot(across.at(along), height, found.ci95 and (low, high), title.strip(), found.standing or "")
 
     lines = [(tones.get(run, ""), [dot(run, *point) for point in own]) for run, own in points.items()]
-    note = ", ".join(
-        filter(None, (y.unit, cases.limits and "the large dot is scored, and pale ones break the limits"))
-    )
+    key = "the large dot is scored, and pale ones break the limits" if cases.limits else ""
+    note = ", ".join(filter(None, (y.unit, key)))
     x_title = f"{metric_title(x)} ({x.unit})" if x.unit else metric_title(x)
     return Curve(
         f"{metric_title(y)} against {metric_title(x)}", note, x_title, across, upward, lines, is_main=True

@@ -96,7 +96,7 @@ def judge(plan: Plan, env: Provenance, launch: Launch, folder: Path) -> LaunchRe
         more = f" and {len(launch.other_runs) - 1} more" if launch.other_runs[1:] else ""
         flags = [*flags, FlagKind.BUSY_DEVICE(f"the run {launch.other_runs[0]}{more} shared its CPU")]
     if measured and not refusal:
-        scored = {best: rates[best]} if (best := measured.best_case) else rates
+        scored: measurement.Rates = {best: rates[best]} if (best := measured.best_case) else rates
         flags = [*_flags(plan, benchmark, scored, evidence), *flags]
     return LaunchResult(
         **{name: getattr(launch, name) for name in Launch.model_fields},

@@ -119,6 +119,23 @@ def test_a_milabench_suite_gives_names_and_weights_and_says_what_it_ignored(tmp_
     assert "vllm-dense" in choice.notes[1]
 
 
+def test_milabenchs_vllm_benchmarks_become_ours_with_their_weights(tmp_path):
+    suite = """
+        _vllm: {enabled: true, weight: 2}
+        vllm-dense-physics-gpus: {inherits: _vllm}
+        vllm-moe-code-gpus: {inherits: _vllm, weight: 1}
+        vllm-sweep-moe:
+          matrix: {concurrency: [8, 64]}
+          job: {name: "vllm-sweep-conc{concurrency}", inherits: _vllm}
+    """
+
+    choice = choose(CATALOG, str(write_files(tmp_path, {"m.yaml": suite}) / "m.yaml"))
+
+    weights = {entry.name: entry.benchmark.weight for entry in choice.entries}
+    assert weights == {"serve-70b-bf16-short": 2, "serve-moe-bf16-long": 3}
+    assert "serve-70b-bf16-short runs in place of vllm-dense-physics-gpus" in choice.notes[1]
+
+
 def test_set_changes_arguments_and_settings():
     changes = [
         "resnet*.batch_size=64",

@@ -14,7 +14,7 @@ benchmarks:
       ttft_p99: {of: ttft, unit: ms, better: lower, statistic: p99}
       tpot_p50: {of: tpot, unit: ms, better: lower, statistic: p50}
       tpot_p99: {of: tpot, unit: ms, better: lower, statistic: p99}
-      user_speed: {unit: tokens/s, better: higher, across_devices: mean}
+      user_speed: {unit: tokens/s, better: higher, statistic: p50}
       per_device: {of: rate_per_device, unit: tokens/s, better: higher, across_devices: mean}
       energy: {of: joules_per_unit, unit: J/token, better: lower}
     cases:
@@ -54,7 +54,7 @@ benchmarks:
       <<: *short
       input_tokens: 8192
       output_tokens: 1024
-      concurrency: [32, 512, 4]
+      concurrency: [32, 512, 8]
     likely:
       debug: *likely-debug
       small: {startup_seconds: 70, cases: 7, case_seconds: 26}

@@ -25,8 +25,8 @@ from orchestrator.harness.spec import Measure
 STEP_SECONDS = 0.4
 PATIENCE = 1.5
 """A point whose rate is not yet precise measures for at most this many times its shortest window."""
-MIN_REQUESTS = 4
-"""However slow the server, a point measures for long enough that this many requests should end."""
+MIN_REQUESTS = 10
+"""However slow the server, a point measures for long enough that this many requests should end, for its medians."""
 PROBE_TOKENS = 8
 
 

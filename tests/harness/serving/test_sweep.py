@@ -1,0 +1,165 @@
+"""The client against a server of known timing, over real sockets and in simulated time."""
+
+import asyncio
+import json
+import random
+from statistics import median
+
+import pytest
+
+from orchestrator.harness import Job, Measure
+from orchestrator.harness.serving import Settings
+from orchestrator.harness.serving import load as load_module
+from orchestrator.harness.serving.checks import CheckError, check_client
+from orchestrator.harness.serving.completions import Endpoint
+from orchestrator.harness.serving.load import Load
+from orchestrator.harness.serving.sweep import points, sweep
+from tests.harness.serving import simulated_time
+from tests.standins.completions_server import CompletionsServer
+
+ARGS = {
+    "input_tokens": 8,
+    "output_tokens": 9,
+    "vocabulary": 1000,
+    "concurrency": [4],
+    "max_ttft_ms": 2000,
+    "max_tpot_ms": 100,
+}
+
+
+def against(server, client, **args):
+    """Return what `client(endpoint, settings)` does."""
+
+    async def both():
+        async with await server.listen() as listening:
+            return await client(Endpoint(listening.sockets[0].getsockname()[1]), Settings.of(ARGS | args))
+
+    return simulated_time.run(both())
+
+
+@pytest.fixture
+def swept(tmp_path, monkeypatch):
+    """Return a function that sweeps a server, and gives the samples of each number of users."""
+    monkeypatch.setenv("ORCH_RESULTS", str(tmp_path))
+    job = Job(benchmark="served", args={}, seed=0, measure=Measure(min_seconds=2, max_seconds=2))
+
+    def run(server, **args):
+        against(server, lambda endpoint, settings: sweep(job, settings, endpoint, random.Random(0)), **args)
+        by_users = {}
+        for sample in map(json.loads, (tmp_path / "samples.jsonl").read_text().splitlines()):
+            by_users.setdefault(int(sample["case"]), []).append(sample)
+        return by_users
+
+    return run
+
+
+def rate(samples):
+    return sum(sample["units"] for sample in samples) / sum(sample["seconds"] for sample in samples)
+
+
+def observed(samples, name):
+    return [value for sample in samples for value in sample.get("observations", {}).get(name, ())]
+
+
+@pytest.mark.parametrize(
+    ("users", "output_tokens", "style"),
+    [
+        pytest.param(512, 9, {"tpot_ms": 100}, marks=pytest.mark.slow, id="512 streams"),
+        pytest.param(8, 64, {"tpot_ms": 10, "tokens_per_chunk": 4}, id="several tokens in a chunk"),
+        pytest.param(8, 16, {"tpot_ms": 40, "counts_in_chunks": False}, id="text and no counts"),
+    ],
+)
+def test_rate_and_latencies_are_within_2_percent_of_the_truth(swept, users, output_tokens, style):
+    server = CompletionsServer(ttft_ms=200, **style)
+
+    samples = swept(server, concurrency=[users], output_tokens=output_tokens, max_tpot_ms=200)[users]
+
+    assert server.most_in_flight == users
+    assert rate(samples) == pytest.approx(server.tokens_per_second(users, output_tokens), rel=0.02)
+    for name, truth in {"ttft": 200, "tpot": server.tpot_ms, "user_speed": 1000 / server.tpot_ms}.items():
+        values = observed(samples, name)
+        assert len(values) >= users and median(values) == pytest.approx(truth, rel=0.02)
+    assert set(server.prompts.values()) == {1}
+
+
+def test_a_sweep_closes_in_on_the_load_at_which_a_limit_breaks(swept):
+    server = CompletionsServer(tpot_ms=55, tpot_ms_per_user=10)  # 95 ms with 4 users, and 105 with 5
+
+    by_users = swept(server, concurrency=[2, 16, 64, 1])
+
+    assert list(by_users) == [2, 16, 1, 6, 3, 4, 5]
+    assert [median(observed(by_users[users], "tpot")) for users in (4, 5)] == pytest.approx([95, 105], 0.02)
+
+
+@pytest.mark.parametrize(
+    ("most_users", "expected"),
+    [
+        (5000, [256, 1024, 32, 4]),
+        (400, [256, 1024, 32, 4, 512, 362, 431]),
+        (2, [256, 32, 4, 1, 2, 3]),
+        (0, [256, 32, 4, 1]),
+    ],
+)
+def test_the_search_ends_whatever_the_server_can_take(most_users, expected):
+    met = {}
+    for users in points(Settings.of(ARGS | {"concurrency": [256, 1024, 32, 4]}), met):
+        met[users] = users <= most_users
+    assert list(met) == expected
+
+
+async def a_few_seconds(endpoint, settings):
+    async with Load(endpoint, settings, settings.concurrency[0], random.Random(0)) as load:
+        _, observations = await load.step(4)
+        load.check()
+    return observations
+
+
+def test_latency_counts_from_when_a_request_was_due_and_a_late_client_is_caught(monkeypatch):
+    def slow_prompt(*_):
+        asyncio.get_running_loop().block(0.3)
+        return [1] * 8
+
+    monkeypatch.setattr(load_module, "new_prompt", slow_prompt)
+
+    seen = against(CompletionsServer(ttft_ms=200), a_few_seconds, concurrency=[1], max_client_lag_ms=400)
+    assert median(seen["ttft"]) == pytest.approx(500, rel=0.02)
+
+    with pytest.raises(CheckError, match="client-kept-up: the client was 300 ms late"):
+        against(CompletionsServer(), a_few_seconds, concurrency=[1])
+
+
+def test_a_client_that_fills_its_core_is_caught_even_if_it_is_never_late():
+    check_client([0.001], 0.7, Settings.of(ARGS))
+    with pytest.raises(CheckError, match="used 95% of its core"):
+        check_client([0.001], 0.95, Settings.of(ARGS))
+
+
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        ("early-stop", "exact-lengths: .* had 8 in and 8 out"),
+        ("truncation", "exact-lengths: .* had 7 in and 9 out"),
+        ("buffering", "streamed-replies"),
+        ("refusal", "no-failed-requests: .*HTTP 503: the queue is full"),
+        ("hanging-up", "no-failed-requests: the connection broke"),
+        ("error-event", "no-failed-requests: .*the engine died"),
+        ("forgetting", "no-failed-requests: a request got no token"),
+    ],
+)
+def test_one_bad_reply_among_good_ones_is_caught(fault, complaint):
+    with pytest.raises(CheckError, match=complaint):
+        against(CompletionsServer(fault=fault), a_few_seconds)
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ({"concurrency": [4, 0]}, "concurrency has 0"),
+        ({"concurrency": []}, "concurrency has"),
+        ({"output_tokens": 1}, "2 or more"),
+        ({"max_ttft_ms": "2 s"}, "milliseconds above 0"),
+    ],
+)
+def test_a_wrong_argument_is_named(change, complaint):
+    with pytest.raises(SystemExit, match=complaint):
+        Settings.of(ARGS | change)
