@@ -17,7 +17,7 @@ export UV_CACHE_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/uv
 
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast test-integration test-images test-catalog test-cuda test-gpu lint docs benchmark base-image
+.PHONY: demo test test-fast test-integration test-images test-catalog test-cuda test-gpu shakedown-pack lint docs benchmark base-image
 .DEFAULT_GOAL := demo
 
 demo: base-image
@@ -47,7 +47,11 @@ test-cuda: .venv/.dev
 	$(PYTEST) --numprocesses auto --maxprocesses 4 -m cuda_standin -raP tests/workloads/test_cuda.py
 
 test-gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/.dev)
-	$(GPU_PYTHON) -m pytest $(PYTEST_ARGS) -m gpu --capture=no tests/gpu
+	$(if $(filter $(BIN)/python,$(GPU_PYTHON)),,ORCH_TEST_RUNTIME=host) $(GPU_PYTHON) -m pytest $(PYTEST_ARGS) -m gpu --capture=no tests/gpu
+
+# For an offline machine with its own torch. PACKAGES is a file with its `pip list --format freeze`.
+shakedown-pack: .venv/.orch
+	$(BIN)/python -m scripts.shakedown.pack $(PACK_ARGS) $(PACKAGES)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

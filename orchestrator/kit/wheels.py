@@ -14,7 +14,7 @@ import re
 import shutil
 import tomllib
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from hashlib import sha256
 from operator import attrgetter
@@ -48,39 +48,57 @@ def fetch_wheels(
     pythons: Sequence[str], platform: str, scratch: Path, cache: BuildCache, log: BuildLog
 ) -> list[Path]:
     """Fetch orch's libraries into the cache, and return each wheel once, however many of these Pythons it serves."""
-    (scratch / "orch.in").write_text("\n".join(requirements()))
-    (scratch / _LOCK).write_text(_installed_as_lock())
+    installed = {each.name or "": each.version for each in importlib.metadata.distributions()}
+    wheels: dict[str, dict[str, Any]] = {}
     with log.step(f"fetching orch's libraries for Python {', '.join(pythons)} on {platform}"):
-        resolved = (_resolve(python, platform, scratch, cache, log) for python in pythons)
-        wheels = {_file_name(wheel): wheel for each in resolved for wheel in each}
-        folder = cache.base.cache / "wheels"
-        return [
-            cache.ensure_path(folder / name, partial(_download, wheel, scratch, log))
-            for name, wheel in wheels.items()
-        ]
+        for python in pythons:
+            packages = resolve(requirements(), installed, python, platform, scratch, cache, log)
+            wheels |= {_file_name(each["wheels"][0]): each for each in packages}
+        return [fetch(package, scratch, cache, log) for package in wheels.values()]
 
 
-def _installed_as_lock() -> str:
-    """Return the installed versions as a lock, so that uv gives the kit's orch the libraries that this one has."""
-    installed = {canonical(each.name or ""): each.version for each in importlib.metadata.distributions()}
+def resolve(
+    wanted: Sequence[str],
+    preferred: Mapping[str, str],
+    python: str,
+    platform: str,
+    scratch: Path,
+    cache: BuildCache,
+    log: BuildLog,
+    without: Collection[str] = (),
+) -> list[dict[str, Any]]:
+    """Return the packages of a pylock.toml, which lists only the wheels that fit this Python and platform.
+
+    A package keeps its `preferred` version if that will do. Those in `without` are left out, with their needs.
+    """
+    lock = scratch / _LOCK
+    lock.write_text(_as_lock(preferred))
+    (scratch / "orch.in").write_text("\n".join(wanted))
+    (scratch / "without.in").write_text("\n".join(without))
+    arguments = ["compile", "orch.in", "--output-file", lock.name, "--quiet", "--only-binary", ":all:"]
+    arguments += ["--python-version", python, "--python-platform", f"{CPUS[platform]}-{OLDEST_SYSTEM}"]
+    arguments += ["--excludes", "without.in"] if without else []
+    if not uv_pip(arguments, cache.base, log, cwd=scratch):
+        raise log.failure(f"orch's libraries could not be resolved for Python {python}.", NETWORK_REMEDY)
+    return tomllib.loads(lock.read_text()).get("packages", [])
+
+
+def fetch(package: dict[str, Any], scratch: Path, cache: BuildCache, log: BuildLog) -> Path:
+    """Return the wheel of a resolved package, from the cache or else its index."""
+    wheel = package["wheels"][0]
+    path = cache.base.cache / "wheels" / _file_name(wheel)
+    return cache.ensure_path(path, partial(_download, wheel, scratch, log))
+
+
+def _as_lock(versions: Mapping[str, str]) -> str:
+    """Return versions as an earlier lock, which uv departs from only where it must."""
+    named = {canonical(name): version for name, version in versions.items()}
     packages = (
         f'[[packages]]\nname = "{name}"\nversion = "{version}"\n'
-        for name, version in installed.items()
+        for name, version in named.items()
         if re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)* \d+(\.\d+)*(\.post\d+)?", f"{name} {version}")
     )
     return "".join(['lock-version = "1.0"\ncreated-by = "orch"\n', *packages])
-
-
-def _resolve(
-    python: str, platform: str, scratch: Path, cache: BuildCache, log: BuildLog
-) -> list[dict[str, Any]]:
-    """Return the wheel of each library for one Python and platform. A pylock.toml lists only those that fit."""
-    lock = scratch / _LOCK
-    arguments = ["compile", "orch.in", "--output-file", lock.name, "--quiet", "--only-binary", ":all:"]
-    arguments += ["--python-version", python, "--python-platform", f"{CPUS[platform]}-{OLDEST_SYSTEM}"]
-    if not uv_pip(arguments, cache.base, log, cwd=scratch):
-        raise log.failure(f"orch's libraries could not be resolved for Python {python}.", NETWORK_REMEDY)
-    return [package["wheels"][0] for package in tomllib.loads(lock.read_text())["packages"]]
 
 
 def _file_name(wheel: dict[str, Any]) -> str:

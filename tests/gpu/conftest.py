@@ -2,6 +2,7 @@
 with no claim on speed, so that their own code is known to work before it meets a rare device."""
 
 import gc
+import json
 import os
 from functools import cache
 
@@ -38,3 +39,28 @@ def accelerator(tmp_path, monkeypatch):
 def arch(request, tmp_path, monkeypatch):
     monkeypatch.setenv("ORCH_RESULTS", str(tmp_path))
     return "cpu" if request.param == "cpu" else request.getfixturevalue("accelerator")
+
+
+@pytest.fixture
+def runtime():
+    """The option that starts launches. A machine with its own torch, and no engine or network, needs `host`."""
+    return f"--runtime={os.environ.get('ORCH_TEST_RUNTIME', 'auto')}"
+
+
+@pytest.fixture
+def measured(orch, runtime, tmp_path):
+    """Runs a benchmark on the first device, into `tmp_path / "run"`, and gives its part of the summary."""
+
+    def measured(name, size, *, seconds, heat_seconds=0):
+        suite = {"select": f"name:{name}", "duration_seconds": seconds, "max_heat_seconds": heat_seconds}
+        (tmp_path / "suite.yaml").write_text(json.dumps(suite | {"size": size}))
+        options = ["--devices", survey().devices[0].index, "--outdir", tmp_path / "run"]
+        printed = orch("run", "--config", tmp_path / "suite.yaml", runtime, *options, code=None)
+        assert (tmp_path / "run" / "summary.json").exists(), printed.stderr
+        [result] = json.loads((tmp_path / "run" / "summary.json").read_text())["benchmarks"]
+        if result["status"] == "skipped":
+            pytest.skip(result["reason"])
+        assert result["status"] == "ok", printed.stdout
+        return result
+
+    return measured

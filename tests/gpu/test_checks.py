@@ -9,8 +9,10 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from orchestrator.hardware.discovery import survey
 from orchestrator.harness.facts import read_facts
 from orchestrator.harness.pytorch import Device, Trainer, train
+from orchestrator.harness.pytorch.float8 import float8_types
 from orchestrator.harness.pytorch.kernels.watch import KernelWatch
 from tests.harness.pytorch import tasks
 
@@ -57,6 +59,31 @@ def layers(device):
 def test_products_and_convolutions_use_under_half_their_tolerance(arch, precision):
     with opened(arch, precision) as device:
         assert watch_step(device, layers(device), precision).share < 0.5
+
+
+@pytest.mark.parametrize("fast", [False, True], ids=["promoted", "fast"])
+@pytest.mark.parametrize("scales", ["tensor", "row"])
+def test_fp8_products_use_under_half_their_tolerance(arch, scales, fast):
+    if "fp8" in survey(arch).devices[0].lacks:
+        pytest.skip("this device has no fp8")
+    with opened(arch, "bf16") as device, device.where, KernelWatch() as watch:
+        terms, dtype = 16384 if device.accelerated else 64, float8_types(device.where).values
+        left, right = (torch.randn(256, terms).to(dtype) for _ in range(2))
+        of_left, of_right = (torch.rand((256, 1) if scales == "row" else (1, 1)) + 1 for _ in range(2))
+        torch._scaled_mm(left, right.T, of_left, of_right.T, out_dtype=torch.bfloat16, use_fast_accum=fast)
+    print(f"\n{watch.findings[0]}")
+    assert watch.findings[0].share < 0.5
+
+
+def test_grouped_products_use_under_half_their_tolerance(arch):
+    with opened(arch, "bf16") as device:
+        width = 2048 if device.accelerated else 16
+        tokens, experts = (
+            torch.randn(shape, device=device.where, dtype=torch.bfloat16, requires_grad=True)
+            for shape in ((512, width), (4, width, width))
+        )
+        ends = torch.tensor([64, 96, 384, 512], device=device.where, dtype=torch.int32)
+        assert watch_step(device, lambda: torch._grouped_mm(tokens, experts, ends), "experts").share < 0.5
 
 
 ATTENTION = [
@@ -138,7 +165,12 @@ def test_a_step_never_waits_for_the_device(accelerator, precision):
 @pytest.mark.gpu
 def test_each_micro_benchmark_runs_and_is_checked(accelerator, orch, tmp_path):
     options = ["--runtime", "host", "--size", "debug", "--outdir", tmp_path / "run"]
-    orch("run", "--select", "name:fp8,name:memory-bandwidth,name:*-to-*,name:all-reduce-gpus", *options)
+    orch(
+        "run",
+        "--select",
+        "name:fp64,name:fp8,name:mxfp8,name:fp4,name:memory-bandwidth,name:*-to-*,name:all-reduce-gpus",
+        *options,
+    )
     benchmarks = json.loads((tmp_path / "run" / "summary.json").read_text())["benchmarks"]
     assert {benchmark["status"] for benchmark in benchmarks} in ({"ok"}, {"ok", "skipped"})
 

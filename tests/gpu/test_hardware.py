@@ -57,15 +57,14 @@ def test_the_inventory_and_the_error_counters_are_read(machine):
         assert "NVLink" in kinds or "xGMI" in kinds or not device.peer_links, lines[device.id]
 
 
-def test_doctor_reaches_each_device(orch, machine):
-    findings = json.loads(orch("doctor", "--json").stdout)["findings"]
+def test_doctor_reaches_each_device(orch, machine, runtime):
+    findings = json.loads(orch("doctor", runtime, "--json").stdout)["findings"]
     assert [finding["status"] for finding in findings if finding["check"] == "passthrough"] == ["ok"]
 
 
-def test_a_matrix_product_shows_in_the_telemetry(orch, machine, tmp_path):
+def test_a_matrix_product_shows_in_the_telemetry(measured, machine, tmp_path):
     device = machine.devices[0]
-    options = ["--size", "small", "--duration", "10", "--devices", device.index, "--outdir", tmp_path / "run"]
-    orch("run", "--select", "name:fp16", *options)
+    measured("fp16", "small", seconds=10)
     [result] = tmp_path.glob("run/*/*/result.json")
     telemetry = json.loads(result.read_text())["telemetry"]
     [own] = telemetry["devices"]

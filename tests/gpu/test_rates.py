@@ -2,75 +2,17 @@
 
 import dataclasses
 import gc
-import importlib
-import json
-import math
 import time
 
 import pytest
 import torch
 
-from orchestrator.catalog.catalog import load_workload
 from orchestrator.catalog.peaks import load_peaks
 from orchestrator.hardware.discovery import survey
-from orchestrator.harness import Job, Measure
 from orchestrator.harness.facts import read_facts
 from orchestrator.harness.pytorch import Device, train
-from orchestrator.paths import Workspace, shipped
-
-# M, N and K that public searches found best on the A100, H100, GH200, B200 and MI300X, and a square.
-BEST_SHAPES = [
-    (1024, 10240, 5120),
-    (2048, 2048, 13312),
-    (1024, 15360, 4096),
-    (1792, 16128, 3072),
-    (10240, 15360, 8192),
-    (8192, 8192, 8192),
-]
-
-
-def catalog_job(arch, workload, benchmark, size, seconds, **args):
-    small = arch == "cpu"
-    definition = load_workload(shipped("workloads") / workload).benchmarks[benchmark]
-    return Job(
-        benchmark=benchmark,
-        args=definition.args_at("debug") if small else definition.args_at(size) | args,
-        seed=0,
-        arch=arch,
-        threads=torch.get_num_threads(),
-        measure=Measure(steps=4) if small else Measure(duration_seconds=seconds),
-    )
-
-
-def samples_in(folder):
-    return [json.loads(line) for line in (folder / "samples.jsonl").read_text().splitlines()]
-
-
-def our_rate(folder):
-    """Over the later half of the samples, as the bare loops are timed."""
-    samples = samples_in(folder)
-    later = samples[len(samples) // 2 :]
-    return sum(sample["units"] for sample in later) / sum(sample["seconds"] for sample in later)
-
-
-def bare_rate(device, step, units, seconds):
-    def elapsed(steps):
-        device.synchronize()
-        start = time.perf_counter()
-        for _ in range(steps):
-            step()
-        device.synchronize()
-        return time.perf_counter() - start
-
-    elapsed(3)
-    steps = math.ceil(seconds / 2 / (elapsed(3) / 3)) if device.accelerated else 1
-    elapsed(steps)
-    return steps * units / elapsed(steps)
-
-
-def need_bf16(arch):
-    if arch != "cpu" and "bf16" in survey().devices[0].lacks:
-        pytest.skip("this device has no bf16")
+from orchestrator.paths import Workspace
+from tests.gpu.loops import bare_rate, catalog_job, need_bf16, our_rate, samples_in
 
 
 @pytest.mark.parametrize("host_seconds", [0, 0.01], ids=["device-bound", "host-bound"])
@@ -92,22 +34,6 @@ def test_event_times_add_up_to_the_wall_clock(arch, host_seconds, tmp_path):
     print(f"\nevents {claimed_seconds:.4f} s, wall clock {wall_seconds:.4f} s")
     assert sum(sample["units"] for sample in samples) == meter.steps
     assert arch == "cpu" or claimed_seconds == pytest.approx(wall_seconds, rel=0.01)
-
-
-def test_bf16_products_are_within_2_percent_of_a_bare_loops_best_shape(arch, tmp_path, monkeypatch):
-    need_bf16(arch)
-    monkeypatch.syspath_prepend(shipped("workloads") / "micro")
-    job = catalog_job(arch, "micro", "matmul-search", "standard", seconds=4)
-    with Device.open(job) as device:
-        importlib.import_module("matmul").measure(device)
-        facts, bare = read_facts(tmp_path), {}
-        for m, n, k in [facts["shape"], *(BEST_SHAPES if device.accelerated else ())]:
-            a, b = (torch.randn(rows, k, device=device.where, dtype=torch.bfloat16) for rows in (m, n))
-            bare[m, n, k] = bare_rate(device, lambda a=a, b=b: a @ b.T, 2 * m * n * k / 1e12, seconds=4)
-    ours, best = our_rate(tmp_path), max(bare, key=bare.get)
-    print(f"\nbf16: orch {ours:.4g} TFLOP/s at {facts['shape']}, bare loop {bare[best]:.4g} at {list(best)}")
-    assert all(check["passed"] for check in facts["checks"]), facts["checks"]
-    assert arch == "cpu" or ours >= 0.98 * bare[best]
 
 
 def test_a_compiled_1b_llama_keeps_up_with_a_bare_compiled_loop(arch, tmp_path, monkeypatch):
