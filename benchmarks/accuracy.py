@@ -1,9 +1,38 @@
-"""Measure how close the estimates come to known rates: `python -m benchmarks.accuracy [RUNS [MILABENCH.zip]]`."""
+"""Measure how close the estimates come to known rates: `python -m benchmarks.accuracy [LAUNCHES [MILABENCH.zip]]`."""
 
+import math
 import sys
 from statistics import fmean, median
 
-from benchmarks import simulation
+from benchmarks import simulation, whole_runs
+
+NODE_CARDS = 8
+
+
+def report_whole_runs(launches: int) -> None:
+    """Print a row for each kind of card with and without temperature readings, and for nodes of the first two."""
+    print(
+        "| Card | Readings | Bias | Within 1% | Worst | Covered | Half-width | Flagged | Heating | In all |"
+    )
+    print("|---" * 10 + "|")
+    machines = [(name, 1) for name in whole_runs.CARDS] + [
+        (name, NODE_CARDS) for name in [*whole_runs.CARDS][:2]
+    ]
+    for name, cards in machines:
+        runs = math.ceil(launches / whole_runs.LAUNCHES_A_RUN / cards)
+        for sensors in (True, False):
+            found = whole_runs.simulate_runs(whole_runs.CARDS[name], runs, cards=cards, sensors=sensors)
+            cells = [
+                name if cards == 1 else f"{name}, {cards} cards",
+                "yes" if sensors else "no",
+                f"{found.bias:+.2%}",
+                *(f"{share:.1%}" for share in (found.within_1_pct, found.worst, found.covered)),
+                f"{found.half_width:.2%}",
+                f"{found.flagged:.1%}",
+                *(f"{seconds:.0f} s" for seconds in (found.heating_seconds, found.seconds)),
+            ]
+            print(f"| {' | '.join(cells)} |", flush=True)
+    print()
 
 
 def report_simulations(runs: int) -> None:
@@ -42,6 +71,8 @@ def report_replays(archive: str) -> None:
 
 
 if __name__ == "__main__":
-    report_simulations(int(sys.argv[1]) if len(sys.argv) > 1 else 1000)
+    count = int(sys.argv[1]) if len(sys.argv) > 1 else 500
+    report_whole_runs(count)
+    report_simulations(count)
     if len(sys.argv) > 2:
         report_replays(sys.argv[2])

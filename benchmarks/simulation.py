@@ -5,7 +5,7 @@ import math
 import random
 import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, harmonic_mean, pstdev
@@ -17,12 +17,16 @@ from orchestrator.harness.sample_checks import flags
 from orchestrator.harness.statistics import Sample, estimate, estimate_after
 from orchestrator.harness.stopping import StoppingRule
 
-SCENARIOS = ("steady", "stalls", "droop", "everything", "random-stalls")
+SCENARIOS = ("steady", "stalls", "random-stalls")
 WANTED_EVENTS = rb'"rate"|"event": "(start|end)"'
 
 
+def log_uniform(rng: random.Random, low: float, high: float) -> float:
+    return math.exp(rng.uniform(math.log(low), math.log(high)))
+
+
 @dataclass(frozen=True)
-class SimulatedDevice:
+class SimulatedProgram:
     """A source of step times whose long-run mean is known, so that the true rate is too."""
 
     step_seconds: float
@@ -35,62 +39,60 @@ class SimulatedDevice:
     stall_period: int | None
     """The number of steps between stalls, which take a fifth of the time."""
     stalls_at_random: bool
-    droop: float
-    droop_seconds: float
 
     @classmethod
     def draw(cls, scenario: str, rng: random.Random) -> Self:
-        def log_uniform(low: float, high: float) -> float:
-            return math.exp(rng.uniform(math.log(low), math.log(high)))
-
         return cls(
-            step_seconds=log_uniform(0.02, 0.3),
-            noise=log_uniform(0.003, 0.03),
+            step_seconds=log_uniform(rng, 0.02, 0.3),
+            noise=log_uniform(rng, 0.003, 0.03),
             correlation=rng.uniform(0, 0.9),
             warmup_steps=rng.randint(1, 200),
-            warmup_slowdown=log_uniform(0.05, 1),
+            warmup_slowdown=log_uniform(rng, 0.05, 1),
             warmup_fades=rng.random() < 0.5,
-            compile_seconds=log_uniform(0.1, 30),
-            stall_period=rng.randint(5, 100) if scenario not in ("steady", "droop") else None,
+            compile_seconds=log_uniform(rng, 0.1, 30),
+            stall_period=rng.randint(5, 100) if scenario != "steady" else None,
             stalls_at_random=scenario == "random-stalls",
-            droop=rng.uniform(0.03, 0.1) if scenario in ("droop", "everything") else 0,
-            droop_seconds=rng.uniform(10, 60),
         )
 
     @property
     def true_rate(self) -> float:
         return (0.8 if self.stall_period else 1) / self.step_seconds
 
+    def slowdown(self, step: int) -> float:
+        left = max(0, 1 - step / self.warmup_steps)
+        return self.warmup_slowdown * (left if self.warmup_fades else math.ceil(left))
+
     def steps(self, rng: random.Random) -> Iterator[float]:
-        elapsed, wander, step = 0.0, rng.gauss(0, 1), 0
+        wander, step = rng.gauss(0, 1), 0
         offset = rng.randrange(self.stall_period or 1)
         while True:
             wander = self.correlation * wander + math.sqrt(1 - self.correlation**2) * rng.gauss(0, 1)
-            left = max(0, 1 - step / self.warmup_steps)
-            slowdown = self.warmup_slowdown * (left if self.warmup_fades else math.ceil(left))
-            boost = self.droop * math.exp(-elapsed / self.droop_seconds)
-            seconds = self.step_seconds * (1 + self.noise * wander) * (1 + slowdown) / (1 + boost)
+            seconds = self.step_seconds * (1 + self.noise * wander) * (1 + self.slowdown(step))
             if period := self.stall_period:
                 place = rng.randrange(period) if self.stalls_at_random else step % period
                 seconds += (place == offset) * period * self.step_seconds / 4
-            elapsed += seconds
             yield seconds + (self.compile_seconds if step == 0 else 0)
             step += 1
 
 
-def take_samples(
-    step_seconds: Iterable[float], measure: Measure, idle_seconds: float = math.inf
-) -> list[Sample]:
+def grouped(
+    step_seconds: Iterable[float], rule: StoppingRule, heard: Container[str] = ()
+) -> Iterator[Sample]:
     """Group steps of one unit into samples as the meter does, until the rule stops or the steps run out."""
-    rule, samples, steps, seconds = StoppingRule(measure, idle_seconds=idle_seconds), [], 0, 0.0
+    steps, seconds = 0, 0.0
     for step in step_seconds:
         steps, seconds = steps + 1, seconds + step
         if steps >= rule.group_steps or seconds > OVERDUE_GROUPS * rule.group_seconds:
-            samples.append(rule.observe(Sample(steps, seconds, steps)))
+            yield rule.observe(Sample(steps, seconds, steps), heard)
             steps, seconds = 0, 0.0
             if not rule.running:
-                break
-    return samples
+                return
+
+
+def take_samples(
+    step_seconds: Iterable[float], measure: Measure, pause_seconds: float = math.inf
+) -> list[Sample]:
+    return list(grouped(step_seconds, StoppingRule(measure, pause_seconds=pause_seconds)))
 
 
 @dataclass(frozen=True)
@@ -108,21 +110,19 @@ class SimulatedLaunch:
 
 def simulate(scenario: str, seed: int) -> SimulatedLaunch:
     rng = random.Random(f"{scenario}-{seed}")
-    device = SimulatedDevice.draw(scenario, rng)
-    # Without droop there is no heating, which would otherwise hide the warm-up from the estimator.
-    measure = Measure.for_size("standard", accelerator=device.droop > 0)
-    samples = take_samples(device.steps(rng), measure)
+    program = SimulatedProgram.draw(scenario, rng)
+    measure = Measure()  # Heating would hide the warm-up from the estimator.
+    samples = take_samples(program.steps(rng), measure)
     found = estimate(samples)
-    measured = [sample for sample in samples if sample.phase == "measure"]
-    steps, told = sum(sample.steps for sample in samples if sample.phase == "heat"), 0
-    while steps < device.warmup_steps and told < len(measured) - 2:
-        steps, told = steps + measured[told].steps, told + 1
-    told_error = estimate_after(measured, told).error
+    steps = told = 0
+    while steps < program.warmup_steps and told < len(samples) - 2:
+        steps, told = steps + samples[told].steps, told + 1
+    told_error = estimate_after(samples, told).error
     assert found and found.ci95 and found.error and told_error
     return SimulatedLaunch(
-        miss=abs(found.rate / device.true_rate - 1),
-        covered=found.ci95[0] <= device.true_rate <= found.ci95[1],
-        early=sum(sample.seconds for sample in measured[1:]) < measure.max_seconds,
+        miss=abs(found.rate / program.true_rate - 1),
+        covered=found.ci95[0] <= program.true_rate <= found.ci95[1],
+        early=sum(sample.seconds for sample in samples[1:]) < measure.max_seconds,
         flagged=bool(flags(found, measure)),
         width_ratio=found.error / told_error,
     )

@@ -37,11 +37,6 @@ class CatalogEntry:
         return self.workload.datasets[self.benchmark.dataset] if self.benchmark.dataset else None
 
     @property
-    def heats(self) -> bool:
-        """Return whether it keeps accelerators hot. Work with no framework, such as a data loader's, does not."""
-        return self.workload.stack != "python" if self.benchmark.heats is None else self.benchmark.heats
-
-    @property
     def known_args(self) -> dict[str, Any]:
         """Return the arguments of every size together."""
         return reduce(merged, (*self.benchmark.sizes.values(), self.overrides), self.benchmark.args)

@@ -139,7 +139,7 @@ class Benchmark(Sized):
     host_bound: str = ""
     """Why the host sets its pace whatever the device, if it does so by the benchmark's nature."""
     heats: bool | None = None
-    """Whether it leaves accelerators hot for the next benchmark. By default it does, unless its stack is `python`."""
+    """Whether a benchmark with `brief_seconds` heats its accelerators first. Every other benchmark does."""
     brief_seconds: Seconds | None = None
     """The shortest time that each case measures for, in place of 30 s. It then heats only if `heats` is true."""
     all_cores: bool = False

@@ -16,6 +16,7 @@ from orchestrator.errors import NotReadyError
 from orchestrator.execution.exit_status import DISK_FULL, Asked, explain
 from orchestrator.execution.torchrun import note_transport
 from orchestrator.harness.facts import FACTS
+from orchestrator.harness.heating import HOT, WARMING
 from orchestrator.harness.redaction import inherited, redact, redact_facts, spellings
 from orchestrator.harness.supervisor import SIBLING_SLACK_SECONDS
 from orchestrator.results.layout import LOG, SAMPLES, TELEMETRY
@@ -35,13 +36,15 @@ class ActiveLaunch:
     def __init__(self, spec: LaunchSpec, launcher: Launcher) -> None:
         self.spec, self._launcher = spec, launcher
         self.recent: deque[Sample] = deque(maxlen=10)
+        self.readings: list[dict[str, Any]] = []
+        """The newest lines of its telemetry."""
         self.ending: Ending | None = None
         self.wall_seconds = 0.0
         self.handle: Handle | None = None
         self._follower = Follower(spec.folder / SAMPLES)
         self._asked: Asked | None = None
         self._kill_at = float("inf")
-        self._released: set[str] = set()
+        self._told: set[str] = set()
         self.start_unix_seconds, self._started = time.time(), time.monotonic()
         try:
             self.handle = launcher.start(spec)
@@ -86,18 +89,23 @@ class ActiveLaunch:
 
     def release(self, barrier: str) -> None:
         """Let it go past a barrier."""
-        if self.handle and not self.ending and barrier not in self._released:
-            self._released.add(barrier)
-            self.handle.signal(BARRIERS[barrier])
+        self.tell(BARRIERS[barrier])
+
+    def tell(self, signal: str) -> None:
+        """Create an empty file in its folder, once."""
+        if self.handle and not self.ending and signal not in self._told:
+            self._told.add(signal)
+            self.handle.signal(signal)
 
     def note_telemetry(self, lines: Iterable[dict[str, Any]]) -> None:
         own = {"host", *(device.id for device in self.spec.devices)}
-        self._append(TELEMETRY, "".join(json.dumps(line) + "\n" for line in lines if line["device"] in own))
+        self.readings = [line for line in lines if line["device"] in own]
+        self._append(TELEMETRY, "".join(json.dumps(line) + "\n" for line in self.readings))
 
     def _conclude(self, exit: Exit) -> Ending:
         spec, capabilities = self.spec, self._launcher.capabilities
         secrets = spellings(spec.secrets if capabilities.engine else inherited(spec.env) | spec.secrets)
-        for name in (*BARRIERS, *BARRIERS.values()):
+        for name in (*BARRIERS, *BARRIERS.values(), WARMING, HOT):
             with contextlib.suppress(OSError):
                 (spec.folder / name).unlink()
         if exit.report is None:  # or else its supervisor has done this

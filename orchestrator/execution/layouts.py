@@ -21,7 +21,6 @@ def launch_specs(
     artifacts: Artifacts,
     folders: Sequence[Path],
     secrets: Mapping[str, str],
-    last_busy_unix_seconds: float | None = None,
 ) -> list[LaunchSpec]:
     """Return a trial's launches, each with one of the folders."""
     benchmark = plan.benchmark(trial.benchmark)
@@ -50,7 +49,6 @@ def launch_specs(
                 checks=plan.request.checks,
                 measure=benchmark.measure,
                 handshake=len(trial.launches) > 1 and not is_one_job,
-                last_busy_unix_seconds=last_busy_unix_seconds,
             ),
             folder=folder,
             group=trial.group,

@@ -53,7 +53,6 @@ class Scheduler:
         self._batches = (
             BatchSearch(cluster, folder, secrets, context) if folder.plan.request.auto_batch else None
         )
-        self._last_busy_unix_seconds: float | None = None
         self._full_disk: Path | None = None
         self._failed_jobs: dict[PlannedTrial, int] = {}
         """The multi-node jobs whose last attempt failed, each with the number of nodes that it ran on."""
@@ -137,9 +136,7 @@ class Scheduler:
             running = self._on_working_nodes(trial)
             left_out, launches = self._attempts.begin(trial, running)
             results, places = results + left_out, places | launches
-            specs += launch_specs(
-                cluster, plan, running, artifacts, list(launches), self._secrets, self._last_busy_unix_seconds
-            )
+            specs += launch_specs(cluster, plan, running, artifacts, list(launches), self._secrets)
         other_runs = other_cpu_runs(cluster, plan.run_id)
 
         def tick(launches: Sequence[ActiveLaunch]) -> None:
@@ -167,8 +164,6 @@ class Scheduler:
         run_trial(
             specs, cluster, sensors=sensors, deadline=self._budget.deadline, on_tick=tick, on_end=record
         )
-        if artifacts.entry.heats and all(result.status == "ok" for result in results):
-            self._last_busy_unix_seconds = time.time()
         shown.ended(results)
         failed = {result.node for result in results if result.ending.status == "failed"}
         cluster.wait_for_engines(failed, self._context.progress)

@@ -13,6 +13,7 @@ from orchestrator.backends.nodes.node import Sensors
 from orchestrator.execution.exit_status import JOB_ENDED, PEER_LOST
 from orchestrator.execution.launch import BARRIERS, ActiveLaunch
 from orchestrator.execution.signals import held_signals
+from orchestrator.execution.temperatures import HeatWatch
 from orchestrator.results.layout import LOG
 from orchestrator.schema.launch import FAILURES
 
@@ -56,6 +57,7 @@ class _Trial:
         self._jobs: dict[int, list[ActiveLaunch]] = defaultdict(list)
         self._ended: Counter[int] = Counter()
         self._awaited: dict[str, list[ActiveLaunch]] = {}
+        self._heating: list[HeatWatch] = []
         self._stragglers_due: dict[int, float] = defaultdict(lambda: float("inf"))
 
     def start(self, specs: Sequence[LaunchSpec], cluster: Cluster) -> None:
@@ -67,6 +69,11 @@ class _Trial:
         self._awaited = {
             name: [each for each in self.launches if each.spec.job.handshake] for name in BARRIERS
         }
+        self._heating = [
+            HeatWatch(self._jobs[each.spec.group] if each.spec.job.nodes > 1 else [each])
+            for each in self.launches
+            if each.spec.job.measure.max_heat_seconds and not each.spec.job.node_rank
+        ]
 
     def watch(
         self,
@@ -89,6 +96,7 @@ class _Trial:
                 self._read_telemetry(live, brief=True)
                 for launch in live:
                     launch.follow()
+                self._heating = [watch for watch in self._heating if watch.tick()]
                 on_tick(self.launches)
                 telemetry_due = time.monotonic() + TELEMETRY_SECONDS
             for launch in live:

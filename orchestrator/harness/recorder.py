@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.harness.facts import Facts, read_facts
+from orchestrator.harness.heating import HOT, WARMING
 from orchestrator.harness.observations import Thinner
 from orchestrator.harness.spec import JobSpec
-from orchestrator.harness.statistics import Sample, estimate
+from orchestrator.harness.statistics import Sample
 from orchestrator.harness.stopping import StoppingRule
 
 SAMPLES = "samples.jsonl"
@@ -27,9 +28,9 @@ class Recorder:
         self._folder = job.results_dir
         self._unix_seconds = time.time()
         is_later_case = case is not None and (self._folder / SAMPLES).exists()
-        busy = self._unix_seconds if is_later_case else job.last_busy_unix_seconds
-        idle_seconds = math.inf if busy is None else self._unix_seconds - busy
-        self.rule = StoppingRule(job.measure, idle_seconds=idle_seconds, handshake=job.handshake)
+        pause_seconds = _pause_seconds(self._folder / SAMPLES) if is_later_case else math.inf
+        self.rule = StoppingRule(job.measure, pause_seconds=pause_seconds, handshake=job.handshake)
+        self._is_later_case = is_later_case
         self._first: Sample | None = None
         self._said: set[str] = set()
         self._file = (self._folder / SAMPLES).open("a", encoding="utf-8", buffering=1)
@@ -64,7 +65,7 @@ class Recorder:
             facts["devices"] = devices
         if peaks := [rank["peak_memory_mib"] for rank in seen if "peak_memory_mib" in rank]:
             facts["peak_memory_mib"] = max(peaks)
-        steady = estimate(self.rule.measured)
+        steady = self.rule.estimate()
         if self._first and steady and "compile_seconds" not in read_facts(self._folder):
             facts["compile_seconds"] = max(0.0, self._first.seconds - self._first.units / steady.rate)
         self._job.record(**facts)
@@ -76,8 +77,11 @@ class Recorder:
 
     def _heard(self) -> list[str]:
         listening = self._job.handshake and ("enough" in self._said or not self.rule.measured)
+        if not listening and self.rule.phase != "heat":
+            return []
         # Listing the folder, unlike looking a name up, is not answered from NFS's cache of missing files.
-        return [path.name for path in self._folder.iterdir()] if listening else []
+        names = {path.name for path in self._folder.iterdir()}
+        return list(names - {WARMING, HOT} if self._is_later_case else names)  # those were of the first case
 
     def _say(self, signals: set[str]) -> None:
         for signal in ("ready", "enough"):
@@ -106,6 +110,13 @@ def _line(sample: Sample, end_unix_seconds: float, metrics: dict[str, float]) ->
 def _number(value: float) -> float | str:
     """Return a finite number as it is, and any other as text. JSON has no NaN, and null would hide it."""
     return value if math.isfinite(value) else str(value)
+
+
+def _pause_seconds(samples: Path) -> float:
+    """Return the time since the last sample was written, by the file system's clock, which may be a server's."""
+    written = samples.stat().st_mtime
+    samples.touch()
+    return samples.stat().st_mtime - written
 
 
 def _process_age_seconds() -> float | None:

@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +42,7 @@ def rate(samples: Sequence[Sample]) -> float:
     return whole.units / whole.seconds
 
 
-def split(samples: Sequence[Sample], parts: int) -> list[Sequence[Sample]]:
+def split(samples: Sequence[T], parts: int) -> list[Sequence[T]]:
     """Into consecutive parts whose lengths differ by one at most, and fewer of them if samples are few."""
     count, parts = len(samples), min(parts, len(samples))
     return [samples[count * part // parts : count * (part + 1) // parts] for part in range(parts)]

@@ -46,7 +46,10 @@ def flags(estimate: Estimate, measure: Measure) -> dict[str, str]:
         )
     target = f"the target is {100 * measure.target_error:g}%"
     if estimate.error is not None and estimate.error > measure.target_error:
-        found["noisy"] = f"the 95% interval is ±{estimate.error:.1%} of the rate; {target}"
+        if estimate.unsettled > estimate.error / 2:
+            found["drifting"] = f"the rate may move by another {estimate.unsettled:.1%} with heat; {target}"
+        else:
+            found["noisy"] = f"the 95% interval is ±{estimate.error:.1%} of the rate; {target}"
     if estimate.drift is not None and abs(estimate.drift) >= measure.target_error:
         direction = "faster" if estimate.drift > 0 else "slower"
         found["drifting"] = (

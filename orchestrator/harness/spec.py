@@ -27,7 +27,7 @@ class Measure:
     duration_seconds: float | None = None
     """If set, measure for exactly this long, whatever the error, as a burn-in does."""
     max_heat_seconds: float = 0.0
-    """The longest that cold devices run the workload to heat up before measuring begins."""
+    """The longest that devices run the workload to heat up before measuring begins."""
     steps: int | None = None
     """If set, stop after exactly this many steps. That shows whether a workload runs, not how fast."""
     wanted_observations: dict[str, int] = field(default_factory=dict)
@@ -102,8 +102,6 @@ class JobSpec:
     measure: Measure = field(default_factory=Measure)
     handshake: bool = False
     """Whether it measures at the same time as other launches, and so waits for orch's `go` and `stop` files."""
-    last_busy_unix_seconds: float | None = None
-    """When its devices last finished a launch, or None if they are cold."""
 
     @classmethod
     def load(cls) -> Self:

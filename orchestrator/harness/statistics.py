@@ -8,20 +8,22 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate, dropwhile
+from dataclasses import dataclass, replace
+from itertools import accumulate, dropwhile, takewhile
 from statistics import median_low
 
+from orchestrator.harness.heating import rate_gap
 from orchestrator.harness.sample import Sample, rate, split, total
 from orchestrator.harness.t_distribution import t_quantile
-from orchestrator.harness.warmup import recurring_stalls, warmup_length
+from orchestrator.harness.warmup import stall_cycles, warmup_length
 
 __all__ = ["METHOD", "Estimate", "Sample", "cold_rate", "estimate", "rate", "split"]
 
-METHOD = 2
+METHOD = 3
 """The version of these rules, which a run records so that its figures can be recomputed.
 
-Version 1 gave the same rates. It knew no cases or observations, and weighted a plain metric by time.
+Version 2 took a freeze in the first half for warm-up, and its interval left out thermal drift. Version 1 gave the
+same rates as 2. It knew no cases or observations, and weighted a plain metric by time.
 """
 
 BATCH_COUNTS = (5, 20)
@@ -29,6 +31,8 @@ BATCH_COUNTS = (5, 20)
 
 Few long batches see slow noise. Many short ones keep a lucky few from passing for precision.
 """
+MIN_CYCLES = 3
+GAP_DEVIATIONS = 1.3
 COLD_SECONDS = 5.0
 WARM_FACTOR = 1.05
 
@@ -37,7 +41,7 @@ WARM_FACTOR = 1.05
 class Estimate:
     """A launch's rate over its window, which is its measured samples after warm-up.
 
-    `error`, `sem`, `std` and `drift` are fractions of the rate.
+    `error`, `sem`, `std`, `drift` and `unsettled` are fractions of the rate.
     """
 
     rate: float
@@ -48,6 +52,8 @@ class Estimate:
     """The standard deviation of single samples."""
     drift: float | None
     """The rate of the window's second half less that of its first."""
+    unsettled: float = 0.0
+    """The part of `error` that allows for the devices not having reached their final temperature."""
     warmup_samples: int
     warmup_seconds: float
     samples: int
@@ -62,13 +68,27 @@ class Estimate:
         return max(0.0, self.rate * (1 - self.error)), self.rate * (1 + self.error)
 
 
-def estimate(samples: Sequence[Sample]) -> Estimate | None:
-    """Return the rate after warm-up, or None if nothing was measured.
+def estimate(samples: Sequence[Sample], method: int = METHOD, *, began_cold: bool = False) -> Estimate | None:
+    """Return the rate after warm-up, or None if nothing was measured. `samples` are those of all phases.
 
-    Units and seconds must be positive and finite, which `sample_checks` tests.
+    The interval allows for thermal drift if the launch was heated, or if it `began_cold` and was not. Units and
+    seconds must be positive and finite, which `sample_checks` tests.
     """
-    measured = [sample for sample in samples if sample.phase == "measure"]
-    return estimate_after(measured, warmup_length(measured)) if measured else None
+    if not (measured := [sample for sample in samples if sample.phase == "measure"]):
+        return None
+    if method < 3:
+        return estimate_after(measured, warmup_length(measured, keeps_freezes=False))
+    before = list(takewhile(lambda sample: sample.phase != "measure", samples))
+    found = estimate_after(measured, warmup_length(measured, before=before))
+    if len(cycles := stall_cycles(measured[found.warmup_samples :])) >= MIN_CYCLES:
+        found = _with_error_of_cycles(found, estimate_after(cycles, 0))
+    if found.error is None or not (began_cold or any(sample.phase == "heat" for sample in before)):
+        return found
+    loaded = [*before, *measured]
+    end_seconds = total(loaded[1:]).seconds
+    gap = rate_gap(loaded, (max(0.0, end_seconds - found.seconds), end_seconds))
+    unsettled = abs(gap.mean) + GAP_DEVIATIONS * gap.deviation
+    return replace(found, error=found.error + unsettled, unsettled=unsettled)
 
 
 def estimate_after(measured: Sequence[Sample], warmup_samples: int) -> Estimate:
@@ -96,15 +116,6 @@ def estimate_after(measured: Sequence[Sample], warmup_samples: int) -> Estimate:
     )
 
 
-def heating_trend(heated: Sequence[Sample]) -> float | None:
-    """Return the rate's relative change from the middle third of the heating to the last third."""
-    if len(heated) < 6:
-        return None
-    stalls = set(recurring_stalls(heated))  # They say nothing of heat, and would drown what does.
-    *_, middle, last = split([sample for index, sample in enumerate(heated) if index not in stalls], 3)
-    return rate(last) / rate(middle) - 1
-
-
 def cold_rate(samples: Sequence[Sample]) -> float | None:
     """Return the rate in the first seconds of heating, after software warm-up, or None without heating."""
     heated = [sample for sample in samples if sample.phase == "heat"][1:]
@@ -113,6 +124,14 @@ def cold_rate(samples: Sequence[Sample]) -> float | None:
     slow = WARM_FACTOR * median_low(sample.pace for sample in heated[len(heated) // 2 :])
     warm = list(dropwhile(lambda sample: sample.pace > slow, heated))
     return rate(warm[: 1 + bisect_left(list(accumulate(sample.seconds for sample in warm)), COLD_SECONDS)])
+
+
+def _with_error_of_cycles(found: Estimate, cycles: Estimate) -> Estimate:
+    """Return the estimate with the interval of its whole cycles of stalls, which are a pattern and not noise."""
+    error = (cycles.error or 0) + abs(found.rate / cycles.rate - 1)  # The window's ends are in no cycle.
+    if found.error is None or found.error <= error:
+        return found
+    return replace(found, error=error, sem=cycles.sem, drift=cycles.drift)
 
 
 def _batch_error(window: Sequence[Sample], count: int) -> tuple[float, float]:

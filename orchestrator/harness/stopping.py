@@ -11,16 +11,13 @@ from collections.abc import Container, Mapping
 from dataclasses import replace
 from statistics import median_low
 
+from orchestrator.harness.heating import Heating
 from orchestrator.harness.sample_checks import flags, is_sound
 from orchestrator.harness.spec import Measure
-from orchestrator.harness.statistics import Sample, estimate, heating_trend
+from orchestrator.harness.statistics import Estimate, Sample, estimate
 
-IDLE_SECONDS = 60.0
-"""Devices that stood idle for longer have cooled, and are heated again."""
-MIN_HEAT_SECONDS = 50.0
-LEVEL_SHARE = 0.25
-"""The rate is level when it moves by less than this share of the target error."""
-LEVEL_LOOKS = 2
+MAX_PAUSE_SECONDS = 15.0
+"""A launch's later case heats again if its first step ends more than this long after the case before it."""
 MIN_SAMPLES = 3
 """Measured even past the limit, so that a slow first step can't be the whole result."""
 SAMPLES_AT_LIMIT = 720
@@ -33,7 +30,10 @@ LOOK_SPACING = 1.08
 class StoppingRule:
     """A state machine that gives each sample its phase (heat, hold or measure) and says when to stop."""
 
-    def __init__(self, measure: Measure, *, idle_seconds: float = math.inf, handshake: bool = False) -> None:
+    def __init__(self, measure: Measure, *, pause_seconds: float = math.inf, handshake: bool = False) -> None:
+        """`pause_seconds` is the time since the launch's previous case ended, if it had one."""
+        self.phase = ""
+        """The phase of the next sample, once there has been a first."""
         self.measured: list[Sample] = []
         self.said: set[str] = set()
         """The signals that are due to orch so far: `ready`, and later `enough`."""
@@ -44,23 +44,22 @@ class StoppingRule:
             max(measure.limit_seconds / SAMPLES_AT_LIMIT, GROUP_SECONDS[0]), GROUP_SECONDS[1]
         )
         self._measure = measure
-        self._idle_seconds = idle_seconds
+        self._pause_seconds = pause_seconds
         self._handshake = handshake
         self._observed: list[Mapping[str, int]] = []
-        self._heated: list[Sample] = []
-        self._level_looks = 0
+        self._heating = Heating(measure)
+        self._unmeasured: list[Sample] = []
         self._recent_step_seconds: deque[float] = deque(maxlen=5)
-        self._phase = ""
         self._phase_seconds = self._next_look = 0.0
 
     def observe(
         self, sample: Sample, heard: Container[str] = (), observed: Mapping[str, int] | None = None
     ) -> Sample:
         """Return the next sample with its phase, given orch's signals so far and its counts of observations."""
-        first = not self._phase
+        first = not self.phase
         if first:
-            self._phase = self._first_phase(sample)
-        sample = replace(sample, phase=self._phase)
+            self.phase = self._first_phase(sample)
+        sample = replace(sample, phase=self.phase)
         if not is_sound(sample):  # The result is void, so neither this launch nor its siblings should wait.
             self.said |= {"ready", "enough"}
             self.running = False
@@ -76,38 +75,33 @@ class StoppingRule:
         self._advance(sample, heard)
         return sample
 
+    def estimate(self) -> Estimate | None:
+        """Return the rate that orch will report if measuring ends now."""
+        return estimate([*self._unmeasured, *self.measured])
+
     def _first_phase(self, sample: Sample) -> str:
         if self._measure.steps is not None:
             return "measure"
-        if self._measure.max_heat_seconds and self._idle_seconds + sample.seconds > IDLE_SECONDS:
+        if self._measure.max_heat_seconds and self._pause_seconds + sample.seconds > MAX_PAUSE_SECONDS:
             return "heat"
         return "hold" if self._handshake else "measure"
 
     def _advance(self, sample: Sample, heard: Container[str]) -> None:
-        if self._phase == "heat":
-            self._heated.append(sample)
-            if not self._is_hot():
-                return
+        if not self.measured and self.phase != "measure":
+            self._unmeasured.append(sample)
+        if self.phase == "heat" and not self._heating.is_done(sample, heard):
+            return
         self.said.add("ready")
-        if self._phase == "measure":
+        if self.phase == "measure":
             self.measured.append(sample)
             if self._is_enough():
                 self.said.add("enough")
         if "enough" in self.said:
-            self._phase = "hold"
+            self.phase = "hold"
             self.running = self.running and self._handshake and "stop" not in heard
-        elif self._phase != "measure":
-            self._phase = "hold" if self._handshake and "go" not in heard else "measure"
+        elif self.phase != "measure":
+            self.phase = "hold" if self._handshake and "go" not in heard else "measure"
             self._phase_seconds = self._next_look = 0.0
-
-    def _is_hot(self) -> bool:
-        if self._phase_seconds >= self._measure.max_heat_seconds:
-            return True
-        if self._time_to_look(MIN_HEAT_SECONDS):
-            trend = heating_trend(self._heated)
-            level = trend is not None and abs(trend) < LEVEL_SHARE * self._measure.target_error
-            self._level_looks = self._level_looks + 1 if level else 0
-        return self._level_looks >= LEVEL_LOOKS
 
     def _is_enough(self) -> bool:
         measure = self._measure
@@ -120,7 +114,7 @@ class StoppingRule:
             )
         if measure.duration_seconds or not self._time_to_look(measure.min_seconds):
             return False
-        found = estimate(self.measured)
+        found = self.estimate()
         if found is None or found.error is None or flags(found, measure):
             return False
         return not (
@@ -130,7 +124,7 @@ class StoppingRule:
 
     def _awaits(self, counts: Mapping[str, int], within_seconds: float) -> bool:
         """Return whether observations are lacking that will have come, at their present pace, by that time."""
-        if not counts or (found := estimate(self.measured)) is None:
+        if not counts or (found := self.estimate()) is None:
             return False
         window = self._observed[found.warmup_samples :]
         for name, count in counts.items():

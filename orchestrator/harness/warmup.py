@@ -18,15 +18,24 @@ MAX_SECONDS = 300.0
 COARSE_BATCHES = 20
 SLACK = 1.25
 """The earliest cut wins among those whose variance is within this factor of the least."""
+STEADY_SAMPLES = 10
+STEADY_TOLERANCE = 0.05
+"""A sample is steady within this fraction of the typical pace, or within four times the usual noise."""
 
 
-def warmup_length(samples: Sequence[Sample]) -> int:
-    """Return how many of the first samples are warm-up."""
+def warmup_length(
+    samples: Sequence[Sample], *, before: Sequence[Sample] = (), keeps_freezes: bool = True
+) -> int:
+    """Return how many of the first samples are warm-up. `before` are the launch's earlier ones.
+
+    Methods 1 and 2 took a lone freeze in the first half for warm-up, which `keeps_freezes=False` repeats.
+    """
     if len(samples) < 3:
         return 0
     latest = _latest_cut(samples)
     stalls = recurring_stalls(samples)
-    smooth = sorted(set(range(len(samples))).difference(stalls))
+    kept = freezes(samples, before[-STEADY_SAMPLES:]) if keeps_freezes else ()
+    smooth = sorted(set(range(len(samples))).difference(stalls, kept))
     cut = 0
     # Single samples show a sharp start. Batches show a slow one that the noise of single samples hides.
     for parts in (len(samples), COARSE_BATCHES):
@@ -50,6 +59,21 @@ def recurring_stalls(samples: Sequence[Sample]) -> list[int]:
     if start == 1 and any(abs(pace / paces[0] - 1) < ALIKE for pace in late):
         start = 0
     return [index for index in range(start, len(paces)) if threshold < paces[index] <= 2 * worst]
+
+
+def freezes(samples: Sequence[Sample], before: Sequence[Sample] = ()) -> list[int]:
+    """Return the positions of the slow samples that follow steady ones, and so can't be warm-up."""
+    paces = [sample.pace for sample in samples]
+    late = paces[len(paces) // 2 :]
+    typical = median_low(late)
+    tolerance = max(STEADY_TOLERANCE * typical, 4 * median_low(abs(pace - typical) for pace in late))
+    steady, found = 0, []
+    for index, pace in enumerate([*(sample.pace for sample in before), *paces], -len(before)):
+        if steady < STEADY_SAMPLES:
+            steady = steady + 1 if abs(pace - typical) <= tolerance else 0
+        elif index >= 0 and pace > typical + tolerance:
+            found.append(index)
+    return found
 
 
 def _latest_cut(samples: Sequence[Sample]) -> int:
@@ -86,14 +110,28 @@ def _least_variance(samples: Sequence[Sample], choices: int) -> int:
 
 def _whole_cycles(samples: Sequence[Sample], cut: int, stalls: Sequence[int]) -> int:
     """Return the cut, moved so that stalls at regular intervals get their fair share of the window."""
-    if len(stalls) < 3:
-        return cut
     before = [0, *accumulate(sample.steps for sample in samples)]
-    period = (before[stalls[-1]] - before[stalls[0]]) / (len(stalls) - 1)
-    if any(abs(before[b] - before[a] - period) > ALIKE * period for a, b in pairwise(stalls)):
+    if (period := _period_steps(before, stalls)) is None:
         return cut
 
     def surplus_steps(start: int) -> float:
         return abs(before[-1] - before[start] - period * (len(stalls) - bisect_left(stalls, start)))
 
     return min(range(cut, bisect_right(before, before[cut] + period)), key=surplus_steps)
+
+
+def stall_cycles(window: Sequence[Sample]) -> list[Sample]:
+    """Return each stretch from one stall to the next as one sample, or nothing unless stalls come regularly."""
+    stalls = recurring_stalls(window)
+    if _period_steps([0, *accumulate(sample.steps for sample in window)], stalls) is None:
+        return []
+    return [total(window[start:end]) for start, end in pairwise(stalls)]
+
+
+def _period_steps(before: Sequence[int], stalls: Sequence[int]) -> float | None:
+    """Return the steps from one stall to the next if they are regular, given the steps before each sample."""
+    if len(stalls) < 3:
+        return None
+    period = (before[stalls[-1]] - before[stalls[0]]) / (len(stalls) - 1)
+    is_regular = all(abs(before[b] - before[a] - period) <= ALIKE * period for a, b in pairwise(stalls))
+    return period if is_regular else None

@@ -29,16 +29,20 @@ def figures(trials: Sequence[Trial], where: Namer, pool: Pool) -> Figures:
     measurements = measurements_of(results)
     perfs, scores = [t.perf for t in summaries if t.perf], [t.score for t in summaries if t.score]
     std_pct = sem_pct = None
+    # Every launch errs the same way by this, so it shows in no spread of trials or of observations.
+    unsettled = fmean(measurement.unsettled_pct for measurement in measurements) / 100
     if any(measurement.primary for measurement in measurements):
         found = pool.estimate(pool.primary, reporting(trials))
-        perf, ci95 = found.value or 0.0, found.ci95
+        perf = found.value or 0.0
+        ci95 = _widened(found.ci95, unsettled * perf)
         factor = fmean(scores) / fmean(perfs)
         score, score_ci95 = perf * factor, _scaled(ci95, factor)
     else:
         perf, score = fmean(measurement.perf for measurement in measurements), fmean(scores)
         std_pct = _pooled_std_pct(measurements, perf)
         if len(trials) > 1:
-            ci95, score_ci95 = _not_negative(mean_interval(perfs)), _not_negative(mean_interval(scores))
+            ci95 = _not_negative(_widened(mean_interval(perfs), unsettled * perf))
+            score_ci95 = _not_negative(_widened(mean_interval(scores), unsettled * score))
         else:
             ci95, sem_pct = _batch_means(measurements, perf)
             score_ci95 = _scaled(ci95, score / perf)
@@ -51,6 +55,7 @@ def figures(trials: Sequence[Trial], where: Namer, pool: Pool) -> Figures:
         ci95=ci95,
         interval=None if ci95 is None else "trials" if len(trials) > 1 else "batch-means",
         sem_pct=sem_pct,
+        unsettled_pct=100 * unsettled,
         std_pct=std_pct,
         score=score,
         score_ci95=score_ci95,
@@ -137,6 +142,10 @@ def _pooled_std_pct(measurements: Sequence[Measurement], perf: float) -> float |
 
 def _scaled(interval: Interval | None, factor: float) -> Interval | None:
     return (interval[0] * factor, interval[1] * factor) if interval else None
+
+
+def _widened(interval: Interval | None, margin: float) -> Interval | None:
+    return (interval[0] - margin, interval[1] + margin) if interval else None
 
 
 def _not_negative(interval: Interval | None) -> Interval | None:

@@ -29,7 +29,7 @@ from orchestrator.schema.tool import Tool
 
 EVIDENCE = (JOB, SAMPLES, STDOUT, STDERR, FACTS, TELEMETRY)
 CLIMBING = "climbing-rate"
-METHODS = {1, 2}
+METHODS = {1, 2, 3}
 """The method versions that this release can recompute. A new one adds a branch here, and the old ones stay."""
 
 
@@ -65,7 +65,7 @@ def judge(plan: Plan, env: Provenance, launch: Launch, folder: Path) -> LaunchRe
     benchmark = next(planned for planned in plan.benchmarks if planned.name == launch.benchmark)
     evidence = _read_evidence(plan, benchmark.tool if launch.reports else None, launch, folder)
     refusal = next(_refusals(plan, benchmark, launch, evidence), None)
-    rates = measurement.rates(evidence.samples) if launch.reports and not refusal else {}
+    rates = measurement.rates(plan, benchmark, evidence.samples) if launch.reports and not refusal else {}
     measured: Measurement | None = None
     lines = read_telemetry(folder)
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from orchestrator.harness.stopping import MIN_HEAT_SECONDS
 from orchestrator.schema.plan import Plan, PlannedBenchmark, PlannedTrial
 
 LIKELY_STARTUP_SECONDS = 45.0
 """An allowance for imports, building the model and the checks. It was not measured on an accelerator."""
 LIKELY_DEBUG_STARTUP_SECONDS = 10.0
 LIKELY_COMPILE_SECONDS = 120.0
+LIKELY_HEAT_SECONDS = 120.0
+"""The mean heating of a launch in the simulations of `benchmarks.accuracy`."""
 WARM_UP_FACTOR = 1.5
 """The likely measuring time of a steady benchmark, warm-up included, as a multiple of its shortest window."""
 
@@ -71,7 +72,7 @@ def _likely_seconds(benchmark: PlannedBenchmark) -> float:
     if benchmark.tool:  # it decides itself how long it measures
         return min(startup + likely.cases * (likely.case_seconds or 0), benchmark.limits.total_seconds)
     compiling = likely.compile_seconds or (LIKELY_COMPILE_SECONDS if "compile" in benchmark.variant else 0)
-    heating = min(measure.max_heat_seconds, MIN_HEAT_SECONDS)
+    heating = min(measure.max_heat_seconds, LIKELY_HEAT_SECONDS)
     window = likely.case_seconds or min(WARM_UP_FACTOR * measure.min_seconds, measure.max_seconds)
     measuring = likely.cases * (measure.duration_seconds or window)
     return min(startup + compiling + heating + measuring, benchmark.limits.total_seconds)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain, islice
 
 from orchestrator import safe_read
 from orchestrator.harness import statistics
+from orchestrator.harness.spec import Measure
 from orchestrator.results import metrics, sweeps
 from orchestrator.results.samples import MAX_METRICS, Sample, Samples
 from orchestrator.schema.metric import FROM_RATE, RATE, STEP_MICROSECONDS, Estimate, Interval, Standing
@@ -33,9 +35,16 @@ def faults(planned: PlannedBenchmark, found: Samples) -> Iterator[str]:
             yield f"An observation of {name} is not a finite number."
 
 
-def rates(found: Samples) -> Rates:
+def rates(plan: Plan, planned: PlannedBenchmark, found: Samples) -> Rates:
     """Return the rate of each case, after a warm-up of its own."""
-    return {case: rate for case, own in found.by_case().items() if (rate := statistics.estimate(own))}
+    by_case: dict[str | None, list[Sample]] = {case: [] for case in found.by_case()}
+    for sample in found.all:
+        if sample.case in by_case and sample.plausible:
+            by_case[sample.case].append(sample)
+    # A suite may turn heating off, but gains no narrow interval around a cold rate by that.
+    is_full = plan.target.arch != "cpu" and planned.measure.min_seconds >= Measure.min_seconds
+    estimate = partial(statistics.estimate, began_cold=is_full and not planned.measure.max_heat_seconds)
+    return {case: rate for case, own in by_case.items() if (rate := estimate(own, plan.method))}
 
 
 def measure(
@@ -70,6 +79,7 @@ def measure(
         rate=whole.rate,
         ci95=whole.ci95,
         sem_pct=None if whole.sem is None else 100 * whole.sem,
+        unsettled_pct=100 * whole.unsettled,
         std_pct=None if whole.std is None else 100 * whole.std,
         units=whole.units,
         seconds=whole.seconds,

@@ -97,15 +97,20 @@ def _interval(
         [w / total * math.log(merit(t.score, better)) for t in part.trials if t.score]
         for part, w, better in parts
     ]
+    unsettled = math.fsum(w / total * part.unsettled_pct / 100 for part, w, _ in parts)  # it never cancels
     # Summing each repeat first keeps what its benchmarks share, such as a warm afternoon, in the interval.
     if len({len(row) for row in logs}) == 1 and (
         ends := mean_interval([*map(math.fsum, zip(*logs, strict=True))])
     ):
-        return _around(value, (ends[1] - ends[0]) / 2), "trials"
-    halves = [w / total * (p.score_ci95[1] / p.score - 1) for p, w, _ in parts if p.score_ci95 and p.score]
+        return _around(value, (ends[1] - ends[0]) / 2 + unsettled), "trials"
+    halves = [
+        w / total * (p.score_ci95[1] / p.score - 1 - p.unsettled_pct / 100)
+        for p, w, _ in parts
+        if p.score_ci95 and p.score
+    ]
     if len(halves) < len(parts):
         return None, None
-    return _around(value, math.hypot(*halves)), "batch-means"
+    return _around(value, math.hypot(*halves) + unsettled), "batch-means"
 
 
 def _around(value: float, log_half_width: float) -> Interval:

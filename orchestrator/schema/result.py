@@ -24,6 +24,8 @@ class Measurement(Record):
     ci95: Interval | None
     """The rate's 95% interval, by batch means. It is null if there are too few samples."""
     sem_pct: float | None
+    unsettled_pct: float = 0.0
+    """The part of the interval's half-width that allows for thermal drift still to come, as a percentage."""
     std_pct: float | None
     """The standard deviation of the samples' own rates, as a percentage."""
     units: float

@@ -47,6 +47,8 @@ class Figures(Record):
     """The method behind `ci95`: Student's t over trials, or batch means within a single trial."""
     sem_pct: float | None = None
     """The standard error behind `ci95`, as a percentage of `perf`."""
+    unsettled_pct: float = 0.0
+    """The part of the half-width of `ci95` that allows for thermal drift still to come. Repeats don't lessen it."""
     std_pct: float | None = None
     """The standard deviation of the rates of all samples after warm-up, as a percentage of `perf`."""
     score: float | None = None

@@ -85,4 +85,3 @@ def test_the_built_in_benchmarks_declare_what_their_names_used_to_imply():
         assert benchmark.scales_from == (on_one_node if name.endswith("-nodes") else None)
         assert benchmark.scales_from in (None, *entries)
         assert (benchmark.across_devices == "mean") == name.startswith("all-reduce")
-        assert entry.heats == (entry.workload.stack != "python" and "bandwidth" not in benchmark.tags)

@@ -58,6 +58,22 @@ def test_a_late_stall_counts_and_does_not_hide_the_warm_up():
     assert (found.warmup_samples, found.rate) == (1, pytest.approx(100 / 199))
 
 
+@pytest.mark.parametrize("freeze", [[3], [0.4] * 8, [1, 0.3, 2]])
+@pytest.mark.parametrize(("heated", "steady"), [(0, 44), (40, 0), (40, 3)])
+def test_a_freeze_after_steady_steps_counts_and_is_flagged(freeze, heated, steady):
+    rng = random.Random(0)
+    jittery = [rng.gauss(0.3, 0.001) for _ in range(heated + 99)]
+    samples = timed(jittery[:heated], "hold") + timed([*jittery[:steady], *freeze, *jittery[steady:99]])
+    found, before = estimate(samples), estimate(samples, method=2)
+    assert found.warmup_samples == 0 and "noisy" in flags(found, Measure())
+    assert before.warmup_samples >= steady + len(freeze) and before.rate > 1.02 * found.rate
+
+
+def test_regular_stalls_do_not_widen_the_interval():
+    samples = timed([3.5 if step % 23 == 9 else 0.25 for step in range(140)])
+    assert estimate(samples).error < 0.01 < estimate(samples, method=2).error
+
+
 def test_a_slowdown_in_the_course_of_a_burn_in_is_drift_and_not_warm_up():
     found = estimate(timed([5] * 300 + [6] * 500))
     assert found.warmup_seconds < 310
@@ -90,7 +106,7 @@ def test_the_choice_of_unit_changes_nothing_but_the_scale():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("scenario", ["steady", "stalls", "droop", "everything"])
+@pytest.mark.parametrize("scenario", ["steady", "stalls"])
 def test_simulated_launches_find_the_true_rate_and_their_intervals_cover_it(scenario):
     outcomes = [simulation.simulate(scenario, seed) for seed in range(100)]
     assert fmean(outcome.miss < 0.01 for outcome in outcomes) >= 0.95

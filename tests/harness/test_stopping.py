@@ -5,7 +5,7 @@ from itertools import chain, count, groupby, repeat
 
 import pytest
 
-from benchmarks.simulation import take_samples
+from benchmarks.simulation import grouped, take_samples
 from orchestrator.harness import Measure
 from orchestrator.harness.sample_checks import flags
 from orchestrator.harness.statistics import Sample, cold_rate, estimate
@@ -72,8 +72,8 @@ def test_short_steps_are_grouped_and_the_first_stands_alone():
 def test_cold_devices_are_heated_until_their_rate_is_level():
     samples = take_samples((0.1 / (1 + 0.09 * math.exp(-step / 250)) for step in count()), ACCELERATOR)
     assert phases(samples) == ["heat", "measure"]
-    assert 100 < seconds(samples, "heat") < 290
-    assert estimate(samples).rate == pytest.approx(10, rel=0.001)
+    assert 60 < seconds(samples, "heat") < 100
+    assert estimate(samples).rate == pytest.approx(10, rel=0.003)
     assert cold_rate(samples) == pytest.approx(10.82, rel=0.005)
 
 
@@ -82,10 +82,39 @@ def test_heating_gives_up_after_five_minutes():
     assert seconds(samples, "heat") == pytest.approx(300, abs=1)
 
 
-@pytest.mark.parametrize(("idle", "first_step", "heats"), [(20, 1, False), (90, 1, True), (20, 70, True)])
-def test_devices_are_heated_again_after_a_long_gap_which_compilation_lengthens(idle, first_step, heats):
-    samples = take_samples(chain([first_step], repeat(0.1)), ACCELERATOR, idle_seconds=idle)
+@pytest.mark.parametrize(("pause", "first_step", "heats"), [(2, 1, False), (20, 1, True), (2, 30, True)])
+def test_a_later_case_heats_again_after_a_pause_which_compilation_lengthens(pause, first_step, heats):
+    samples = take_samples(chain([first_step], repeat(0.1)), ACCELERATOR, pause_seconds=pause)
     assert ("heat" in phases(samples)) == heats
+
+
+@pytest.mark.parametrize(("heard", "heating"), [((), 60), (("warming", "hot"), 20), (("warming",), 300)])
+def test_a_level_rate_heats_briefly_only_if_the_temperature_is_level_too(heard, heating):
+    samples = list(grouped(repeat(0.05), StoppingRule(ACCELERATOR), heard))
+    assert seconds(samples, "heat") == pytest.approx(heating, abs=1)
+
+
+def test_a_hot_device_whose_rate_still_falls_goes_on_heating():
+    steps = (0.1 / (1 + 0.05 * math.exp(-step / 400)) for step in count())
+    assert estimate(list(grouped(steps, StoppingRule(ACCELERATOR), ["hot"]))).rate == pytest.approx(
+        10, rel=0.003
+    )
+
+
+@pytest.mark.parametrize("heard", [(), ["hot"]])
+@pytest.mark.parametrize(("step", "slow_steps"), [(0.01, 2000), (0.1, 200), (0.3, 199), (0.3, 230), (2, 30)])
+def test_a_flat_warm_up_is_never_the_rate(heard, step, slow_steps):
+    steps = chain(repeat(2 * step, slow_steps), repeat(step))
+    found = estimate(list(grouped(steps, StoppingRule(ACCELERATOR), heard)))
+    assert found.rate == pytest.approx(1 / step, rel=0.001)
+
+
+def test_heating_that_is_cut_short_leaves_its_drift_in_the_interval_and_a_flag():
+    quick = replace(ACCELERATOR, max_heat_seconds=20, duration_seconds=20)
+    samples = take_samples((0.1 / (1 + 0.04 * math.exp(-step / 500)) for step in count()), quick)
+    found, before = estimate(samples), estimate(samples, method=2)
+    assert found.rate > 10.15 and found.ci95[0] < 10 < before.ci95[0]
+    assert "with heat" in flags(found, quick)["drifting"]
 
 
 def test_a_copy_holds_until_go_and_again_until_stop():
@@ -105,7 +134,7 @@ def test_a_copy_holds_until_go_and_again_until_stop():
 
 def test_a_cold_copy_is_not_ready_until_it_is_hot():
     rule = StoppingRule(ACCELERATOR, handshake=True)
-    seen = [(rule.observe(Sample(1, 1)).phase, "ready" in rule.said) for _ in range(100)]
+    seen = [(rule.observe(Sample(1, 1)).phase, "ready" in rule.said) for _ in range(130)]
     assert seen[:50] == [("heat", False)] * 50
     assert seen[-1] == ("hold", True)
 

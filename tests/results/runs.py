@@ -189,7 +189,7 @@ def _plan(run_id, benches, simulation):
             else size
             if bench.layout == "multi-node" and simulation.scoring > 1
             else None,
-            measure=Measure(),
+            measure=Measure.for_size("standard", accelerator=True),
             limits=Limits(startup_seconds=900, stall_seconds=300, total_seconds=1800),
         )
         for bench in benches

@@ -25,7 +25,7 @@ from orchestrator.analysis.verify.files import run_sha256
 from orchestrator.analysis.verify.recompute import TOLERANCE
 from orchestrator.harness.facts import FACTS
 from orchestrator.harness.sample import Sample
-from orchestrator.harness.warmup import warmup_length
+from orchestrator.harness.statistics import estimate
 from orchestrator.results.layout import JOB, RESULT, SAMPLES, TELEMETRY
 from orchestrator.results.reader import Run
 from orchestrator.results.telemetry import SLOWDOWNS
@@ -107,7 +107,9 @@ def _has_stated_rate(result: LaunchResult, content: bytes) -> bool:
         return False
     if 0 <= cut <= half and stated.perf <= (1 + MAX_WARMUP_GAIN) * min(rates[cut - half - 1 :]):
         return True
-    return cut == warmup_length([Sample(s["units"], s["seconds"], s.get("steps", 1)) for s in measured])
+    samples = [Sample(s["units"], s["seconds"], s.get("steps", 1), s.get("phase", "measure")) for s in lines]
+    found = estimate(samples, result.method)
+    return found is not None and cut == found.warmup_samples
 
 
 def _has_stated_health(result: LaunchResult, telemetry: bytes) -> bool:
