@@ -71,11 +71,16 @@ class UpdateAfterBackward:
 
 
 class UpdateInBackward:
-    """An update of each parameter as its gradient arrives, so that the gradients never all exist at once."""
+    """An update of a few parameters at a time as their gradients arrive, so that those never all exist at once."""
+
+    BUCKET_BYTES = 2**27
+    """Gradients wait until they hold this much, since each optimizer step costs the host a fixed time."""
 
     def __init__(self, task: Task, device: Device, parameters: Sequence[nn.Parameter]) -> None:
-        self._optimizers = {parameter: _optimizer(task, device, [parameter]) for parameter in parameters}
-        self.fused = all(map(_is_fused, self._optimizers.values()))
+        self._optimizer = _optimizer(task, device, parameters)
+        self.fused = _is_fused(self._optimizer)
+        self._shards: dict[nn.Parameter, torch.Tensor] = {}
+        self._bucket: list[torch.Tensor] = []
         self._apply = self._measure = False
         self._norms: list[torch.Tensor] = []
         for parameter in parameters:
@@ -88,14 +93,34 @@ class UpdateInBackward:
         loss.backward()
 
     def finish(self) -> torch.Tensor | None:
+        if self._bucket:
+            self._step()
         return _total(self._norms) if self._measure else None
 
+    @torch.no_grad()
     def _on_gradient(self, parameter: nn.Parameter) -> None:
+        gradient, parameter.grad = parameter.grad, None
         if self._measure:
-            self._norms.append(torch.linalg.vector_norm(parameter.grad))
-        if self._apply:
-            self._optimizers[parameter].step()
-        parameter.grad = None
+            self._norms.append(torch.linalg.vector_norm(gradient))
+        if not self._apply:
+            return
+        weights = parameter
+        if self.fused and hasattr(parameter, "to_local"):
+            # A fused update treats each value alone, so it can work on the shard and skip DTensor's slow dispatch.
+            weights, gradient = self._shards.setdefault(parameter, parameter.to_local()), gradient.to_local()
+        weights.grad = gradient
+        self._bucket.append(weights)
+        if sum(each.nbytes for each in self._bucket) >= self.BUCKET_BYTES:
+            self._step()
+
+    def _step(self) -> None:
+        bucket, self._bucket = self._bucket, []
+        # The optimizer keeps its state by tensor, and its groups differ only in their tensors.
+        settings = self._optimizer.param_groups[0]
+        self._optimizer.param_groups = [settings | {"params": group} for group in _by_mesh(bucket)]
+        self._optimizer.step()
+        for weights in bucket:
+            weights.grad = None
 
 
 def _total(norms: list[Any]) -> torch.Tensor:
@@ -105,12 +130,9 @@ def _total(norms: list[Any]) -> torch.Tensor:
 
 
 def _optimizer(task: Task, device: Device, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
-    # A fused kernel takes tensors of one mesh, and tensor parallelism leaves some parameters off its own.
-    by_mesh: dict[Any, list[nn.Parameter]] = {}
-    for parameter in parameters:
-        by_mesh.setdefault(getattr(parameter, "device_mesh", None), []).append(parameter)
-    groups = [{"params": group} for group in by_mesh.values()]
-    if not _fusable(task.optimizer, device, sharded=any(mesh is not None for mesh in by_mesh)):
+    groups = [{"params": group} for group in _by_mesh(parameters)]
+    sharded = any(hasattr(group["params"][0], "device_mesh") for group in groups)
+    if not _fusable(task.optimizer, device, sharded=sharded):
         return task.optimizer(groups)
     optimizer = task.optimizer(groups, fused=True)
     for group in optimizer.param_groups if isinstance(optimizer, torch.optim.SGD) else ():
@@ -118,6 +140,14 @@ def _optimizer(task: Task, device: Device, parameters: Iterable[nn.Parameter]) -
         for parameter in group["params"] if group["momentum"] and not group["dampening"] else ():
             optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     return optimizer
+
+
+def _by_mesh(parameters: Iterable[torch.Tensor]) -> list[list[torch.Tensor]]:
+    """A fused kernel takes tensors of one mesh, and tensor parallelism leaves some parameters off its own."""
+    groups: dict[Any, list[torch.Tensor]] = {}
+    for parameter in parameters:
+        groups.setdefault(getattr(parameter, "device_mesh", None), []).append(parameter)
+    return list(groups.values())
 
 
 def _is_fused(optimizer: torch.optim.Optimizer) -> bool:

@@ -8,6 +8,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from orchestrator.harness.pytorch import Device, Trainer, data_loader, rehearse, to_device
+from orchestrator.harness.pytorch.updates import UpdateInBackward
 from tests.harness.pytorch import tasks
 from tests.harness.pytorch.tasks import job, language, vision
 
@@ -54,12 +55,18 @@ def test_activation_checkpointing_runs_each_block_twice():
     assert len(calls) == 2
 
 
-def test_updating_in_backward_never_holds_two_gradients():
+def test_updating_in_backward_holds_less_than_a_bucket_and_ends_with_the_same_weights(monkeypatch):
+    monkeypatch.setattr(UpdateInBackward, "BUCKET_BYTES", 2048)
     subject, held = trainer(language(), update_in_backward=True), []
     for parameter in subject.parameters:
-        parameter.register_hook(lambda _: held.extend(p for p in subject.parameters if p.grad is not None))
-    subject.step()
-    assert not held
+        parameter.register_hook(
+            lambda _: held.append(sum(p.nbytes for p in subject.parameters if p.grad is not None))
+        )
+    subject.step(), subject.step()
+    plain = trainer(language())
+    plain.step(), plain.step()
+    assert 0 < max(held) < 2048
+    torch.testing.assert_close(weights(subject.model), weights(plain.model))
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
