@@ -87,7 +87,8 @@ def report(workload: Any, name: str, machine: Any, options: argparse.Namespace) 
         for operator, seconds in Counter(cost["seconds"]).most_common(LISTED):
             print(f"{1000 * seconds:10.2f} ms {cost['calls'][operator]:7,} x {operator}")
         print("Waits:", facts["waits"])
-        pstats.Stats(os.environ["ORCH_TEST_PROFILE"]).sort_stats("tottime").print_stats(LISTED)
+        profile = pstats.Stats(os.environ["ORCH_TEST_PROFILE"]).strip_dirs()
+        profile.sort_stats("tottime").print_stats(LISTED).sort_stats("cumtime").print_stats(2 * LISTED)
 
 
 def row(*cells: str) -> str:

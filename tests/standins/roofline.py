@@ -81,6 +81,8 @@ def _moved_bytes(func, args, kwargs, result):
     ]
     written = _bytes(changed or result)
     others = _bytes([args[1:], [value for key, value in kwargs.items() if key != "out"]])
+    if name == "all_gather_copy_in":  # FSDP fills only its own rank's part of the buffer
+        return 2 * _bytes(args[0])
     if name in _SCATTERS:
         return 2 * others
     if name in _GATHERS:

@@ -10,8 +10,10 @@ import os
 import statistics
 import time
 
+import torch
 from torch.utils.data import DataLoader
 
+from orchestrator.harness.pytorch import tuning
 from tests.standins.roofline import Roofline, follow_graphs_and_triton
 from tests.workloads import first_rank
 
@@ -39,7 +41,11 @@ class CostingMeter(first_rank.WatchedMeter):
             seconds.append(time.process_time() - start)
         waits = (first_rank.waits.total() - waits_before) / len(seconds)
         if path := os.environ.get("ORCH_TEST_PROFILE"):
-            with cProfile.Profile(time.thread_time) as profile:
+            # The profiler sees only this thread, so the backward pass must run in it.
+            with (
+                torch.autograd.set_multithreading_enabled(False),
+                cProfile.Profile(time.thread_time) as profile,
+            ):
                 yield True
             profile.dump_stats(path)
         with Roofline() as roofline:
@@ -48,12 +54,22 @@ class CostingMeter(first_rank.WatchedMeter):
         costs.append({"case": self._case, **host, "seconds": roofline.seconds, "calls": roofline.calls})
 
 
+def roofline_seconds(device, candidate):
+    """Here all kernels are equally fast, so of a setting's candidates, the one with the lowest roofline is taken."""
+    work = candidate()
+    work()
+    with Roofline() as roofline:
+        work()
+    return roofline.seconds.total()
+
+
 def first_batch_forever(loader, batches=DataLoader.__iter__):
     return itertools.repeat(next(batches(loader)))
 
 
 if __name__ == "__main__":
     DataLoader.__iter__ = first_batch_forever
+    tuning._seconds = roofline_seconds
     follow_graphs_and_triton()
     first_rank.run(CostingMeter)
     first_rank.job.record(step_costs=costs)
