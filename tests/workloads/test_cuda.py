@@ -18,7 +18,7 @@ CONTEXT_MIB = 600
 MAY_WAIT = {
     "atomistic-training": {"training/loss.py"},  # FlashCart counts the atoms
     "lightning-gpus": {"loops/training_epoch_loop.py"},  # Lightning asks the ranks about signals
-    "llama": {"transformers/masking_utils.py", "llm/generation.py"},  # at each end of a request
+    "llama": {"llm/generation.py"},  # at each end of a request
     "torchatari": {"atari/agent.py"},  # the emulator runs on the host
 }
 
@@ -95,3 +95,21 @@ def test_it_compiles_to_triton(workload, machine, name, benchmark, ranks, tmp_pa
 
     assert len(launched.samples) > 1
     assert any((tmp_path / "compiled").rglob("*.cubin"))
+
+
+@pytest.mark.cuda_standin
+@pytest.mark.parametrize("benchmark", ["llm-lora-single", "llm-lora-mp-gpus", "llm-full-mp-gpus"])
+def test_activations_fit_the_smallest_device_that_keeps_them(workload, machine, benchmark):
+    job, ranks, _ = workload("llm").standin_job(benchmark, "standard", steps=2)
+    memory = workload("llm").module("memory")
+    machine.set(0, memory_mib=int(memory.needed_bytes(job, ranks)) // 2**20 + 1)
+
+    facts = workload("llm").launch_on(machine, job, ranks).facts
+
+    left_gib = memory.needed_bytes(job, ranks) / 2**30 - facts["most_mib"] / 1024
+    print(
+        f"{benchmark} keeps its activations in {facts['most_mib'] / 1024:.1f} GiB, with {left_gib:.1f} left"
+    )
+    assert not facts["tuning"]["activation_checkpointing"]
+    assert facts["tuning"]["expandable_segments"] == (ranks > 1)
+    assert left_gib > memory.LIBRARY_BYTES / 2**30

@@ -44,9 +44,8 @@ def test_generation_with_real_weights_knows_a_fact(workload, smol):
     options, tokenizer = smol
     generation, job = workload("llm").module("generation"), workload("llm").job("llama", **options)
     prompt = torch.tensor([tokenizer.encode("The capital of France is")])
-    with Device.open(job) as device:
-        reply = generation.Generator(generation.build(job, torch.float32), device, 16).reply(prompt, 4)
-    assert "Paris" in tokenizer.decode(reply.tokens[0])
+    decoder = generation.greedy_decoder(generation.build(job, torch.float32), *prompt.shape, 4)
+    assert "Paris" in tokenizer.decode(decoder.write(prompt)[0])
 
 
 @pytest.mark.engine

@@ -1,8 +1,11 @@
 import copy
+import dataclasses
 
 import pytest
 import torch
 
+from orchestrator.harness.facts import read_facts
+from tests.standins.graphs import capture_on_cpu
 from tests.workloads.stepping import opened, weights
 
 
@@ -49,9 +52,11 @@ def test_the_policy_raises_the_score_of_its_responses(new_agent):
 
 
 def test_responses_and_their_probabilities_are_those_of_the_librarys_own_sampling(new_agent):
-    policy, prompts = new_agent().models.learner.policy, torch.randint(64, (3, 6))
+    agent, prompts = new_agent(batch_size=3), torch.randint(64, (3, 6))
+    policy = agent.learner.policy
     for weight in policy.parameters():
         torch.nn.init.normal_(weight, std=0.3)  # so that each token depends on all before it
+    agent.sampler.catch_up()
     library = copy.deepcopy(policy.model)
     library.set_attn_implementation("eager")
     sampling = {"do_sample": True, "temperature": policy.temperature, "top_k": 0, "eos_token_id": None}
@@ -61,7 +66,7 @@ def test_responses_and_their_probabilities_are_those_of_the_librarys_own_samplin
         prompts, **sampling, max_new_tokens=4, output_scores=True, return_dict_in_generate=True
     )
     torch.manual_seed(1)
-    texts = policy.write(prompts)
+    texts = agent.sampler.decoder.write(prompts)
 
     assert torch.equal(texts, expected.sequences)
     torch.testing.assert_close(
@@ -80,6 +85,47 @@ def test_the_counted_tokens_are_those_that_were_sampled(new_agent, monkeypatch):
     agent.update()
 
     assert torch.cat(sampled).numel() == agent.tokens_per_update
+
+
+def test_captured_graphs_learn_exactly_what_eager_steps_do(new_agent, monkeypatch, tmp_path):
+    monkeypatch.setenv("ORCH_RESULTS", str(tmp_path))
+
+    def trained():
+        agent = new_agent(learning_rate=1e-2, precision="bf16")
+        agent.speed_up()
+        torch.manual_seed(0)
+        return torch.tensor([agent.update() for _ in range(3)]), weights(agent.learner)
+
+    eager = trained()
+    capture_on_cpu(monkeypatch)
+    torch.testing.assert_close(trained(), eager, rtol=0, atol=0)
+    assert read_facts(tmp_path)["tuning"]["graph_capture"]
+
+
+@pytest.mark.parametrize("stale", [False, True])
+def test_responses_from_an_outdated_policy_fail_the_check(rlhf, monkeypatch, tmp_path, stale):
+    monkeypatch.setenv("ORCH_RESULTS", str(tmp_path))
+    main = rlhf.module()
+    if stale:
+        monkeypatch.setattr(main.Sampler, "catch_up", lambda _: None)
+
+    main.main(rlhf.job("rlhf-single", steps=1, args={"learning_rate": 1e-2}))
+
+    failed = [check["name"] for check in read_facts(tmp_path)["checks"] if not check["passed"]]
+    assert failed == ["decoding"] * stale
+
+
+def test_ranks_step_along_the_mean_of_their_gradients(new_agent, monkeypatch):
+    alone = new_agent(epochs=1)
+    alone.update()
+    first_of_two, sent = new_agent(epochs=1), []
+    first_of_two.device = dataclasses.replace(first_of_two.device, ranks=2)
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda mine: sent.append(mine.add_(mine)))
+
+    first_of_two.update()
+
+    assert len(sent) == 1
+    torch.testing.assert_close(*([each.grad for each in agent.parameters] for agent in (alone, first_of_two)))
 
 
 def test_real_weights_start_all_four_models(new_agent, tmp_path):

@@ -8,97 +8,103 @@ from functools import partial
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, StaticCache
+from blocks import network
+from transformers import AutoModelForCausalLM
 
 from orchestrator.harness import Job
 from orchestrator.harness.datasets.text import token_loader
 from orchestrator.harness.huggingface import llama_config, load_model
 from orchestrator.harness.pytorch import Device, build_on, checked, to_device
+from orchestrator.harness.pytorch.decoding import Decoder, accelerate, check_decoding
 
-COMPILED_TOLERANCE = 0.25
-"""Of the logits' norm. Rounding moves them by a few percent, and a wrong kernel by more than all of it."""
+EAGER_TOKENS = 8
+"""How many tokens are checked before any kernel is fused or captured."""
 
 
 @dataclass(frozen=True)
 class Reply:
     tokens: torch.Tensor
-    last_logits: torch.Tensor
-    """They attend to the whole cache, so a fault at any token shows in them."""
+    finite: bool
+    """Whether the last logits are. They attend to the whole cache, so a fault at any token shows in them."""
     latency: dict[str, float]
 
 
 def build(job: Job, dtype: torch.dtype) -> Any:
-    config = llama_config(job.args["architecture"], attention="sdpa")
-    return load_model(AutoModelForCausalLM, config, job, dtype).eval()
+    return load_model(AutoModelForCausalLM, llama_config(job.args["architecture"]), job, dtype).eval()
 
 
-class Generator:
-    """Unlike `model.generate`, which looks for an end token, it lets the host run ahead of the device."""
+def greedy_decoder(model: Any, batch_size: int, prompt_tokens: int, new_tokens: int) -> Decoder:
+    return Decoder(
+        network(model, batch_size, prompt_tokens + new_tokens),
+        partial(torch.argmax, dim=-1, keepdim=True),
+        batch_size=batch_size,
+        prompt_tokens=prompt_tokens,
+        new_tokens=new_tokens,
+    )
 
-    def __init__(self, model: Any, device: Device, total_tokens: int) -> None:
-        self._model = model
-        self._device = device
-        self._cache = StaticCache(model.config, max_cache_len=total_tokens)
-        self._decode = self._next_logits
 
-    def compile(self) -> None:
-        """Decoding is bound by kernel launches, which a captured graph removes. Prompts stay eager."""
-        options = {"mode": "reduce-overhead"} if self._device.where.type == "cuda" else {}
-        self._decode = torch.compile(self._next_logits, backend=self._device.compile_backend, **options)
+def answer(device: Device, decoder: Decoder, prompts: torch.Tensor) -> Reply:
+    start = time.perf_counter()
+    logits = decoder.start(to_device(prompts, device))
+    device.synchronize()
+    first = time.perf_counter()
+    for _ in range(decoder.new_tokens - 1):
+        logits = decoder.advance()
+    tokens = decoder.text[:, decoder.prompt_tokens :].to("cpu", copy=True)
+    latency = {
+        "first_token_seconds": first - start,
+        "per_token_seconds": (time.perf_counter() - first) / (decoder.new_tokens - 1),
+    }
+    return Reply(tokens, bool(logits.cpu().isfinite().all()), latency)
 
-    @torch.no_grad()
-    def reply(self, prompts: torch.Tensor, new_tokens: int) -> Reply:
-        start = time.perf_counter()
-        self._cache.reset()
-        logits = self._next_logits(to_device(prompts, self._device))
-        tokens = [logits.argmax(-1)]
-        self._device.synchronize()
-        first = time.perf_counter()
-        for _ in range(new_tokens - 1):
-            logits = self._decode(tokens[-1])
-            tokens.append(logits.argmax(-1))
-        text = torch.cat(tokens, dim=1).cpu()
-        latency = {
-            "first_token_seconds": first - start,
-            "per_token_seconds": (time.perf_counter() - first) / (new_tokens - 1),
-        }
-        return Reply(text, logits.float().cpu(), latency)
 
-    def _next_logits(self, tokens: torch.Tensor) -> torch.Tensor:
-        return self._model(input_ids=tokens, cache=self._cache, use_cache=True, logits_to_keep=1).logits
+def bytes_per_token(model: Any, batch_size: int, prompt_tokens: int, new_tokens: int) -> float:
+    """Return the least that a token must read: its share of the weights, and its text's keys and values."""
+    config = model.config
+    looked_up = 0 if config.tie_word_embeddings else model.get_input_embeddings().weight.numel()
+    cached = 2 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim
+    values = (model.num_parameters() - looked_up) / batch_size + cached * (prompt_tokens + new_tokens / 2)
+    return values * model.dtype.itemsize
 
 
 def serve(job: Job) -> None:
-    prompt_tokens, new_tokens = job.args["prompt_tokens"], job.args["new_tokens"]
+    sizes = batch_size, prompt_tokens, new_tokens = [
+        job.args[name] for name in ("batch_size", "prompt_tokens", "new_tokens")
+    ]
     if new_tokens < 2:
         raise SystemExit("The argument `new_tokens` must be 2 or more, to give a time per token.")
     with Device.open(job) as device:
         make = partial(build, job, device.precision.dtype)
         model = make().to(device.where) if job.weights_dir else build_on(device, make)
-        job.record(parameters=model.num_parameters())
-        generator = Generator(model, device, prompt_tokens + new_tokens)
-        prompts = iter(token_loader(device, job.args["batch_size"], prompt_tokens, model.config.vocab_size))
-        _make_ready(generator, device, next(prompts))
+        job.record(
+            parameters=model.num_parameters(), bound="memory", bytes_per_unit=bytes_per_token(model, *sizes)
+        )
+        decoder = greedy_decoder(model, *sizes)
+        prompts = iter(token_loader(device, batch_size, prompt_tokens, model.config.vocab_size))
+        _make_ready(
+            device, model, decoder, to_device(next(prompts), device), to_device(next(prompts), device)
+        )
         with job.meter() as meter:
             while meter.running:
-                reply = generator.reply(next(prompts), new_tokens)
-                if not reply.last_logits.isfinite().all():
+                reply = answer(device, decoder, next(prompts))
+                if not reply.finite:
                     job.check("finite-logits", False, "Some logits were infinite or not a number.")
                 meter.step(units=reply.tokens.numel(), metrics=reply.latency)
         job.check("finite-logits", True)
 
 
-def _make_ready(generator: Generator, device: Device, prompts: torch.Tensor) -> None:
-    """Check, and compile. The cache has a fixed size, so the second token's kernels are those of the rest."""
-    with checked(device):
-        eager = generator.reply(prompts, 2).last_logits
-    if device.job.compile:
-        generator.compile()
-        start = time.perf_counter()
-        generator.reply(prompts, 2)  # only the second call runs as a captured graph
-        error = float((generator.reply(prompts, 2).last_logits - eager).norm() / eager.norm())
-        device.job.record(compile_seconds=time.perf_counter() - start)
-        if device.job.checks:
-            detail = f"Compiled logits differ from eager ones by {error:.1%}."
-            device.job.check("compiled", error < COMPILED_TOLERANCE, detail)
-    device.reset_peak_memory()
+def _make_ready(
+    device: Device, model: Any, decoder: Decoder, first: torch.Tensor, second: torch.Tensor
+) -> None:
+    """The graphs are checked on other prompts than they were captured with, so that a stale input shows."""
+
+    def uncached(texts: torch.Tensor) -> torch.Tensor:
+        return model(input_ids=texts).logits
+
+    with checked(device):  # The cache has a fixed size, so the second token's kernels are those of the rest.
+        decoder.start(first)
+        decoder.advance()
+    check_decoding(device, decoder, first, uncached, EAGER_TOKENS)
+    device.reset_peak_memory()  # before the capture, since a replay allocates nothing
+    accelerate(device, decoder, first)
+    check_decoding(device, decoder, second, uncached)

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from memory import ask_for_expandable_segments, record_allocator, with_checkpointing_decided
 from torch import nn
+from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 from orchestrator.harness import Job
 from orchestrator.harness.huggingface import fine_tuning_dtype, llama_task
-from orchestrator.harness.pytorch import Task, train
+from orchestrator.harness.pytorch import Device, Task, train
 
 
 def task(job: Job) -> Task:
     if "new_tokens" in job.args:
         raise SystemExit(f"{job.benchmark} generates text and has no training step. Time it with `orch run`.")
     dtype = fine_tuning_dtype(job)
-    whole = llama_task(job, dtype)
+    plain = llama_task(job, dtype)
+    whole = replace(plain, model=lambda: with_fused_norms(plain.model()))
     if "lora" not in job.args:
         return whole
 
@@ -32,6 +35,16 @@ def task(job: Job) -> Task:
     return replace(whole, model=with_adapters, tensor_parallel={})
 
 
+def with_fused_norms(model: nn.Module) -> nn.Module:
+    """Use torch's RMSNorm, which is one kernel. That of transformers is eight, and keeps float32 copies."""
+    for name, module in list(model.named_modules()):
+        if isinstance(module, LlamaRMSNorm):
+            fused = nn.RMSNorm(module.weight.shape, module.variance_epsilon)
+            fused.weight = module.weight
+            model.set_submodule(name, fused)
+    return model
+
+
 if __name__ == "__main__":
     job = Job.load()
     if "new_tokens" in job.args:
@@ -39,4 +52,9 @@ if __name__ == "__main__":
 
         serve(job)
     else:
-        train(job, task(job))
+        if job.args.get("parallelism") == "fsdp":
+            ask_for_expandable_segments()
+        with Device.open(job) as device:
+            record_allocator(device)
+            job = with_checkpointing_decided(device)
+            train(job, task(job))

@@ -12,7 +12,8 @@ benchmarks:
     differences: >-
       transformers and PEFT in place of torchtune. Sequences are 512 generated tokens with no padding, where
       milabench pads Alpaca's and counts the padding. A step accumulates 4 microbatches, not 8, so that enough
-      steps fit the measurement.
+      steps fit the measurement. milabench's recipe also adapts the attention's output projection and the MLP,
+      and always recomputes activations; here only a device that can't hold them does.
     tags: [llm, nlp, transformer, lora, monogpu]
     requires: bf16
     unit: tokens/s
@@ -21,7 +22,7 @@ benchmarks:
     args: &fine-tuning
       precision: bf16
       sequence_length: 512
-      activation_checkpointing: true
+      activation_checkpointing: auto
       accumulation: 4
       learning_rate: 3.0e-4
       lora: {r: 8, lora_alpha: 16, target_modules: [q_proj, v_proj]}
@@ -75,7 +76,9 @@ benchmarks:
     description: Llama-3.1-70B, sharded over all devices by FSDP, fine-tuned through rank-16 LoRA adapters.
     differences: >-
       transformers and PEFT in place of torchtune. Sequences are 512 generated tokens with no padding, where
-      milabench pads Alpaca's and counts the padding.
+      milabench pads Alpaca's and counts the padding. The adapters are on the query, key and value projections;
+      milabench's recipe also adapts the attention's output projection and the MLP. Only devices that can't hold
+      the activations recompute them.
     args:
       <<: *fine-tuning
       parallelism: fsdp
@@ -100,12 +103,13 @@ benchmarks:
     description: Llama-3.1-70B, sharded over all devices by FSDP, with all its weights fine-tuned.
     differences: >-
       transformers in place of torchtune, on sequences of 512 generated tokens with no padding. Weights and
-      AdamW's state stay on the devices; to fit eight of 80 GB, each weight is updated as its gradient arrives.
+      AdamW's state stay on the devices; to fit eight of 80 GB, weights are updated as their gradients arrive.
+      Only devices that can't hold the activations recompute them.
     tags: [llm, nlp, transformer, multigpu]
     args:
       precision: bf16
       sequence_length: 512
-      activation_checkpointing: true
+      activation_checkpointing: auto
       parallelism: fsdp
       update_in_backward: true
       learning_rate: 2.0e-5
@@ -132,7 +136,8 @@ benchmarks:
       Also reports percentiles of the time to the first token, and of the time per token after it.
     differences: >-
       Counts generated tokens, always 256. milabench adds input tokens to output characters, and its replies
-      end when the model chooses. Prompts are generated tokens, not WikiText.
+      end when the model chooses. Prompts are generated tokens, not WikiText. Decoding replays a graph of fused
+      kernels, where milabench launches each kernel from Python.
     tags: [llm, nlp, transformer, inference, monogpu]
     requires: bf16
     unit: tokens/s
@@ -143,14 +148,16 @@ benchmarks:
       per_token_p50: &per-token {of: per_token_seconds, unit: s, better: lower, statistic: p50}
       per_token_p99: {<<: *per-token, statistic: p99}
     dataset: tokens
-    args: {precision: bf16, batch_size: 1, prompt_tokens: 144, new_tokens: 256}
+    args:
+      {precision: bf16, batch_size: 1, prompt_tokens: 144, new_tokens: 256, graph_capture: true, fused_decoding: true}
     sizes:
-      debug: {prompt_tokens: 16, new_tokens: 16, architecture: *tiny}
+      debug: {prompt_tokens: 16, new_tokens: 16, fused_decoding: false, architecture: *tiny}
       small: {architecture: *llama-3-1b}
       standard:
         architecture:
           {vocab_size: 32000, hidden_size: 4096, intermediate_size: 11008, num_hidden_layers: 32,
            num_attention_heads: 32, num_key_value_heads: 32, rms_norm_eps: 1.0e-5, max_position_embeddings: 4096}
+    likely: {small: &compiles {compile_seconds: 120}, standard: *compiles}
     memory_gib: {small: 4, standard: 14}
     pretrained:
       small: *weights-1b

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 from torch import nn
-from transformers import AutoModelForCausalLM, DynamicCache, GPTNeoXConfig, GPTNeoXForCausalLM
+from transformers import AutoModelForCausalLM, GPTNeoXConfig, GPTNeoXForCausalLM
 
 from orchestrator.harness import Job
 from orchestrator.harness.averaging import frozen_copy
@@ -18,22 +18,13 @@ def language_model(job: Job) -> GPTNeoXForCausalLM:
 
 
 class Writer(nn.Module):
-    """A language model that samples responses of a fixed length."""
+    """A language model whose responses have a fixed length, so that none is padded."""
 
     def __init__(self, model: GPTNeoXForCausalLM, response_tokens: int, temperature: float) -> None:
         super().__init__()
         self.model = model
         self.response_tokens = response_tokens
         self.temperature = temperature
-
-    def write(self, prompts: torch.Tensor) -> torch.Tensor:
-        """Each prompt, followed by its response. No token ends one early, so none is padded, and unlike in
-        `model.generate` the host never waits to see one."""
-        cache, parts = DynamicCache(config=self.model.config), [prompts]
-        for _ in range(self.response_tokens):
-            logits = self.model(parts[-1], cache=cache, use_cache=True, logits_to_keep=1).logits[:, -1]
-            parts.append(torch.multinomial((logits.float() / self.temperature).softmax(-1), 1))
-        return torch.cat(parts, dim=1)
 
     def forward(self, texts: torch.Tensor) -> torch.Tensor:
         """The log-probability of each token of the responses."""

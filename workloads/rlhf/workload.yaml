@@ -8,7 +8,8 @@ benchmarks:
       of 64 prompts, scores them, and takes four updates.
     differences: >-
       The unit is a generated token, where milabench counts padded prompt tokens. Prompts are 64 random tokens.
-      The loop is orch's own, because trl no longer has a PPO trainer.
+      The loop is orch's own, because trl no longer has a PPO trainer. All of it but the optimizer is replayed
+      from graphs.
     tags: [rl, rlhf, llm, monogpu]
     unit: tokens/s
     weight: 1
@@ -21,6 +22,8 @@ benchmarks:
       temperature: 0.7
       epochs: 4
       precision: bf16
+      graph_capture: true
+      fused_decoding: true
       learning_rate: 3.0e-6
       discount: 1
       trace_decay: 0.95
@@ -35,17 +38,19 @@ benchmarks:
         prompt_tokens: 6
         response_tokens: 4
         epochs: 2
+        fused_decoding: false
       small: {batch_size: 16}
       standard: {}
-    memory_gib: {small: 9, standard: 14}
+    likely: {small: &compiles {compile_seconds: 30}, standard: *compiles}
+    memory_gib: {small: 11, standard: 17}
     pretrained:
       small: &pythia {repository: EleutherAI/pythia-160m}
       standard: *pythia
 
   rlhf-gpus:
     <<: *rlhf
-    description: rlhf-single on all devices. Each generates its own responses, and gradients are averaged.
+    description: rlhf-single on all devices. Each generates its own responses, and one all-reduce averages the gradients.
     tags: [rl, rlhf, llm, multigpu]
     layout: all-devices
     min_devices: 2
-    memory_gib: {small: 10, standard: 15}
+    memory_gib: {small: 12, standard: 18}
