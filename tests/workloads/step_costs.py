@@ -7,7 +7,6 @@ over, since real runs leave loading to other processes. `ORCH_TEST_PROFILE` name
 import cProfile
 import itertools
 import os
-import statistics
 import time
 
 import torch
@@ -17,7 +16,7 @@ from orchestrator.harness.pytorch import tuning
 from tests.standins.roofline import Roofline, follow_graphs_and_triton
 from tests.workloads import first_rank
 
-WARM_STEPS, LEAST_STEPS, MOST_STEPS, ENOUGH_SECONDS = 2, 3, 30, 1.0
+WARM_STEPS, LEAST_STEPS, MOST_STEPS, ENOUGH_SECONDS = 2, 5, 30, 1.0
 
 costs = []
 
@@ -50,7 +49,8 @@ class CostingMeter(first_rank.WatchedMeter):
             profile.dump_stats(path)
         with Roofline() as roofline:
             yield True
-        host = {"host_seconds": statistics.median(seconds), "waits": waits}
+        # Other programs lengthen even processor time, through the caches that they share, and never shorten it.
+        host = {"host_seconds": min(seconds), "waits": waits}
         costs.append({"case": self._case, **host, "seconds": roofline.seconds, "calls": roofline.calls})
 
 
