@@ -1,7 +1,7 @@
 # Choose a seed of your own. Each vendor runs a kit made from this file, or `orch run --contract tender.yaml`.
 #   orch check BID --contract tender.yaml                       is this bid in order?
 #   orch compare BID... --contract tender.yaml --price ...      which is best?
-description: Training nodes, ranked by work for the money
+description: Nodes for serving and training, ranked by work for the money
 basis: price
 
 size: standard
@@ -10,18 +10,23 @@ repeats: 3
 devices: {count: 8}
 nodes_per_job: 2  # multi-node results compare only at one job size, among bids and at delivery
 
-min_duration_seconds: 30
 max_device_spread_pct: 12
 no_slowdown: true
 no_ecc_errors: true
 no_hardware_errors: true
 
-# Weight them by what your users run. Each can also have a floor, such as `min_score: 5000`.
-# To rank by a named score of the suite instead, replace these with a line such as `score: node-80gb`.
+# The weights of the suite `tender`. Change them to match what your users run.
+# A bid that lacks any of these fails, so to admit devices without fp8, remove the three with fp8 in their names.
+# Each can also have a floor, such as `min_score: 50000`.
 benchmarks:
-  resnet50: {weight: 1}
-  convnext_large-tf32-fp16: {weight: 1}
-  bert-tf32-fp16: {weight: 1}
-  diffusion-gpus: {weight: 2}
-  llm-lora-ddp-gpus: {weight: 3}
-  llama: {weight: 2}
+  serve-8b-bf16-short: {weight: 3}
+  serve-8b-fp8-long: {weight: 3}
+  serve-70b-fp8-short: {weight: 4}
+  pretrain-gpus: {weight: 3, min_duration_seconds: 30}
+  pretrain-fp8-gpus: {weight: 2, min_duration_seconds: 30}
+  pretrain-moe-gpus: {weight: 3, min_duration_seconds: 30}
+  long-attention: {weight: 1, min_duration_seconds: 30}
+  all-reduce-sweep-gpus: {weight: 1}
+  # For a cluster, add these. Each bid then needs two nodes.
+  # pretrain-nodes: {weight: 2, min_duration_seconds: 30}
+  # pretrain-moe-nodes: {weight: 2, min_duration_seconds: 30}

@@ -136,9 +136,10 @@ def test_a_named_score_is_whole_or_absent(tmp_path):
     ]  # fmt: skip
 
 
-def planned(config, devices, memory_mib, nodes=1, arch="cuda", select=(), **request):
+def planned(config, devices, memory_mib, nodes=1, arch="cuda", select=(), lacks=(), **request):
     cards = tuple(
-        Device(arch=arch, index=n, id=f"GPU-{n}", name="Card", memory_mib=memory_mib) for n in range(devices)
+        Device(arch=arch, index=n, id=f"GPU-{n}", name="Card", memory_mib=memory_mib, lacks=lacks)
+        for n in range(devices)
     )
     machine = Machine(
         hostname="h", arch=arch, platform="linux/amd64", os="", kernel="", cpu="", cpus=(0,), memory_mib=1,
@@ -153,6 +154,7 @@ def planned(config, devices, memory_mib, nodes=1, arch="cuda", select=(), **requ
 
 DEVICE = ["device-24gb", "device-32gb", "device-48gb", "device-80gb"]
 NODE = ["node-24gb", "node-32gb", "node-80gb"]
+TENDER = ["score", "serving", "training", "node-bf16", "node-dense", "device", "device-bf16"]
 
 
 @pytest.mark.parametrize(
@@ -166,9 +168,12 @@ NODE = ["node-24gb", "node-32gb", "node-80gb"]
         ("standard", (4, H100_MIB), [*DEVICE, *NODE]),
         ("standard", (4, H100_MIB, 1, "xpu"), [*DEVICE, *NODE]),
         ("standard", (8, H100_MIB), ["score", *DEVICE, *NODE]),
-        ("tender", (8, H100_MIB), [*DEVICE, *NODE]),
-        ("tender", (8, L40S_MIB, 2), [*DEVICE[:3], *NODE[:2], "cluster-32gb"]),
-        ("tender", (8, H100_MIB, 2), ["score", *DEVICE, *NODE, "cluster-32gb", "cluster-80gb"]),
+        ("standard", (8, L40S_MIB, 2), [*DEVICE[:3], *NODE[:2], "cluster-32gb"]),
+        ("standard", (8, H100_MIB, 2), ["score", *DEVICE, *NODE, "cluster-32gb", "cluster-80gb"]),
+        ("tender", (1, A10G_MIB), TENDER[-2:]),
+        ("tender", (4, H100_MIB), ["serving", *TENDER[-3:]]),
+        ("tender", (8, H100_MIB), TENDER),
+        ("tender", (8, H100_MIB, 2), [*TENDER, "cluster"]),
         ("quick", (1, A10G_MIB), ["score", "device"]),
     ],
 )
@@ -176,11 +181,9 @@ def test_every_common_machine_gets_a_score(config, machine, expected):
     assert [each.name for each in forecast_scores(planned(config, *machine)) if not each.obstacle] == expected
 
 
-def test_the_shipped_named_scores_weigh_as_the_tender_does():
-    choice = choose(CATALOG, "tender")
-    weights = {entry.name: entry.benchmark.weight for entry in choice.entries}
-    assert len(choice.scores) == 9
-    assert all(score.weights.items() <= weights.items() for score in choice.scores)
+def test_devices_without_fp8_get_the_tenders_scores_in_bf16():
+    forecasts = forecast_scores(planned("tender", 8, H100_MIB, lacks=("fp8",)))
+    assert [each.name for each in forecasts if not each.obstacle] == ["node-bf16", "device-bf16"]
 
 
 def test_the_forecast_says_why_a_score_will_be_absent():
