@@ -93,7 +93,7 @@ def test_the_mixture_and_its_gradients_are_those_of_one_token_at_a_time(pretrain
         gate, up = (mixture.gate_up[experts] @ x).chunk(2, dim=1)
         return (shares / shares.sum()) @ torch.einsum("ewi,ei->ew", mixture.down[experts], F.silu(gate) * up)
 
-    found = mixture(inputs[0])
+    found = mixture(inputs[0], *mixture.own_experts())
     expected = torch.stack([*map(one_token, inputs[0].flatten(0, 1), mixture.routes)]).view_as(found)
 
     torch.testing.assert_close(found, expected)

@@ -84,7 +84,7 @@ class Mixture(nn.Module):
     ) -> None:
         super().__init__()
         self.products = products
-        self.mesh: DeviceMesh | None = None
+        self.ranks, self.group = 1, ""
         self.router = nn.Parameter(torch.empty(experts, width))
         self.gate_up = nn.Parameter(torch.empty(experts, 2 * inner_width, width))
         self.down = nn.Parameter(torch.empty(experts, width, inner_width))
@@ -99,33 +99,33 @@ class Mixture(nn.Module):
                 f"{len(self.router)} experts can't be shared evenly among {mesh.size()} devices. "
                 "Use a power of two, with --devices or --nodes-per-job."
             )
-        self.mesh = mesh
+        self.ranks, self.group = mesh.size(), mesh.get_group().group_name
         self.gate_up, self.down = (
             nn.Parameter(distribute_tensor(whole.detach(), mesh, [Shard(0)], src_data_rank=None))
             for whole in (self.gate_up, self.down)
         )
         return [self.gate_up, self.down]
 
-    def forward(self, x: Tensor) -> Tensor:
+    def own_experts(self) -> list[Tensor]:
+        """Return this rank's matrices as plain tensors. torch fails to compile a recomputed block that unwraps them."""
+        return [each.to_local() if isinstance(each, DTensor) else each for each in (self.gate_up, self.down)]
+
+    def forward(self, x: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
         tokens, chosen = x.flatten(0, 1), self.routes.shape[1]
         shares = F.linear(tokens, self.router).float().gather(1, self.routes).softmax(-1)
         copies = tokens[:, None].expand(-1, chosen, -1).flatten(0, 1)
         sent = _Permute.apply(copies, self.by_expert, self.by_token)
-        returned = self._exchanged(self._through_experts(self._exchanged(sent)))
+        returned = self._exchanged(self._through_experts(self._exchanged(sent), gate_up, down))
         answers = _Permute.apply(returned, self.by_token, self.by_expert).unflatten(0, (-1, chosen))
         return (answers * shares[..., None].to(x.dtype)).sum(1).to(x.dtype).view_as(x)
 
     def _exchanged(self, rows: Tensor) -> Tensor:
-        return rows if self.mesh is None else all_to_all_single_autograd(rows, None, None, self.mesh)
+        return rows if self.ranks == 1 else all_to_all_single_autograd(rows, None, None, self.group)
 
-    def _through_experts(self, rows: Tensor) -> Tensor:
+    def _through_experts(self, rows: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
         """Apply this rank's experts to rows that are ordered by the rank that sent them, and then by expert."""
-        ranks = 1 if self.mesh is None else self.mesh.size()
-        gate_up, down = (
-            _Averaged.apply(each.to_local() if isinstance(each, DTensor) else each, rows.dtype, ranks)
-            for each in (self.gate_up, self.down)
-        )
-        multiply = PRODUCTS[self.products]
+        ranks, multiply = self.ranks, PRODUCTS[self.products]
+        gate_up, down = (_Averaged.apply(each, rows.dtype, ranks) for each in (gate_up, down))
         of_experts = rows.unflatten(0, (ranks, len(down), -1)).transpose(0, 1).flatten(1, 2)
         answers = multiply(swiglu(multiply(of_experts, gate_up)), down)
         return answers.unflatten(1, (ranks, -1)).transpose(0, 1).flatten(0, 2).contiguous()

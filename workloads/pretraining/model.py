@@ -86,9 +86,9 @@ class Block(nn.Module):
         self.feed_forward_norm = Norm(shape.hidden_size, shape.rms_norm_eps)
         self.feed_forward = feed_forward
 
-    def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    def forward(self, x: Tensor, cos: Tensor, sin: Tensor, *experts: Tensor) -> Tensor:
         x = x + self.attention(self.attention_norm(x), cos, sin)
-        return x + self.feed_forward(self.feed_forward_norm(x))
+        return x + self.feed_forward(self.feed_forward_norm(x), *experts)
 
 
 class Head(nn.Module):
@@ -139,5 +139,6 @@ class Transformer(nn.Module):
         if not x.is_meta and torch.is_autocast_enabled(x.device.type):  # as FSDP's gathered weights make it
             x = x.to(torch.get_autocast_dtype(x.device.type))
         for block in self.blocks:
-            x = block(x, self.cos, self.sin)
+            experts = block.feed_forward.own_experts() if isinstance(block.feed_forward, Mixture) else ()
+            x = block(x, self.cos, self.sin, *experts)
         return self.head(x, tokens[:, 1:], self.embedding.weight if self.head.weight is None else None)
