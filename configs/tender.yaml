@@ -1,14 +1,14 @@
 description: What we would buy a machine with. Serving and pretraining count half each, in three repeats.
 repeats: 3
 benchmarks:
-  serve-8b-bf16-short: {weight: 3}
-  serve-8b-fp8-long: {weight: 3}
-  serve-70b-fp8-short: {weight: 4}
-  pretrain-gpus: {weight: 3}
-  pretrain-fp8-gpus: {weight: 2}
-  pretrain-moe-gpus: {weight: 3}
-  long-attention: {weight: 1}
+  serve-8b-bf16-short: {weight: 6}
+  serve-8b-fp8-long: {weight: 6}
+  serve-70b-fp8-short: {weight: 8}
+  pretrain-gpus: {weight: 8}
+  pretrain-moe-gpus: {weight: 8}
+  long-attention: {weight: 2}
   all-reduce-sweep-gpus: {weight: 1}
+  all-to-all-sweep-gpus: {weight: 1}
   # These run only on several nodes, and count in the score `cluster`. So one node gets a `score` too.
   pretrain-nodes: {weight: 0}
   pretrain-moe-nodes: {weight: 0}
@@ -17,26 +17,29 @@ benchmarks:
 scores:
   serving:
     description: The serving half of the score.
-    weights: {serve-8b-bf16-short: 3, serve-8b-fp8-long: 3, serve-70b-fp8-short: 4}
+    weights: {serve-8b-bf16-short: 6, serve-8b-fp8-long: 6, serve-70b-fp8-short: 8}
   training:
     description: The training half of the score.
-    weights: {pretrain-gpus: 3, pretrain-fp8-gpus: 2, pretrain-moe-gpus: 3, long-attention: 1, all-reduce-sweep-gpus: 1}
+    weights:
+      {pretrain-gpus: 8, pretrain-moe-gpus: 8, long-attention: 2, all-reduce-sweep-gpus: 1, all-to-all-sweep-gpus: 1}
   node-bf16:
     description: One node, with eight devices of 80 GB that need no fp8. Serving still counts half.
-    weights: {serve-8b-bf16-short: 10, pretrain-gpus: 5, pretrain-moe-gpus: 3, long-attention: 1, all-reduce-sweep-gpus: 1}
-  node-dense:
-    description: One node, with four or more devices of 80 GB. The dense models take the mixture's weight.
     weights:
-      {serve-8b-bf16-short: 3, serve-8b-fp8-long: 3, serve-70b-fp8-short: 4, pretrain-gpus: 5, pretrain-fp8-gpus: 3,
-       long-attention: 1, all-reduce-sweep-gpus: 1}
+      {serve-8b-bf16-short: 20, pretrain-gpus: 8, pretrain-moe-gpus: 8, long-attention: 2, all-reduce-sweep-gpus: 1,
+       all-to-all-sweep-gpus: 1}
+  node-dense:
+    description: One node, with four or more devices of 94 GB. The dense model takes the mixture's weight.
+    weights:
+      {serve-8b-bf16-short: 6, serve-8b-fp8-long: 6, serve-70b-fp8-short: 8, pretrain-gpus: 16, long-attention: 2,
+       all-reduce-sweep-gpus: 1, all-to-all-sweep-gpus: 1}
   device:
     description: One device of 24 GB or more.
     per: device
-    weights: {serve-8b-bf16-short: 3, serve-8b-fp8-long: 3, long-attention: 1}
+    weights: {serve-8b-bf16-short: 6, serve-8b-fp8-long: 6, long-attention: 2}
   device-bf16:
     description: One device of 24 GB or more that needs no fp8.
     per: device
-    weights: {serve-8b-bf16-short: 6, long-attention: 1}
+    weights: {serve-8b-bf16-short: 12, long-attention: 2}
   cluster:
     description: One node's share of pretraining across nodes.
     weights: {pretrain-nodes: 1, pretrain-moe-nodes: 1}

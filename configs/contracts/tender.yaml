@@ -16,17 +16,19 @@ no_ecc_errors: true
 no_hardware_errors: true
 
 # The weights of the suite `tender`. Change them to match what your users run.
-# A bid that lacks any of these fails, so to admit devices without fp8, remove the three with fp8 in their names.
+# A bid that lacks any of these fails, so to admit devices without fp8, remove the two with fp8 in their names.
 # Each can also have a floor, such as `min_score: 50000`.
 benchmarks:
-  serve-8b-bf16-short: {weight: 3}
-  serve-8b-fp8-long: {weight: 3}
-  serve-70b-fp8-short: {weight: 4}
-  pretrain-gpus: {weight: 3, min_duration_seconds: 30}
-  pretrain-fp8-gpus: {weight: 2, min_duration_seconds: 30}
-  pretrain-moe-gpus: {weight: 3, min_duration_seconds: 30}
-  long-attention: {weight: 1, min_duration_seconds: 30}
+  serve-8b-bf16-short: {weight: 6}
+  serve-8b-fp8-long: {weight: 6}
+  serve-70b-fp8-short: {weight: 8}
+  pretrain-gpus: {weight: 8, min_duration_seconds: 30}
+  pretrain-moe-gpus: {weight: 8, min_duration_seconds: 30}
+  long-attention: {weight: 2, min_duration_seconds: 30}
   all-reduce-sweep-gpus: {weight: 1}
+  all-to-all-sweep-gpus: {weight: 1}
+  # If your users train in fp8, add this. It takes 15 minutes more.
+  # pretrain-fp8-gpus: {weight: 4, min_duration_seconds: 30}
   # For a cluster, add these. Each bid then needs two nodes.
-  # pretrain-nodes: {weight: 2, min_duration_seconds: 30}
-  # pretrain-moe-nodes: {weight: 2, min_duration_seconds: 30}
+  # pretrain-nodes: {weight: 4, min_duration_seconds: 30}
+  # pretrain-moe-nodes: {weight: 4, min_duration_seconds: 30}

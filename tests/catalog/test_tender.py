@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.catalog.catalog import Catalog
+from orchestrator.catalog.likely import LikelyDefinition
 from orchestrator.catalog.selection import choose
 from orchestrator.paths import shipped
 from orchestrator.schema.contract import Contract
@@ -44,12 +45,14 @@ def test_three_repeats_of_eight_weighted_benchmarks_take_two_hours_at_most_on_ei
 @pytest.mark.parametrize("name", WEIGHTED)
 def test_each_is_bound_by_the_device_and_declares_its_compilation_and_its_sweep(name):
     benchmark = WEIGHTED[name]
-    likely = benchmark.likely["standard"].planned(args := benchmark.args_at("standard"))
+    likely = benchmark.likely.get("standard", LikelyDefinition()).planned(
+        args := benchmark.args_at("standard")
+    )
 
     assert not benchmark.host_bound
     assert bool(likely.compile_seconds) >= bool(args.get("compile"))
     assert (likely.cases > 1) == bool(benchmark.cases)
-    assert likely.cases >= len(args.get("concurrency", ())) + args.get("refinements", 0)
+    assert likely.cases >= args.get("max_points", 1)
 
 
 def test_serving_and_training_count_half_each():

@@ -36,14 +36,24 @@ def order(tmp_path, monkeypatch):
     return make
 
 
-@pytest.mark.parametrize("arch", ["cuda:cu126", "rocm", "xpu", "hpu"])
+def tender_kit(arch, folder):
+    run, contract = (
+        NewRun.of(Request(arch=arch, config="tender")),
+        shipped("configs") / "contracts/tender.yaml",
+    )
+    return make_spec(run, contract, Context(Workspace(folder), Progress()))
+
+
+@pytest.mark.parametrize("arch", ["cuda:cu126", "rocm", "xpu"])
 def test_the_example_contract_fits_the_tender_suite_on_a_machine_with_no_such_device(arch, tmp_path):
-    contract = shipped("configs") / "contracts/tender.yaml"
-    plan = make_spec(
-        NewRun.of(Request(arch=arch, config="tender")), contract, Context(Workspace(tmp_path), Progress())
-    ).plan
+    plan = tender_kit(arch, tmp_path).plan
     assert (plan.request.arch.startswith(arch), plan.size, plan.seed) == (True, "standard", 48151623)
     assert plan.request.nodes_per_job == 2
+
+
+def test_no_kit_of_the_example_contract_is_made_for_devices_that_cannot_serve(tmp_path):
+    with pytest.raises(InputError, match="serve-8b-bf16-short, and there is no serving stack for hpu"):
+        tender_kit("hpu", tmp_path)
 
 
 @pytest.mark.parametrize(

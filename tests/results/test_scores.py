@@ -152,6 +152,7 @@ def planned(config, devices, memory_mib, nodes=1, arch="cuda", select=(), lacks=
     return make_plan(experiment, entries, machines, target, "docker", run_id="r", created_unix_seconds=0)
 
 
+H100_NVL_MIB = 95830
 DEVICE = ["device-24gb", "device-32gb", "device-48gb", "device-80gb"]
 NODE = ["node-24gb", "node-32gb", "node-80gb"]
 TENDER = ["score", "serving", "training", "node-bf16", "node-dense", "device", "device-bf16"]
@@ -171,7 +172,8 @@ TENDER = ["score", "serving", "training", "node-bf16", "node-dense", "device", "
         ("standard", (8, L40S_MIB, 2), [*DEVICE[:3], *NODE[:2], "cluster-32gb"]),
         ("standard", (8, H100_MIB, 2), ["score", *DEVICE, *NODE, "cluster-32gb", "cluster-80gb"]),
         ("tender", (1, A10G_MIB), TENDER[-2:]),
-        ("tender", (4, H100_MIB), ["serving", *TENDER[-3:]]),
+        ("tender", (2, H100_MIB), ["serving", *TENDER[-2:]]),
+        ("tender", (4, H100_NVL_MIB), ["serving", *TENDER[-3:]]),
         ("tender", (8, H100_MIB), TENDER),
         ("tender", (8, H100_MIB, 2), [*TENDER, "cluster"]),
         ("quick", (1, A10G_MIB), ["score", "device"]),
@@ -183,7 +185,7 @@ def test_every_common_machine_gets_a_score(config, machine, expected):
 
 def test_devices_without_fp8_get_the_tenders_scores_in_bf16():
     forecasts = forecast_scores(planned("tender", 8, H100_MIB, lacks=("fp8",)))
-    assert [each.name for each in forecasts if not each.obstacle] == ["node-bf16", "device-bf16"]
+    assert [each.name for each in forecasts if not each.obstacle] == ["training", "node-bf16", "device-bf16"]
 
 
 def test_the_forecast_says_why_a_score_will_be_absent():
