@@ -50,7 +50,13 @@ def of_comparison(comparison: Comparison) -> str:
         comparison.leader and _paragraphs([f"{sections.coverage(comparison)} {sections.RULE}"], indent=""),
         _paragraphs([*comparison.notices, CAVEAT if any(run.signer for run in comparison.runs) else ""]),
         _paragraphs(f"{run}: {reason}" for run, reason in sections.exclusions(comparison)),
-        _paragraphs([sections.headline(comparison), sections.robustness(comparison)]),
+        _paragraphs(
+            [
+                sections.host_bound_note(comparison),
+                sections.headline(comparison),
+                sections.robustness(comparison),
+            ]
+        ),
     )
 
 

@@ -138,6 +138,8 @@ class Benchmark(Sized):
     """For a `multi-node` benchmark, the one-node benchmark that its scaling efficiency is measured against."""
     host_bound: str = ""
     """Why the host sets its pace whatever the device, if it does so by the benchmark's nature."""
+    runs_kernels: bool | None = None
+    """Whether its work is kernels on the accelerator, unlike a copy. By default it is, unless its stack is `python`."""
     heats: bool | None = None
     """Whether a benchmark with `brief_seconds` heats its accelerators first. Every other benchmark does."""
     brief_seconds: Seconds | None = None

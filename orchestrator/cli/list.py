@@ -40,6 +40,7 @@ def command(suites: bool, as_json: bool, **given: Any) -> None:
 def _describe(entry: CatalogEntry) -> dict[str, Any]:
     fields = {
         "description",
+        "host_bound",
         "tags",
         "layout",
         "weight",

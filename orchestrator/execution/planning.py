@@ -194,6 +194,9 @@ def _plan_benchmark(
         paired=benchmark.paired,
         unit=benchmark.unit,
         host_bound=benchmark.host_bound,
+        runs_kernels=entry.workload.stack != "python"
+        if benchmark.runs_kernels is None
+        else benchmark.runs_kernels,
         **_planned_metrics(entry, size),
         weight=benchmark.weight,
         size=size,

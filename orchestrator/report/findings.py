@@ -44,7 +44,11 @@ def findings(run: Run) -> list[Finding]:
         elif status != "ok":
             absent[status].append((name, reason))
         warnings += [(name, warning) for warning in warnings_of(benchmark, run)]
-    found += [*_hardware_findings(run.summary.hardware), *warning_findings(warnings)]
+    found += [
+        *_hardware_findings(run.summary.hardware),
+        *warning_findings(warnings),
+        *_host_bound_by_nature(run),
+    ]
     found += [Finding(status, tone(status), _evidence(reasons)) for status, reasons in absent.items()]
     return sorted(
         found, key=lambda finding: (_SEVERITY.index(finding.tone), finding.kind != FlagKind.OUTLIER.word)
@@ -61,6 +65,17 @@ def warning_findings(warnings: Iterable[tuple[str, Flag]]) -> list[Finding]:
         Finding(kind, "warn", _evidence(seen for group in groups.values() for seen in _folded(group)), advice)
         for (kind, advice), groups in alike.items()
     ]
+
+
+def _host_bound_by_nature(run: Run) -> list[Finding]:
+    """Return a note on the benchmarks that the catalog declares host-bound, with what was measured of it."""
+    kind, seen = FlagKind.HOST_BOUND.word, []
+    for benchmark in run.summary.benchmarks:
+        if benchmark.status == "ok" and (reason := run.plan.benchmark(benchmark.name).host_bound):
+            measured = (f" Here, {flag.evidence}." for flag in benchmark.warnings if flag.kind == kind)
+            seen.append((benchmark.name, f"by its nature, since {reason.rstrip('.')}.{''.join(measured)}"))
+    advice = "Such a figure measures the host more than the accelerator."
+    return [Finding(kind, "quiet", _evidence(seen), advice)] if seen else []
 
 
 def _hardware_findings(flags: Iterable[Flag]) -> list[Finding]:

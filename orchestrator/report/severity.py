@@ -36,10 +36,13 @@ def warnings_of(benchmark: BenchmarkSummary, run: Run) -> list[Flag]:
     """Return the warnings that matter to a reader.
 
     A second of measuring is never steady, nor are shares of one CPU equal. A failure has no rate to doubt.
+    A device is expected to wait for the host with a tiny model, or where the catalog says so.
     """
     ignored = _UNSTEADY if benchmark.size == "debug" or benchmark.status in FAILURES else set()
     if benchmark.size == "debug" and run.plan.target.arch == "cpu":
         ignored = ignored | {FlagKind.OUTLIER.word}
+    if benchmark.size == "debug" or run.plan.benchmark(benchmark.name).host_bound:
+        ignored = ignored | {FlagKind.HOST_BOUND.word}
     return [warning for warning in benchmark.warnings if warning.kind not in ignored]
 
 

@@ -12,7 +12,7 @@ from orchestrator import safe_read
 from orchestrator.errors import InputError
 from orchestrator.harness import sample_checks
 from orchestrator.harness.facts import FACTS
-from orchestrator.results import diagnosis, measurement, samples, telemetry
+from orchestrator.results import diagnosis, host_wait, measurement, samples, telemetry
 from orchestrator.results.layout import JOB, SAMPLES, STDERR, STDOUT, TELEMETRY
 from orchestrator.results.metrics import UnscorableError, Values, values_of
 from orchestrator.results.samples import Samples
@@ -98,6 +98,7 @@ def judge(plan: Plan, env: Provenance, launch: Launch, folder: Path) -> LaunchRe
     if measured and not refusal:
         scored: measurement.Rates = {best: rates[best]} if (best := measured.best_case) else rates
         flags = [*_flags(plan, benchmark, scored, evidence), *flags]
+        flags += host_wait.flags(benchmark, launch.devices, measured, lines)
     return LaunchResult(
         **{name: getattr(launch, name) for name in Launch.model_fields},
         method=plan.method,

@@ -27,6 +27,10 @@ class FlagKind(Enum):
     RETRIED = "retried", "Read the earlier attempt's log: a fault that comes and goes is often hardware."
     THROTTLED = "throttled", "Check the cooling and the power supply, then run it again."
     BUSY_DEVICE = "busy device", "Stop what else uses the device, then run it again."
+    HOST_BOUND = (
+        "host-bound",
+        "The figure measures the host too. Check its CPU's clock, its cores for each device, and other work on it.",
+    )
     OUTLIER = "outlier", "Run it alone with --devices to tell the device from what it shares."
     ABOVE_PEAK = "above peak", "Check the datasheet figure, and how the workload counts its work."
     ECC_ERRORS = "ecc errors", "Have the vendor test the device's memory."

@@ -52,6 +52,8 @@ class PlannedBenchmark(Record):
     """Whether its share of the arithmetic peak is an MFU."""
     host_bound: str = ""
     """Why the host sets its pace whatever the device, if it does so by the benchmark's nature."""
+    runs_kernels: bool = False
+    """Whether an idle accelerator earns it the flag `host-bound`. It is false in plans from before that flag."""
     across_devices: AcrossDevices = "sum"
     """Whether a node's rate is the sum of its devices' shares, or that of each of them."""
     scales_from: str | None = None

@@ -77,6 +77,10 @@ class BenchmarkStep(Step):
         parts = [f"{result['perf']:.4g} {result['unit']}" if result["perf"] else "", *result["flags"]]
         if declared_gib and used_mib:
             parts.insert(1, f"{used_mib / 1024:.1f} GiB of {declared_gib:g} declared")
+        for path in sorted(folder.glob("run/*/*/result.json"))[:1]:
+            [device] = json.loads(path.read_text())["telemetry"]["devices"]
+            if (percent := device["mean_utilization_pct"]) is not None:
+                parts.insert(1, f"{percent:.0f}% busy")
         return Outcome("ok", ", ".join(filter(None, parts)))
 
 

@@ -57,6 +57,8 @@ class Bench:
     primary: str = "rate"
     cases: object = None
     paired: bool = False
+    host_bound: str = ""
+    runs_kernels: bool = True
 
 
 @dataclass
@@ -177,7 +179,7 @@ def _plan(run_id, benches, simulation):
     size = simulation.nodes_per_job or len(nodes)
     ngpu = {"per-device": 1, "all-devices": len(everything), "multi-node": len(everything) * size}
     copied = ("name", "workload", "description", "layout", "unit", "weight", "args", "skipped")
-    copied += ("metrics", "primary", "cases", "paired")
+    copied += ("metrics", "primary", "cases", "paired", "host_bound", "runs_kernels")
     planned = [
         PlannedBenchmark(
             **{key: getattr(bench, key) for key in copied},

@@ -10,6 +10,7 @@ import pytest
 
 from orchestrator.catalog.catalog import load_workload
 from orchestrator.paths import shipped
+from tests import support
 from tests.standins.cuda import CudaMachine
 from tests.workloads.launching import SHAPED_BY_VALUES
 
@@ -113,3 +114,42 @@ def test_activations_fit_the_smallest_device_that_keeps_them(workload, machine, 
     assert not facts["tuning"]["activation_checkpointing"]
     assert facts["tuning"]["expandable_segments"] == (ranks > 1)
     assert left_gib > memory.LIBRARY_BYTES / 2**30
+
+
+SLOW_LOADER = """
+    import time
+    import torch
+    from orchestrator.harness import Job
+    from orchestrator.harness.pytorch import Task, train
+
+    def loader(device):
+        while True:
+            time.sleep(0.2)
+            yield torch.ones(8, 8)
+
+    task = Task(
+        model=lambda: torch.nn.Linear(8, 8),
+        batch=lambda: torch.ones(8, 8),
+        loss=lambda model, batch: model(batch).sum(),
+        units=8,
+        loader=loader,
+    )
+    train(Job.load(), task)
+"""
+
+
+@pytest.mark.cuda_standin
+def test_a_slow_loader_and_an_idle_gpu_earn_the_flag_host_bound(machine, orch, tmp_path):
+    machine.set(0, utilization=30)
+    definition = json.dumps({"stack": "torch", "benchmarks": {"starved": {}}})
+    support.write_files(tmp_path / "own/starved", {"workload.yaml": definition, "main.py": SLOW_LOADER})
+    (tmp_path / "suite.yaml").write_text("{select: starved, duration_seconds: 8, max_heat_seconds: 0}")
+    options = ["--workloads", tmp_path / "own", "--config", tmp_path / "suite.yaml", "--runtime", "host"]
+
+    printed = orch("run", *options, "--no-checks", "--outdir", tmp_path / "run", env=machine.env)
+
+    print(printed.stdout)
+    said = " ".join(printed.stdout.split())
+    assert "host-bound starved: GPU 0 was busy for 30% of the time" in said
+    assert "the device waited for the loader for" in said
+    orch("verify", tmp_path / "run")

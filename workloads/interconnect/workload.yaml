@@ -64,6 +64,7 @@ benchmarks:
     brief_seconds: 1.5
     unit: GB/s
     across_devices: mean
+    runs_kernels: false  # all but one pair of devices are idle
     cases: {name: devices, device_pairs: true}
     weight: 0
     args: {operation: send}

@@ -104,6 +104,7 @@ benchmarks:
     unit: GB/s
     weight: 0
     requires: accelerator
+    runs_kernels: false
     args: {operation: host-to-device}
     sizes:
       debug: {mib: 4, transfers_per_step: 1}

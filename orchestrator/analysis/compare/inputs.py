@@ -58,6 +58,9 @@ class ComparedBenchmark:
     estimates: Mapping[str, MetricEstimate] = field(default_factory=dict)
     cases: Cases | None = None
     case_names: frozenset[str] = frozenset()
+    host_bound: str | None = None
+    """The evidence that its device waited for the host."""
+    host_bound_by_nature: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -231,6 +234,8 @@ def _offer(run: Run, benchmark: BenchmarkSummary, results: Sequence[LaunchResult
         estimates=benchmark.estimates,
         cases=benchmark.cases,
         case_names=benchmark.case_names,
+        host_bound=next((f.evidence for f in benchmark.warnings if f.kind == FlagKind.HOST_BOUND.word), None),
+        host_bound_by_nature=planned.host_bound or None,
     )
 
 

@@ -55,6 +55,8 @@ class RunResult(Record):
     """Over the baseline's, on the comparison's basis. Its verdict allows for the number of benchmarks."""
     left_out: str | None = None
     """Why it is not compared."""
+    host_bound: str | None = None
+    """The evidence that its device waited for the host, or for the loader."""
 
 
 class BenchmarkComparison(Record):
@@ -68,6 +70,8 @@ class BenchmarkComparison(Record):
     weight: float
     scored: bool
     """Whether it counts towards the ranks."""
+    host_bound_by_nature: str | None = None
+    """Why the host sets its pace whatever the device, if the catalog says that it does."""
     runs: tuple[RunResult, ...]
 
 

@@ -183,6 +183,7 @@ def _benchmark(
             values=_values(bid, name),
             ratio=ratios.get(bid.name, {}).get(name),
             left_out=scope.left_out.get((bid.name, name)),
+            host_bound=bid.offers[name].host_bound if name in bid.offers else None,
         )
         for bid in bids
     ]
@@ -190,6 +191,7 @@ def _benchmark(
     return BenchmarkComparison(
         name=name,
         unit=first.unit if first else "",
+        host_bound_by_nature=first.host_bound_by_nature if first else None,
         rate_unit=first.rate_unit if first else "",
         better=first.better if first else "higher",
         weight=scope.weights[name],

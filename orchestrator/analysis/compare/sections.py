@@ -190,10 +190,25 @@ def pair_table(comparison: Comparison, run: RankedRun) -> Table:
             "ratio": lambda b: _ratio(result_of(b, run.name).ratio),
             "interval": lambda b: _interval(result_of(b, run.name).ratio),
             "verdict": lambda b: verdict(result_of(b, run.name).ratio, basis),
+            "host-bound": partial(_host_bound, (comparison.baseline, run.name)),
         }
     )
     ratios = ((found.value, b) for b in comparison.benchmarks if (found := result_of(b, run.name).ratio))
     return columns.table(b for _, b in sorted(ratios, key=lambda pair: pair[0]))
+
+
+def host_bound_note(comparison: Comparison) -> str:
+    """Return a sentence on how much of the score follows the hosts, or nothing if none of it does."""
+    ranked = [run.name for run in comparison.runs if run.rank]
+    scored = [benchmark for benchmark in comparison.benchmarks if benchmark.scored]
+    bound = [benchmark for benchmark in scored if _host_bound(ranked, benchmark)]
+    if not bound or len(ranked) < 2:
+        return ""
+    weight, whole = (sum(benchmark.weight for benchmark in each) for each in (bound, scored))
+    return (
+        f"Host-bound: {some([b.name for b in bound])}, with {weight:g} of the score's {whole:g} weight points. "
+        "Where a device waits for its host, a ratio compares the hosts too."
+    )
 
 
 def metrics_table(comparison: Comparison, run: RankedRun) -> Table:
@@ -296,6 +311,13 @@ def _figures(comparison: Comparison, runs: Iterable[str], basis: Basis) -> Bench
 
     # The space keeps a run named `unit` from taking that column's place.
     return {**{f"{run} ": partial(value, run) for run in runs}, "unit": unit}
+
+
+def _host_bound(runs: Iterable[str], benchmark: BenchmarkComparison) -> Cell | None:
+    if benchmark.host_bound_by_nature:
+        return Cell("by nature", tone="quiet")
+    flagged = [run for run in runs if result_of(benchmark, run).host_bound]
+    return Cell(f"in {' and '.join(flagged)}", tone="warn") if flagged else None
 
 
 def _in_words(ratio: Ratio | None, words: Mapping[str, str]) -> Cell | None:

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from orchestrator.harness.pytorch.device import Device
+from orchestrator.harness.pytorch.loader_wait import LoaderWait
 from orchestrator.harness.pytorch.task import Batch, Task
 
 RESIDENT_BATCHES = 4
@@ -62,7 +63,7 @@ class _EndlessShuffle(Sampler[int]):
         return itertools.islice(indices, self._device.rank, None, self._device.ranks)
 
 
-def feed(task: Task, device: Device, *, channels_last: bool) -> Iterator[tuple[Batch, int]]:
+def feed(task: Task, device: Device, wait: LoaderWait, *, channels_last: bool) -> Iterator[tuple[Batch, int]]:
     """Return an endless iterator of microbatches on the device, each with its units."""
 
     def placed(batch: Batch) -> tuple[Batch, int]:
@@ -71,7 +72,7 @@ def feed(task: Task, device: Device, *, channels_last: bool) -> Iterator[tuple[B
 
     if task.loader is None:
         return itertools.cycle([placed(task.batch()) for _ in range(RESIDENT_BATCHES)])
-    return map(placed, _repeated(task.loader(device)))
+    return map(placed, wait.timed(_repeated(task.loader(device))))
 
 
 def _repeated(loader: Iterable[Batch]) -> Iterator[Batch]:

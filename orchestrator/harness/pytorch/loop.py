@@ -30,10 +30,12 @@ def train(job: Job, task: Task) -> None:
             # A step comes first, so that the optimizer's state is in memory, and counts towards the peak.
             job.record(first_loss=fmean(device.gather(float(trainer.step().loss))))
             capture_checked(trainer)
+        if task.loader and device.accelerated:
+            trainer.loader_wait.start(device.module)
         with weights_checked(device, trainer.parameters), quick_collections(), job.meter() as meter:
             while meter.running:
                 step = trainer.step()
-                meter.step(units=step.units, loss=step.loss)
+                meter.step(units=step.units, loss=step.loss, metrics=trainer.loader_wait.metrics())
         if job.checks and trainer.scales_loss:
             _check_still_stepping(trainer)
 

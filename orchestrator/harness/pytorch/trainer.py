@@ -13,6 +13,7 @@ import torch
 from orchestrator.harness.pytorch.batches import feed
 from orchestrator.harness.pytorch.captured_passes import CapturedPasses
 from orchestrator.harness.pytorch.device import Device
+from orchestrator.harness.pytorch.loader_wait import LoaderWait
 from orchestrator.harness.pytorch.parallel import ParallelModel
 from orchestrator.harness.pytorch.task import Batch, Settings, Task
 from orchestrator.harness.pytorch.updates import Update, UpdateAfterBackward, UpdateInBackward
@@ -55,7 +56,8 @@ class Trainer:
         self._update = self._choose_update()
         self._scale_loss(_LOSS_SCALES[0])
         self.reseed()
-        self._batches = feed(task, device, channels_last=self._parallel.channels_last)
+        self.loader_wait = LoaderWait()
+        self._batches = feed(task, device, self.loader_wait, channels_last=self._parallel.channels_last)
 
     @property
     def tuning(self) -> dict[str, object]:
