@@ -33,6 +33,10 @@ def command(suites: bool, as_json: bool, **given: Any) -> None:
             Progress().say(note)
         items = [_describe(entry) for entry in choice.entries]
         shown = ("name", "workload", "layout", "unit", "weight", "tags")
+        if not as_json:
+            items = [
+                item | {"tags": item["tags"] + ["(host-bound)"] * bool(item["host_bound"])} for item in items
+            ]
     table = [shown, *([_cell(item[key]) for key in shown] for item in items)]
     click.echo(json.dumps(items, indent=2) if as_json else columns(table))
 

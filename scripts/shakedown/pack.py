@@ -29,8 +29,8 @@ from scripts.shakedown.steps import one_device_benchmarks, requirements_of
 MIB = 2**20
 KEPT = {"torch", "torchvision", "triton", "jax", "jaxlib", "numpy", "pillow"}
 """The machine keeps its own of these, whatever we pin: its other packages were built for them."""
-UNUSED = {"uv", "zstandard"}
-"""orch needs these only to build environments and kits."""
+UNUSED = {"uv", "zstandard", "pandas"}
+"""orch needs these only for environments, kits and data frames."""
 FOR_TESTS = ("pytest", "pytest-timeout", "hypothesis")
 
 Missing = Callable[[Sequence[Requirement]], list[Path]]
@@ -61,7 +61,7 @@ def missing_wheels(
     pinned = {canonical(each.name) for each in wanted if "==" in str(each.specifier)}
     kept = {name for name, version in has.items() if name in KEPT or not (version or name in pinned)}
     lines = [str(each) for each in wanted]
-    packages = wheels.resolve(lines, has, python, platform, scratch, cache, log, without=kept | UNUSED)
+    packages = wheels.resolve(lines, has, python, platform, scratch, cache, log, without=kept)
     return [
         wheels.fetch(each, scratch, cache, log)
         for each in packages
@@ -71,7 +71,8 @@ def missing_wheels(
 
 def choose(workloads: Sequence[Workload], missing: Missing, room_bytes: float) -> list[Path]:
     """Return the wheels for orch and its tests, and for each workload in turn whose libraries still fit."""
-    wanted = [Requirement(line) for line in (*wheels.requirements(), *FOR_TESTS)]
+    own = map(Requirement, (*wheels.requirements(), *FOR_TESTS))
+    wanted = [each for each in own if each.name not in UNUSED]
     chosen = missing(wanted)
     if (over := size(chosen) - room_bytes) > 0:
         raise InputError(

@@ -21,6 +21,22 @@ def test_only_an_exact_name_has_a_peak(tmp_path):
     assert "Second-hand" in peaks["NVIDIA H200"]["source"]
 
 
+@pytest.mark.parametrize(
+    ("name", "over_bf16"),
+    [
+        ("NVIDIA GH200 480GB", {"fp8": 2, "fp64": 0.068}),
+        ("NVIDIA GB200", {"fp8": 2, "fp4": 4, "fp64": 0.016}),
+        ("NVIDIA B300 SXM6 AC", {"fp8": 2, "fp4": 6}),
+        ("NVIDIA RTX PRO 6000 Blackwell Workstation Edition", {"fp8": 2, "fp4": 4}),
+        ("AMD Instinct MI350X", {"fp8": 2, "fp4": 4, "fp64": 0.031}),
+    ],
+)
+def test_the_peaks_of_newer_cards_are_all_dense(tmp_path, name, over_bf16):
+    """A figure with sparsity among dense ones would be twice too high."""
+    tflops = peaks_of(tmp_path, name)[name]["tflops"]
+    assert {each: tflops[each] / tflops["bf16"] for each in over_bf16} == pytest.approx(over_bf16, rel=0.02)
+
+
 def test_a_users_file_adds_cards_and_overrides_others(tmp_path):
     own = """
         peaks:

@@ -8,6 +8,7 @@ import pytest
 
 from orchestrator.hardware.discovery import survey
 from orchestrator.hardware.monitor import Monitor
+from orchestrator.results.host_wait import BUSY_TIME_ARCHS
 
 pytestmark = pytest.mark.gpu
 
@@ -62,9 +63,15 @@ def test_doctor_reaches_each_device(orch, machine, runtime):
     assert [finding["status"] for finding in findings if finding["check"] == "passthrough"] == ["ok"]
 
 
+def test_tiny_products_are_flagged_as_host_bound(measured, machine):
+    if machine.arch not in BUSY_TIME_ARCHS or machine.devices[0].part_of:
+        pytest.skip("this device's utilization is no evidence")
+    assert "host-bound" in measured("fp32", "debug", seconds=8)["flags"]
+
+
 def test_a_matrix_product_shows_in_the_telemetry(measured, machine, tmp_path):
     device = machine.devices[0]
-    measured("fp16", "small", seconds=10)
+    assert "host-bound" not in measured("fp16", "small", seconds=10)["flags"]
     [result] = tmp_path.glob("run/*/*/result.json")
     telemetry = json.loads(result.read_text())["telemetry"]
     [own] = telemetry["devices"]

@@ -6,12 +6,14 @@ import random
 import zipfile
 
 import pytest
+from click.testing import CliRunner
 
 from orchestrator.analysis import text
 from orchestrator.analysis.compare import page
 from orchestrator.analysis.compare.loading import load_bid
 from orchestrator.analysis.compare.rank import compare
 from orchestrator.catalog.catalog import Catalog
+from orchestrator.cli.main import orch
 from orchestrator.report import severity
 from orchestrator.report import text as report
 from orchestrator.results.reader import read_run
@@ -149,6 +151,11 @@ def test_the_report_says_what_is_host_bound_by_nature_and_takes_it_for_no_fault(
     said = " ".join(report.render(found).split())
     assert f"host-bound atari: by its nature, since its emulators run on the CPU. {measured}" in said
     assert severity.verdict_tone(found) == "good"
+
+
+def test_the_list_of_benchmarks_says_so_too():
+    lines = CliRunner().invoke(orch, ["list", "--select", "graph"]).stdout.splitlines()
+    assert {line.split()[0] for line in lines if "(host-bound)" in line} == {"dimenet", "recursiongfn"}
 
 
 def test_a_comparison_shows_it_beside_the_ratio(tmp_path):

@@ -148,7 +148,6 @@ def test_a_slow_loader_and_an_idle_gpu_earn_the_flag_host_bound(machine, orch, t
 
     printed = orch("run", *options, "--no-checks", "--outdir", tmp_path / "run", env=machine.env)
 
-    print(printed.stdout)
     said = " ".join(printed.stdout.split())
     assert "host-bound starved: GPU 0 was busy for 30% of the time" in said
     assert "the device waited for the loader for" in said

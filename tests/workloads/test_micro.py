@@ -38,6 +38,12 @@ def test_a_product_counts_two_flops_a_term_and_is_checked_in_its_precision(run, 
     assert facts["checks"] == {"kernels": True, "precision": True}
 
 
+def test_fp8_accumulates_fast(micro, monkeypatch, tmp_path):
+    monkeypatch.setenv("ORCH_RESULTS", str(tmp_path))
+    with Device.open(micro.job("fp8"), "bf16") as device:
+        assert micro.module("matmul").product(device, (16, 16, 16), "nt").keywords["use_fast_accum"]
+
+
 class Unquantized(TorchDispatchMode):
     """A device with block-scaled kernels, whose answer is the product of the operands before their rounding."""
 
