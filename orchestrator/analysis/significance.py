@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 from orchestrator.harness.t_distribution import welch
@@ -42,22 +42,26 @@ class Estimate:
     """In the order of their repeats."""
     error: float | None = None
     """Half the width of its own 95% interval, as a fraction. Used only where trials are too few for Welch."""
+    unsettled: float = 0.0
+    """The part of `error` that allows for thermal drift. Every trial shares it, so their spread hides it."""
 
     def per(self, divisor: float) -> Estimate:
         """Return the figure and its trials, divided."""
-        return Estimate(self.value / divisor, tuple(trial / divisor for trial in self.trials), self.error)
+        return replace(self, value=self.value / divisor, trials=tuple(t / divisor for t in self.trials))
 
 
 def combined(parts: Sequence[tuple[Estimate, float]]) -> Estimate:
     """Return the weighted geometric mean. Repeats are interleaved, so each round of trials gives one score."""
     total = sum(weight for _, weight in parts)
-    errors = [part.error * weight / total for part, weight in parts if part.error is not None]
+    errors = [(p.error - p.unsettled) * weight / total for p, weight in parts if p.error is not None]
+    unsettled = sum(part.unsettled * weight / total for part, weight in parts)
     columns = [[(figure, weight) for figure in (part.value, *part.trials)] for part, weight in parts]
     value, *trials = filter(None, map(geometric_mean, zip(*columns, strict=False)))
     return Estimate(
         value=value,
         trials=tuple(trials),
-        error=math.hypot(*errors) if len(errors) == len(parts) else None,
+        error=math.hypot(*errors) + unsettled if len(errors) == len(parts) else None,
+        unsettled=unsettled,
     )
 
 
@@ -71,13 +75,21 @@ def ratio(ours: Estimate, theirs: Estimate) -> Ratio:
         return Ratio(
             value=value, ci95=_around(value, math.hypot(ours.error, theirs.error)), verdict="indicative"
         )
-    test = welch([math.log(trial) for trial in ours.trials], [math.log(trial) for trial in theirs.trials])
+    logs, other_logs = ([math.log(trial) for trial in each.trials] for each in (ours, theirs))
+    test = welch(logs, other_logs)
+    p = test.p
+    # The faster side may owe some of its lead to a cool device, so only the rest is tested.
+    if drift := (ours if test.difference > 0 else theirs).unsettled:
+        shifted = [log - math.copysign(drift, test.difference) for log in logs]
+        p = welch(shifted, other_logs).p if abs(test.difference) > drift else 1.0
     verdict: RatioVerdict = "no clear difference"
     if trials < MIN_TRIALS:
         verdict = "indicative"
-    elif test.p < SIGNIFICANCE and max(value, 1 / value) >= 1 + MIN_GAP:
+    elif p < SIGNIFICANCE and max(value, 1 / value) >= 1 + MIN_GAP:
         verdict = "faster" if value > 1 else "slower"
-    return Ratio(value=value, ci95=_around(value, test.ci95[1] - test.difference), p=test.p, verdict=verdict)
+    margin = test.ci95[1] - test.difference
+    ci95 = _around(value, margin + ours.unsettled)[0], _around(value, margin + theirs.unsettled)[1]
+    return Ratio(value=value, ci95=ci95, p=p, verdict=verdict)
 
 
 def allow_for_their_number(ratios: Mapping[K, Ratio]) -> dict[K, Ratio]:

@@ -140,7 +140,7 @@ class Benchmark(Sized):
     """Why the host sets its pace whatever the device, if it does so by the benchmark's nature."""
     runs_kernels: bool | None = None
     """Whether its work is kernels on the accelerator, unlike a copy. By default it is, unless its stack is `python`."""
-    heats: bool | None = None
+    heats: bool = False
     """Whether a benchmark with `brief_seconds` heats its accelerators first. Every other benchmark does."""
     brief_seconds: Seconds | None = None
     """The shortest time that each case measures for, in place of 30 s. It then heats only if `heats` is true."""

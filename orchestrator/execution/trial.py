@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.backends.base import LaunchSpec, wait_for_any
 from orchestrator.backends.cluster import Cluster
@@ -13,9 +13,11 @@ from orchestrator.backends.nodes.node import Sensors
 from orchestrator.execution.exit_status import JOB_ENDED, PEER_LOST
 from orchestrator.execution.launch import BARRIERS, ActiveLaunch
 from orchestrator.execution.signals import held_signals
-from orchestrator.execution.temperatures import HeatWatch
 from orchestrator.results.layout import LOG
 from orchestrator.schema.launch import FAILURES
+
+if TYPE_CHECKING:
+    from orchestrator.execution.temperatures import HeatWatch
 
 TICK_SECONDS = 0.2
 GATHER_SECONDS = 1e-4
@@ -69,11 +71,14 @@ class _Trial:
         self._awaited = {
             name: [each for each in self.launches if each.spec.job.handshake] for name in BARRIERS
         }
-        self._heating = [
-            HeatWatch(self._jobs[each.spec.group] if each.spec.job.nodes > 1 else [each])
-            for each in self.launches
-            if each.spec.job.measure.max_heat_seconds and not each.spec.job.node_rank
-        ]
+        if heated := [each for each in self.launches if each.spec.job.measure.max_heat_seconds]:
+            from orchestrator.execution.temperatures import HeatWatch
+
+            self._heating = [
+                HeatWatch(self._jobs[each.spec.group] if each.spec.job.nodes > 1 else [each])
+                for each in heated
+                if not each.spec.job.node_rank
+            ]
 
     def watch(
         self,

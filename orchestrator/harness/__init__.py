@@ -23,7 +23,7 @@ REVISION = 1
 """The version of the meter and its clocks, which is part of the fingerprint of every benchmark but a tool.
 
 Raise this or one of the next two with any change that can move a rate, once between two releases, so that old
-and new results stop comparing as equal.
+and new results stop comparing as equal. When to heat and what to make of the samples is `statistics.METHOD`.
 """
 FRAMEWORK_REVISIONS = {"torch": 2, "jax": 2, "serving": 1}
 """The versions of each framework's timed code, which count only for the workloads that import it."""

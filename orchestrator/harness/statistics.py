@@ -26,6 +26,9 @@ Version 2 took a freeze in the first half for warm-up, and its interval left out
 same rates as 2. It knew no cases or observations, and weighted a plain metric by time.
 """
 
+ALWAYS_HEATS_METHOD = 3
+"""Before this version, a launch was not heated if another had ended within a minute."""
+
 BATCH_COUNTS = (5, 20)
 """The numbers of batches that the interval is computed from; the wider interval counts.
 

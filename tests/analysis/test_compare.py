@@ -14,7 +14,7 @@ from orchestrator.results import archive
 from orchestrator.schema.contract import Contract
 from tests.analysis.runs import finished
 from tests.results.milabench import folders
-from tests.results.runs import Bench, write_run
+from tests.results.runs import Bench, drooping, write_run
 
 
 @pytest.fixture
@@ -37,6 +37,16 @@ def ranks(comparison):
 
 def near(value):
     return pytest.approx(value, rel=0.01)
+
+
+@pytest.mark.parametrize("heat_steps", [0, 5])
+def test_a_bid_that_skimps_on_heating_neither_wins_by_it_nor_spoils_a_rivals_win(bid, heat_steps):
+    cold = bid("cold", {"x": 100}, steps=30, max_heat_seconds=heat_steps, tamper=drooping(heat_steps))
+    same, better = (bid(f"hot{rate}", {"x": rate}, steps=130, tamper=drooping(100)) for rate in (100, 107))
+    lead = compare([same, cold]).benchmarks[0].runs[1].ratio
+    assert lead.value > 1.02 and lead.ci95[0] < 1 and lead.verdict == "no clear difference"
+    assert compare([same, cold]).runs[1].ratios["node"].verdict == "no clear difference"
+    assert compare([cold, better]).benchmarks[0].runs[1].ratio.verdict == "faster"
 
 
 def test_each_benchmark_and_the_score_get_a_ratio_and_a_verdict(bid):

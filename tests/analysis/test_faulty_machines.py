@@ -116,6 +116,11 @@ def test_a_measurement_too_short_to_heat_the_devices_decides_nothing(bid, delive
     assert unmet(refresh(folder), bid) == {"min_baseline_pct": ("inconclusive",)}
 
 
+@pytest.mark.parametrize("cooler", [{"max_heat_seconds": 20}, {"method": 2}])
+def test_a_delivery_that_was_heated_less_than_the_bid_decides_nothing(bid, deliver, cooler):
+    assert unmet(deliver(**cooler), bid) == {"min_baseline_pct": ("inconclusive",)}
+
+
 def test_a_slow_node_breaks_the_spread_of_a_job_over_its_devices(deliver):
     folder = deliver(Bench("job", layout="all-devices"), nodes=NODES, speed={"n1": 0.5})
     terms = Contract(benchmarks=["job"], max_device_spread_pct=12)

@@ -58,6 +58,13 @@ def test_whole_runs_are_measured_at_the_sustained_rate_in_three_minutes_a_launch
     assert found.heating_seconds == pytest.approx(LIKELY_HEAT_SECONDS, rel=0.2)
 
 
+@pytest.mark.parametrize("gap_seconds", [5, 120])
+def test_a_card_is_measured_hot_however_long_it_stood_idle(monkeypatch, gap_seconds):
+    monkeypatch.setattr(whole_runs, "GAP_SECONDS", (gap_seconds, gap_seconds))
+    monkeypatch.setattr(whole_runs, "LAUNCHES_A_RUN", 3)
+    assert whole_runs.simulate_runs(whole_runs.CARDS["L40S"], 1).worst < 0.005
+
+
 def test_the_simulation_shows_the_bias_of_cards_that_are_not_heated(monkeypatch):
     monkeypatch.setattr(Measure, "for_size", lambda *_, **__: Measure())
     assert whole_runs.simulate_runs(whole_runs.CARDS["L40S"], 1).bias > 0.01

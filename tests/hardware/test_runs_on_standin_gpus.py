@@ -37,6 +37,23 @@ STEPPER = """
                 (gpu / "field_161_3").write_text("6")
                 (gpu.parent / "root/sys/class/infiniband/mlx5_1/ports/1/counters/symbol_error").write_text("4")
 """
+# The first GPU is level as soon as it has a load, and the second gains a degree a second.
+HEATER = """
+    import json, pathlib, time
+    from orchestrator.harness import Job
+
+    job = Job.load()
+    gpu = pathlib.Path(job.args["gpus"], job.device_ids[0]).resolve()
+    start = time.monotonic()
+    with open(job.results_dir / "samples.jsonl", "a") as samples:
+        while not (told := [name for name in ("warming", "hot") if (job.results_dir / name).exists()]):
+            (gpu / "next").write_text(str(60 + int(time.monotonic() - start) * (gpu.name == "gpu1")))
+            (gpu / "next").replace(gpu / "temperature")
+            time.sleep(0.2)
+            print(json.dumps({"units": 1, "seconds": 0.1, "phase": "heat"}), file=samples, flush=True)
+        print(json.dumps({"units": 1, "seconds": 0.1}), file=samples)
+    print("told", *told)
+"""
 HEALTH_TERMS = "{no_ecc_errors: true, no_hardware_errors: true, devices: {alike: true}}"
 LOOKER = """
     import glob, os, time
@@ -110,6 +127,16 @@ def test_a_job_given_one_of_two_gpus_runs_on_that_one_and_is_told_that_it_is_bus
     assert "busy device" in [flag["kind"] for flag in launch["flags"]]
     (contract := tmp_path / "c.yaml").write_text(HEALTH_TERMS)
     assert "Contract: PASS" in orch("check", tmp_path / "run", "--contract", contract).stdout
+
+
+@pytest.mark.slow
+def test_each_launch_is_told_whether_its_own_gpu_is_hot_yet(orch, tmp_path):
+    gpus = NvidiaMachine(tmp_path / "gpus", count=2, temperature=30)
+    options = workload(tmp_path, HEATER, heater={"args": {"gpus": str(gpus.folder)}})
+    orch("run", *options, "--runtime", "host", "--timeout", "240", env=gpus.env)
+    logs = sorted(tmp_path.glob("run/heater/*/output.log"))
+    assert [log.read_text().split()[-2:] for log in logs] == [["told", "hot"], ["told", "warming"]]
+    assert not [*tmp_path.glob("run/heater/*/hot"), *tmp_path.glob("run/heater/*/warming")]
 
 
 @pytest.mark.slow

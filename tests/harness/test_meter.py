@@ -203,6 +203,17 @@ def test_the_host_derives_the_very_figure_that_the_meter_stopped_on(
     assert lines(results)[0]["phase"] == "heat"
 
 
+@pytest.mark.parametrize(("signal", "seconds"), [("hot", 20), ("other", 60), ("warming", 300)])
+def test_the_meter_heats_for_as_long_as_the_hosts_signals_ask(results, device, event_meter, signal, seconds):
+    (results / signal).touch()
+    with event_meter(Measure(max_heat_seconds=300, duration_seconds=1)) as meter:
+        while meter.running:
+            device.launch(0.08)
+            meter.step(units=3)
+    heated = sum(line["seconds"] for line in lines(results) if line["phase"] == "heat")
+    assert heated == pytest.approx(seconds, abs=1)
+
+
 def test_a_copy_meets_the_host_through_files_and_works_all_the_while(results, device, event_meter):
     with event_meter(Measure(), handshake=True) as meter:
         while meter.running:

@@ -101,6 +101,7 @@ class Simulation:
     """The buyer's, in the plan."""
     luck: int = 0
     """Seeds the noise, and so tells apart two runs of one machine."""
+    max_heat_seconds: float = 300.0
     noise: float = 0.0
     """Between steps."""
     trial_noise: float = 0.0
@@ -151,6 +152,17 @@ def latencies(typical, slower=None, each=15, spread=0.02):
     return tamper
 
 
+def drooping(heat_steps, droop=0.08, steps=25):
+    """A `tamper` for a card that starts `droop` too fast, and loses that with a time constant of so many steps."""
+
+    def tamper(draft):
+        for step, sample in enumerate(draft.samples):
+            sample["units"] *= 1 + droop * math.exp(-step / steps)
+            sample["phase"] = "heat" if step < heat_steps else "measure"
+
+    return tamper
+
+
 def sweep(cases=(1, 8, 64)):
     """A `tamper` that writes cases. Each has a slow first step, and the rate climbs from each to the next."""
 
@@ -191,7 +203,7 @@ def _plan(run_id, benches, simulation):
             else size
             if bench.layout == "multi-node" and simulation.scoring > 1
             else None,
-            measure=Measure.for_size("standard", accelerator=True),
+            measure=Measure(max_heat_seconds=simulation.max_heat_seconds),
             limits=Limits(startup_seconds=900, stall_seconds=300, total_seconds=1800),
         )
         for bench in benches

@@ -6,7 +6,7 @@ from scipy import stats
 
 from orchestrator.results.reader import load_run
 from orchestrator.results.score import geometric_mean
-from tests.results.runs import Bench, write_run
+from tests.results.runs import Bench, drooping, write_run
 
 
 @pytest.fixture
@@ -109,6 +109,15 @@ def test_with_repeats_intervals_are_students_t_over_trials(summarized):
     logs = [(math.log(x.score) + 3 * math.log(y.score)) / 4 for x, y in zip(a.trials, b.trials, strict=True)]
     ends = stats.t.interval(0.95, 3, math.log(summary.score), stats.sem(logs))
     assert summary.score_ci95 == pytest.approx([math.exp(end) for end in ends])
+
+
+@pytest.mark.parametrize("repeats", [1, 5])
+def test_repeats_do_not_average_away_the_drift_that_every_trial_shares(summarized, repeats):
+    cooled = {"repeats": repeats, "steps": 40, "tamper": drooping(10)}
+    summary, before = summarized(**cooled), summarized(**cooled, method=2)
+    assert summary.score == before.score > 1020
+    assert summary.score_ci95[0] < 1000 < before.score_ci95[0]
+    assert summary.benchmarks[0].ci95[0] < 1000 < before.benchmarks[0].ci95[0]
 
 
 def test_trials_that_disagree_are_noisy_though_each_is_steady(summarized):

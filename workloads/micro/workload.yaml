@@ -88,7 +88,6 @@ benchmarks:
   memory-bandwidth:
     description: Adding two arrays into a third, far larger than any cache.
     tags: [diagnostic, bandwidth, monogpu]
-    heats: false
     unit: GB/s
     weight: 0
     args: {operation: memory}
@@ -100,7 +99,6 @@ benchmarks:
   host-to-device: &copy
     description: Copies from pinned host memory to the device.
     tags: [diagnostic, bandwidth, monogpu]
-    heats: false
     unit: GB/s
     weight: 0
     requires: accelerator
@@ -121,7 +119,6 @@ benchmarks:
     tags: [diagnostic, bandwidth, communication, multigpu]
     layout: all-devices
     min_devices: 2
-    heats: false
     unit: GB/s
     across_devices: mean
     weight: 0

@@ -11,6 +11,7 @@ from orchestrator.analysis.check.requirements import limits_speed, named_benchma
 from orchestrator.analysis.compare.inputs import TIME_AS_A_RATE, unlike_cases, unlike_definitions
 from orchestrator.catalog.releases import advice_on_pinned
 from orchestrator.errors import suggestion
+from orchestrator.harness.statistics import ALWAYS_HEATS_METHOD
 from orchestrator.report.tables import some
 from orchestrator.results.reader import Run
 from orchestrator.schema.contract import BenchmarkTerms, Contract, same_hash
@@ -85,6 +86,11 @@ def absent_benchmarks(contract: Contract, plan: Plan, names: Sequence[str]) -> d
     return absent
 
 
+def _is_heated_less(name: str, plan: Plan, baseline: Plan) -> bool:
+    ours, theirs = (each.benchmark(name).measure.max_heat_seconds for each in (plan, baseline))
+    return ours < theirs or (theirs > 0 and plan.method < ALWAYS_HEATS_METHOD <= baseline.method)
+
+
 def baseline_obstacle(name: str, plan: Plan, baseline: Run) -> Evidence | None:
     """Return why a planned benchmark can't be set against the baseline's, if it can't."""
     if (quoted := baseline.summary.benchmark(name)) is None or quoted.status != "ok":
@@ -96,6 +102,11 @@ def baseline_obstacle(name: str, plan: Plan, baseline: Run) -> Evidence | None:
         return unknown(
             "It was measured for less time than the baseline, which can hide a device that slows as it heats. "
             "`orch run --contract` measures as the baseline did."
+        )
+    if _is_heated_less(name, plan, baseline.plan):
+        return unknown(
+            "Its devices were heated less than the baseline's, and a cool device is faster. "
+            "`orch run --contract` of this release heats as the baseline did."
         )
     if (ours := plan.nodes_per_job(name)) != (theirs := baseline.plan.nodes_per_job(name)):
         return unknown(

@@ -23,6 +23,7 @@ def describe(run: Run) -> dict[str, str]:
     machines = list(machines_under_load(env, run.results).values())
     devices = [device for machine in machines for device in machine.devices]
     images = env.environments.values()
+    heating = max((benchmark.measure.max_heat_seconds for benchmark in plan.benchmarks), default=0)
     facts: dict[str, Iterable[object]] = {
         "Devices": [title(env)],
         "Device memory": (_gib(device.memory_mib) for device in devices if device.arch != "cpu"),
@@ -59,6 +60,7 @@ def describe(run: Run) -> dict[str, str]:
         "Seed": [plan.seed],
         "Repeats": [plan.repeats],
         "Checks": ["on" if plan.request.checks else "off"],
+        "Longest heating": [f"{heating:g} s"] if plan.target.arch != "cpu" else [],
         "--duration": [plan.request.duration_seconds],
         "--set": plan.request.overrides,
         "--env": (f"{name}={value}" for name, value in sorted(plan.request.shown_env.items())),

@@ -205,7 +205,9 @@ def _offer(run: Run, benchmark: BenchmarkSummary, results: Sequence[LaunchResult
     if benchmark.score is not None:
         error = benchmark.score_ci95[1] / benchmark.score - 1 if benchmark.score_ci95 else None
         trials = tuple(merit(t.score, benchmark.better) for t in benchmark.trials if t.score)
-        score = Estimate(merit(benchmark.score, benchmark.better), trials, error)
+        score = Estimate(
+            merit(benchmark.score, benchmark.better), trials, error, benchmark.unsettled_pct / 100
+        )
     # A latency, or a collective's bus bandwidth, is already that of each device, however many take part.
     is_shared = planned.primary_metric.across_devices == "sum"
     # Without a primary case, the energy is that of a mix of cases, which differs from run to run.
