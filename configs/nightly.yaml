@@ -1,5 +1,5 @@
-description: About ten minutes each night, for `orch history`. It covers arithmetic, memory, links and three models.
-# Two minutes of heating, then 40 s of each benchmark. The size `small` fits cards of 16 GB.
+description: About 25 minutes each night, for `orch history`. It covers arithmetic, memory, links and three models.
+# Each benchmark heats for up to two minutes, and measures for 40 s. The size `small` fits cards of 16 GB.
 size: small
 duration_seconds: 40
 max_heat_seconds: 120

@@ -1,4 +1,4 @@
-description: A ten-minute look at one machine, once its images are built. Short windows, so wide error bars.
+description: A ten-minute look at one machine, once its images are built. It heats and measures briefly, so its error bars are wide.
 size: small
 duration_seconds: 20
 max_heat_seconds: 20

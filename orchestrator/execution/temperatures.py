@@ -75,6 +75,7 @@ class HeatWatch:
         self._job = job
         self._temperatures = Temperatures()
         self._loaded_since: float | None = None
+        self.tick()  # The readings from before the launch show which sensors respond to its load.
 
     def tick(self) -> bool:
         """Take the launches' newest readings, and return whether there will be more to tell."""

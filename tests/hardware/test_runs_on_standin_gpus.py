@@ -133,7 +133,7 @@ def test_a_job_given_one_of_two_gpus_runs_on_that_one_and_is_told_that_it_is_bus
 def test_each_launch_is_told_whether_its_own_gpu_is_hot_yet(orch, tmp_path):
     gpus = NvidiaMachine(tmp_path / "gpus", count=2, temperature=30)
     options = workload(tmp_path, HEATER, heater={"args": {"gpus": str(gpus.folder)}})
-    orch("run", *options, "--runtime", "host", "--timeout", "240", env=gpus.env)
+    orch("run", *options, "--runtime", "host", "--timeout", "90", env=gpus.env)
     logs = sorted(tmp_path.glob("run/heater/*/output.log"))
     assert [log.read_text().split()[-2:] for log in logs] == [["told", "hot"], ["told", "warming"]]
     assert not [*tmp_path.glob("run/heater/*/hot"), *tmp_path.glob("run/heater/*/warming")]
