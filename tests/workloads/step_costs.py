@@ -4,10 +4,12 @@ After the warm-up, steps are timed, and then one more is counted. A loader's fir
 over, since real runs leave loading to other processes. `ORCH_TEST_PROFILE` names a file for a profile of a step.
 """
 
+import contextlib
 import cProfile
 import itertools
 import os
 import time
+from pathlib import Path
 
 import torch
 from torch.utils.data import DataLoader
@@ -34,10 +36,11 @@ class CostingMeter(first_rank.WatchedMeter):
         """Each `yield` lets the program take one step."""
         yield from [True] * (WARM_STEPS - 1)
         seconds, waits_before = [], first_rank.waits.total()
-        while len(seconds) < LEAST_STEPS or (sum(seconds) < ENOUGH_SECONDS and len(seconds) < MOST_STEPS):
-            start = time.process_time()
-            yield True
-            seconds.append(time.process_time() - start)
+        with undisturbed():
+            while len(seconds) < LEAST_STEPS or (sum(seconds) < ENOUGH_SECONDS and len(seconds) < MOST_STEPS):
+                start = time.process_time()
+                yield True
+                seconds.append(time.process_time() - start)
         waits = (first_rank.waits.total() - waits_before) / len(seconds)
         if path := os.environ.get("ORCH_TEST_PROFILE"):
             # The profiler sees only this thread, so the backward pass must run in it.
@@ -52,6 +55,21 @@ class CostingMeter(first_rank.WatchedMeter):
         # Other programs lengthen even processor time, through the caches that they share, and never shorten it.
         host = {"host_seconds": min(seconds), "waits": waits}
         costs.append({"case": self._case, **host, "seconds": roofline.seconds, "calls": roofline.calls})
+
+
+@contextlib.contextmanager
+def undisturbed():
+    """Keep the core for these few seconds, if this user may. A program that takes turns finds its caches cold."""
+
+    def schedule(policy):
+        priority = os.sched_param(os.sched_get_priority_min(policy))
+        for thread in Path("/proc/self/task").iterdir():
+            with contextlib.suppress(PermissionError, ProcessLookupError):
+                os.sched_setscheduler(int(thread.name), policy, priority)
+
+    schedule(os.SCHED_RR)
+    yield
+    schedule(os.SCHED_OTHER)
 
 
 def roofline_seconds(device, candidate):
