@@ -41,10 +41,14 @@ def rates(plan: Plan, planned: PlannedBenchmark, found: Samples) -> Rates:
     for sample in found.all:
         if sample.case in by_case and sample.plausible:
             by_case[sample.case].append(sample)
-    # A suite may turn heating off, but gains no narrow interval around a cold rate by that.
-    is_full = plan.target.arch != "cpu" and planned.measure.min_seconds >= Measure.min_seconds
-    estimate = partial(statistics.estimate, began_cold=is_full and not planned.measure.max_heat_seconds)
+    estimate = partial(statistics.estimate, began_cold=_is_heating_turned_off(plan, planned.measure))
     return {case: rate for case, own in by_case.items() if (rate := estimate(own, plan.method))}
+
+
+def _is_heating_turned_off(plan: Plan, measure: Measure) -> bool:
+    """Return whether a suite did that. A benchmark with a brief limit, such as one of storage, needs none."""
+    is_brief = measure.max_seconds < Measure.max_seconds
+    return plan.target.arch != "cpu" and not is_brief and not measure.max_heat_seconds
 
 
 def measure(

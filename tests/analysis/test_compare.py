@@ -10,6 +10,7 @@ from orchestrator.analysis.compare.loading import load_bid, names_of
 from orchestrator.analysis.compare.prices import read_prices
 from orchestrator.analysis.compare.rank import compare
 from orchestrator.errors import InputError
+from orchestrator.harness import Measure
 from orchestrator.results import archive
 from orchestrator.schema.contract import Contract
 from tests.analysis.runs import finished
@@ -41,7 +42,8 @@ def near(value):
 
 @pytest.mark.parametrize("heat_steps", [0, 5])
 def test_a_bid_that_skimps_on_heating_neither_wins_by_it_nor_spoils_a_rivals_win(bid, heat_steps):
-    cold = bid("cold", {"x": 100}, steps=30, max_heat_seconds=heat_steps, tamper=drooping(heat_steps))
+    skimpy = Measure(max_heat_seconds=heat_steps)
+    cold = bid("cold", {"x": 100}, steps=30, measure=skimpy, tamper=drooping(heat_steps))
     same, better = (bid(f"hot{rate}", {"x": rate}, steps=130, tamper=drooping(100)) for rate in (100, 107))
     lead = compare([same, cold]).benchmarks[0].runs[1].ratio
     assert lead.value > 1.02 and lead.ci95[0] < 1 and lead.verdict == "no clear difference"

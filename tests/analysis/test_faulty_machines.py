@@ -4,6 +4,7 @@ import pytest
 
 from orchestrator.analysis.check.check import check
 from orchestrator.analysis.check.sections import parts_table
+from orchestrator.harness import Measure
 from orchestrator.results.reader import read_run
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.plan import PlannedScore
@@ -116,7 +117,7 @@ def test_a_measurement_too_short_to_heat_the_devices_decides_nothing(bid, delive
     assert unmet(refresh(folder), bid) == {"min_baseline_pct": ("inconclusive",)}
 
 
-@pytest.mark.parametrize("cooler", [{"max_heat_seconds": 20}, {"method": 2}])
+@pytest.mark.parametrize("cooler", [{"measure": Measure(max_heat_seconds=20)}, {"method": 2}])
 def test_a_delivery_that_was_heated_less_than_the_bid_decides_nothing(bid, deliver, cooler):
     assert unmet(deliver(**cooler), bid) == {"min_baseline_pct": ("inconclusive",)}
 

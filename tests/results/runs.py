@@ -101,7 +101,7 @@ class Simulation:
     """The buyer's, in the plan."""
     luck: int = 0
     """Seeds the noise, and so tells apart two runs of one machine."""
-    max_heat_seconds: float = 300.0
+    measure: Measure = field(default_factory=lambda: Measure.for_size("standard", accelerator=True))
     noise: float = 0.0
     """Between steps."""
     trial_noise: float = 0.0
@@ -203,7 +203,7 @@ def _plan(run_id, benches, simulation):
             else size
             if bench.layout == "multi-node" and simulation.scoring > 1
             else None,
-            measure=Measure(max_heat_seconds=simulation.max_heat_seconds),
+            measure=simulation.measure,
             limits=Limits(startup_seconds=900, stall_seconds=300, total_seconds=1800),
         )
         for bench in benches

@@ -4,6 +4,7 @@ import statistics
 import pytest
 from scipy import stats
 
+from orchestrator.harness import Measure
 from orchestrator.results.reader import load_run
 from orchestrator.results.score import geometric_mean
 from tests.results.runs import Bench, drooping, write_run
@@ -118,6 +119,14 @@ def test_repeats_do_not_average_away_the_drift_that_every_trial_shares(summarize
     assert summary.score == before.score > 1020
     assert summary.score_ci95[0] < 1000 < before.score_ci95[0]
     assert summary.benchmarks[0].ci95[0] < 1000 < before.benchmarks[0].ci95[0]
+
+
+@pytest.mark.parametrize(("max_seconds", "is_widened"), [(180, True), (90, False)])
+def test_an_unheated_launch_allows_for_drift_unless_its_benchmark_is_brief(
+    summarized, max_seconds, is_widened
+):
+    [found] = summarized(measure=Measure(max_seconds=max_seconds), noise=0.01).benchmarks
+    assert (found.unsettled_pct > 0) == is_widened
 
 
 def test_trials_that_disagree_are_noisy_though_each_is_steady(summarized):
