@@ -9,7 +9,7 @@ from orchestrator.analysis.check.check import check
 from orchestrator.catalog.catalog import load_workload
 from orchestrator.paths import shipped
 from orchestrator.schema.contract import Contract
-from tests.analysis.runs import edit, finished, invoke, refresh, seal
+from tests.analysis.runs import edit, finished, inflate, invoke, refresh, seal
 from tests.results.runs import Bench
 
 NAME = "serve-8b-bf16-short"
@@ -125,6 +125,16 @@ def test_compare_ranks_within_the_limits_and_gives_the_cost_of_a_million_tokens(
     assert found["token_costs"][0]["runs"] == pytest.approx({"steady": 1.0, "hasty": 2.0})
     assert "Cost of a million output tokens, if a price buys 26,280 hours" in invoke(*priced)
     assert json.loads(invoke("compare", *bids, "--json"))["token_costs"] == []
+
+
+def test_a_benchmark_without_a_weight_has_a_cost_too_and_a_forged_run_has_none(tmp_path):
+    unweighted = Bench(**vars(SERVED) | {"weight": 0})
+    runs = [finished(tmp_path / name, [unweighted], tamper=serving(), steps=12, repeats=1) for name in "ab"]
+    seal(inflate(runs[1]))
+
+    shown = invoke("compare", *runs, "--price", 18, "--price", 18, "--price-hours", 1)
+
+    assert f"1 hour of full use {'-' * 64} bench a {NAME} 1 " in shown
 
 
 def test_both_pages_draw_throughput_against_each_users_speed(bids, tmp_path):

@@ -14,11 +14,10 @@ TOKEN_RATE = "tokens/s"
 
 
 def with_token_costs(comparison: Comparison, bids: Sequence[ComparedRun], hours: float) -> Comparison:
-    """Return the comparison with the costs of its ranked runs, whose prices each buy a node for `hours`."""
-    ranked = {run.name for run in comparison.runs if run.rank}
+    """Return the comparison with the costs of the runs that it compares. A price buys a node for `hours`."""
     costs = []
     for benchmark in comparison.benchmarks:
-        compared = ranked & {result.run for result in benchmark.runs if not result.left_out}
+        compared = {run for metric in comparison.metrics if metric.benchmark == benchmark.name for run in metric.runs}
         each = {bid.name: _cost(bid, benchmark.name, hours) for bid in bids if bid.name in compared}
         if known := {name: cost for name, cost in each.items() if cost}:
             costs.append(TokenCost(benchmark=benchmark.name, hours=hours, runs=known))
@@ -40,7 +39,8 @@ def cost_tables(comparison: Comparison) -> dict[str, Table]:
     def cell(run: str, cost: TokenCost) -> Cell | None:
         return number(cost.runs.get(run), "{:.4g}")
 
-    runs = {f"{run.name} ": partial(cell, run.name) for run in comparison.ranked if run.rank}
+    names = [run.name for run in comparison.ranked if any(run.name in cost.runs for cost in costs)]
+    runs = {f"{name} ": partial(cell, name) for name in names}
     columns: Columns[TokenCost] = Columns({"bench": lambda cost: cost.benchmark, **runs})
     hours = f"{costs[0].hours:,.6g} hour{'s' * (costs[0].hours != 1)}"
     return {f"Cost of a million output tokens, if a price buys {hours} of full use": columns.table(costs)}

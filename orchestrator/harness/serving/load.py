@@ -41,7 +41,7 @@ class Load:
         self._join(1)
         try:
             while not self._settled:
-                await self._next_news()
+                await self._next_reply()
         except BaseException:
             await self.__aexit__()
             raise
@@ -57,11 +57,13 @@ class Load:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def step(self, seconds: float) -> tuple[int, dict[str, list[float]]]:
-        """Wait this long and then for a token, and return the tokens and latencies that came since the last step."""
+        """Wait this long and then for a reply to end, and return the tokens and latencies since the last step.
+
+        A step then holds a whole number of prompts. A long prompt holds up every stream, so steps of a fixed
+        length would differ by how many they happened to catch.
+        """
         await asyncio.sleep(seconds)
-        await self._next_news()
-        while not self._tokens:
-            await self._next_news()
+        await self._next_reply()
         found = self._tokens, dict(self._observations)
         self._tokens, self._observations = 0, defaultdict(list)
         return found
@@ -73,7 +75,7 @@ class Load:
         checks.check_none_forgotten(self._in_flight, self._newest_done_due, self._settings)
         return {"cpu_share": cpu_share, "max_lag_ms": 1000 * max(self._lags_seconds)}
 
-    async def _next_news(self) -> None:
+    async def _next_reply(self) -> None:
         if not self._failure:
             self._news.clear()
             await self._news.wait()
@@ -107,7 +109,7 @@ class Load:
             if sets_pace and not self._settled:
                 self._join(self._users)
                 self._settled = True
-                self._news.set()
+            self._news.set()
 
     async def _follow(self, reply: Reply, body: bytes, sets_pace: bool) -> None:
         async with aclosing(self._endpoint.events(body)) as events:
@@ -116,9 +118,7 @@ class Load:
                 reply.add(event, now, self._settled)
                 if reply.first and not had_begun:
                     self._observations["ttft"].append(1000 * (now - reply.due))
-                if reply.tokens > before:
-                    self._tokens += reply.tokens - before
-                    self._news.set()
+                self._tokens += reply.tokens - before
                 if sets_pace:
                     self._join(
                         min(self._users, 1 + self._users * reply.tokens // self._settings.output_tokens)
