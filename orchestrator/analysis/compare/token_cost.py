@@ -17,7 +17,9 @@ def with_token_costs(comparison: Comparison, bids: Sequence[ComparedRun], hours:
     """Return the comparison with the costs of the runs that it compares. A price buys a node for `hours`."""
     costs = []
     for benchmark in comparison.benchmarks:
-        compared = {run for metric in comparison.metrics if metric.benchmark == benchmark.name for run in metric.runs}
+        compared = {
+            run for metric in comparison.metrics if metric.benchmark == benchmark.name for run in metric.runs
+        }
         each = {bid.name: _cost(bid, benchmark.name, hours) for bid in bids if bid.name in compared}
         if known := {name: cost for name, cost in each.items() if cost}:
             costs.append(TokenCost(benchmark=benchmark.name, hours=hours, runs=known))

@@ -25,6 +25,9 @@ class Load:
     then stay evenly spread. Users who started together would stay together, and load the server in waves.
     """
 
+    reply_seconds: float
+    """How long the first reply took."""
+
     def __init__(self, endpoint: Endpoint, settings: Settings, users: int, chance: random.Random) -> None:
         self._endpoint, self._settings, self._users, self._chance = endpoint, settings, users, chance
         self._tasks: list[asyncio.Task[None]] = []
@@ -38,9 +41,13 @@ class Load:
         self._lags_seconds = [0.0]
 
     async def __aenter__(self) -> Self:
+        started = time.perf_counter()
         self._join(1)
         try:
             while not self._settled:
+                await self._next_reply()
+            self.reply_seconds = time.perf_counter() - started
+            while "tpot" not in self._observations:  # or a short window could end without one
                 await self._next_reply()
         except BaseException:
             await self.__aexit__()
@@ -64,6 +71,9 @@ class Load:
         """
         await asyncio.sleep(seconds)
         await self._next_reply()
+        while self._hides_a_late_request():
+            checks.check_none_forgotten(self._in_flight, self._newest_done_due, self._settings)
+            await self._next_reply()
         found = self._tokens, dict(self._observations)
         self._tokens, self._observations = 0, defaultdict(list)
         return found
@@ -74,6 +84,15 @@ class Load:
         checks.check_client(self._lags_seconds, cpu_share, self._settings)
         checks.check_none_forgotten(self._in_flight, self._newest_done_due, self._settings)
         return {"cpu_share": cpu_share, "max_lag_ms": 1000 * max(self._lags_seconds)}
+
+    def _hides_a_late_request(self) -> bool:
+        """Return whether a request is past the limit for its first token, and no latency of this step shows that.
+
+        A server that stops taking in prompts decodes faster, and a window that ended there would look its best.
+        """
+        limit_ms, now = self._settings.max_ttft_ms, time.perf_counter()
+        waits_ms = (1000 * (now - reply.due) for reply in self._in_flight if not reply.first)
+        return max(self._observations.get("ttft", [0])) <= limit_ms < max(waits_ms, default=0)
 
     async def _next_reply(self) -> None:
         if not self._failure:

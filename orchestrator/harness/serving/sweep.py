@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import math
 import random
 import time
@@ -13,18 +14,22 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.harness.job import Job
-from orchestrator.harness.percentiles import min_observations, percentile
+from orchestrator.harness.percentiles import percentile
+from orchestrator.harness.recorder import SAMPLES
+from orchestrator.harness.sample import Sample
 from orchestrator.harness.serving import checks
 from orchestrator.harness.serving.completions import Endpoint, RequestError
 from orchestrator.harness.serving.load import Load, new_prompt
 from orchestrator.harness.serving.reply import Reply
 from orchestrator.harness.serving.server import Server
 from orchestrator.harness.serving.settings import Settings
-from orchestrator.harness.spec import Measure
+from orchestrator.harness.statistics import estimate
 
 STEP_SECONDS = 0.4
 PATIENCE = 1.5
-"""A point whose rate is not yet precise measures for at most this many times its shortest window."""
+"""A point of slow requests may measure for this many times its shortest window, even past the usual limit."""
+HOPELESS_QUANTILE = 0.9
+"""A point whose latencies break a limit at this quantile would break it at the 99th percentile of any window."""
 MIN_REQUESTS = 10
 """However slow the server, a point measures for long enough that this many requests should end, for its medians."""
 PROBE_TOKENS = 8
@@ -74,7 +79,8 @@ async def sweep(job: Job, settings: Settings, endpoint: Endpoint, chance: random
     """Measure each point of the search. The first heats the devices, and the load keeps them hot from then on."""
     met: dict[int, bool] = {}
     for users in points(settings, met):
-        met[users] = await _measure(job, settings, Load(endpoint, settings, users, chance), users)
+        await _measure(job, settings, Load(endpoint, settings, users, chance), users, is_first=not met)
+        met[users] = _is_within(_latencies(job, users), settings, 0.99)
         job = replace(job, measure=replace(job.measure, max_heat_seconds=0))
 
 
@@ -96,30 +102,51 @@ def points(settings: Settings, met: Mapping[int, bool]) -> Iterator[int]:
         yield middle
 
 
-async def _measure(job: Job, settings: Settings, load: Load, users: int) -> bool:
-    """Measure one point, and return whether it seems within the limits. The host decides that from the samples."""
+async def _measure(job: Job, settings: Settings, load: Load, users: int, is_first: bool) -> None:
+    """Measure one point. One that is far beyond the limits can't be scored, so it need not be precise."""
     seen: defaultdict[str, list[float]] = defaultdict(list)
-    started = time.perf_counter()
     async with load:
-        window = _window(job.measure, requests_per_second=users / (time.perf_counter() - started))
-        step_seconds = min(STEP_SECONDS, window.min_seconds / (window.min_steps + 5))
+        settled = time.perf_counter()
+        shortest = max(job.measure.min_seconds, MIN_REQUESTS * load.reply_seconds / users)
+        longest = max(job.measure.max_seconds, PATIENCE * shortest)
+        window = replace(job.measure, min_seconds=shortest, max_seconds=longest)
+        step_seconds = min(STEP_SECONDS, shortest / (window.min_steps + 5))
+        may_give_up = not (
+            is_first or window.duration_seconds
+        )  # the first heats, and waits for other devices
         with replace(job, measure=window).meter(case=users) as meter:
             while meter.running:
                 tokens, observations = await load.step(step_seconds)
                 meter.step(tokens, observations=observations)
-                for name, values in observations.items():
+                for name, values in observations.items() if may_give_up else ():
                     seen[name] += values
+                is_long_enough = meter.steps >= MIN_REQUESTS and time.perf_counter() - settled >= shortest
+                if may_give_up and is_long_enough and not _is_within(seen, settings, HOPELESS_QUANTILE):
+                    break
         job.record(client={users: load.check()})
+
+
+def _is_within(seen: Mapping[str, list[float]], settings: Settings, quantile: float) -> bool:
     limits = {"ttft": settings.max_ttft_ms, "tpot": settings.max_tpot_ms}
-    return all(seen[name] and percentile(sorted(seen[name]), 0.99) <= limit for name, limit in limits.items())
+    return all(
+        seen.get(name) and percentile(sorted(seen[name]), quantile) <= limit for name, limit in limits.items()
+    )
 
 
-def _window(measure: Measure, requests_per_second: float) -> Measure:
-    """Return how long a point measures. It may take the benchmark's whole limit only if that could give it a p99."""
-    shortest = max(measure.min_seconds, MIN_REQUESTS / requests_per_second)
-    could_have_p99 = requests_per_second * measure.max_seconds >= min_observations(0.99)
-    longest = max(PATIENCE * shortest, measure.max_seconds * could_have_p99)
-    return replace(measure, min_seconds=shortest, max_seconds=longest)
+def _latencies(job: Job, users: int) -> dict[str, list[float]]:
+    """Return the latencies that the host will judge a point by, which leave out heating and warm-up."""
+    every = map(json.loads, (job.results_dir / SAMPLES).read_text().splitlines())
+    lines = [line for line in every if line["case"] == str(users)]
+    found = estimate(
+        [Sample(line["units"], line["seconds"], line["steps"], phase=line["phase"]) for line in lines]
+    )
+    seen: defaultdict[str, list[float]] = defaultdict(list)
+    for line in [line for line in lines if line["phase"] == "measure"][
+        found.warmup_samples if found else 0 :
+    ]:
+        for name, values in line.get("observations", {}).items():
+            seen[name] += values
+    return seen
 
 
 async def _probe(endpoint: Endpoint, settings: Settings, chance: random.Random) -> None:

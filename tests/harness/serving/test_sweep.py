@@ -41,9 +41,11 @@ def against(server, client, **args):
 def swept(tmp_path, monkeypatch):
     """Return a function that sweeps a server, and gives the samples of each number of users."""
     monkeypatch.setenv("ORCH_RESULTS", str(tmp_path))
-    job = Job(benchmark="served", args={}, seed=0, measure=Measure(min_seconds=2, max_seconds=2))
 
-    def run(server, **args):
+    def run(server, measure=None, **args):
+        job = Job(
+            benchmark="served", args={}, seed=0, measure=measure or Measure(min_seconds=2, max_seconds=2)
+        )
         against(server, lambda endpoint, settings: sweep(job, settings, endpoint, random.Random(0)), **args)
         by_users = {}
         for sample in map(json.loads, (tmp_path / "samples.jsonl").read_text().splitlines()):
@@ -89,6 +91,56 @@ def test_a_sweep_closes_in_on_the_load_at_which_a_limit_breaks(swept):
 
     assert list(by_users) == [2, 16, 1, 6, 3, 4, 5]
     assert [median(observed(by_users[users], "tpot")) for users in (4, 5)] == pytest.approx([95, 105], 0.02)
+
+
+class Stalling(CompletionsServer):
+    """A server that is slow to take in the prompts that come between two times."""
+
+    def between(self, start, end, ttft_ms):
+        self.changes = (start, ttft_ms), (end, self.ttft_ms)
+        return self
+
+    async def listen(self):
+        for seconds, ttft_ms in self.changes:
+            asyncio.get_running_loop().call_later(seconds, setattr, self, "ttft_ms", ttft_ms)
+        return await super().listen()
+
+
+def test_a_window_does_not_end_while_late_requests_wait_unseen(swept):
+    server = Stalling(tpot_ms=90).between(9.5, 999, ttft_ms=20_000)  # the window is from 9 s to 13 s
+
+    by_users = swept(
+        server, Measure(min_seconds=4, max_seconds=4), concurrency=[32], output_tokens=64, max_points=1
+    )
+
+    assert max(observed(by_users[32], "ttft")) == pytest.approx(20_000)
+
+
+def test_a_stall_while_the_devices_heat_does_not_end_the_search(swept):
+    server = Stalling().between(2, 2.5, ttft_ms=2500)
+
+    by_users = swept(server, Measure(min_seconds=2, max_seconds=2, max_heat_seconds=8), concurrency=[2, 4])
+
+    assert {users: samples[0]["phase"] for users, samples in by_users.items()} == {2: "heat", 4: "measure"}
+
+
+def test_a_load_far_beyond_the_limits_gets_only_the_shortest_window(swept):
+    never_precise = Measure(min_seconds=3, min_steps=1000, max_seconds=9)
+    server = CompletionsServer(tpot_ms=55, tpot_ms_per_user=10)
+
+    by_users = swept(server, never_precise, concurrency=[4, 8], max_points=2)
+
+    seconds = [sum(sample["seconds"] for sample in by_users[users]) for users in (4, 8)]
+    assert seconds == pytest.approx([9, 3], abs=1)
+
+
+def test_replies_that_outlast_the_window_still_get_a_time_per_token(swept):
+    server = CompletionsServer(tpot_ms=90, tokens_per_chunk=8)
+    brief = Measure(min_seconds=1, min_steps=3, max_seconds=1)
+
+    samples = swept(server, brief, concurrency=[48], output_tokens=128)[48]
+
+    assert median(observed(samples, "tpot")) == pytest.approx(90, rel=0.02)
 
 
 @pytest.mark.parametrize(
