@@ -53,6 +53,8 @@ def command(
 def variables(model: Model, arch: str) -> dict[str, str]:
     """Return the variables that keep vLLM on loopback, and its experts evenly loaded."""
     env = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    # Greedy requests never use that sampler, but vLLM tries it at start-up, and its wheel would need nvcc for it.
+    env["VLLM_USE_FLASHINFER_SAMPLER"] = "0"
     if model.experts:  # dummy weights would send nearly every token to the same few
         env["VLLM_MOE_ROUTING_SIMULATION_STRATEGY"] = "uniform_random"
     if arch == "rocm":  # AMD's tuned kernels, which vLLM leaves off unless it is asked
