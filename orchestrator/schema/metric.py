@@ -76,6 +76,13 @@ class Cases(Record):
     """The worst value that each of some metrics may have. Each launch's fastest case within them is then scored."""
     curve: CurveAxes | None = None
 
+    def has_one_figure(self, metric: Metric) -> bool:
+        """Return whether a metric's figure for all the cases says which of two results is better.
+
+        A faster machine is scored at a higher load, where its latencies may be longer.
+        """
+        return not self.limits or metric.name == RATE or metric.of in FROM_RATE
+
     def scored(self, measured: Collection[str | None]) -> str | None:
         """Return the primary case if it is among those measured, and otherwise None."""
         if self.primary != LARGEST_CASE or self.primary in measured:

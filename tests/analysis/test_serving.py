@@ -1,11 +1,13 @@
 """Sweeps within latency limits, from their samples to the score, the cost of tokens, contracts and audits."""
 
 import json
+import re
 
 import pytest
 
 from orchestrator import load_run, report
 from orchestrator.analysis.check.check import check
+from orchestrator.analysis.history.figures import estimates
 from orchestrator.catalog.catalog import load_workload
 from orchestrator.paths import shipped
 from orchestrator.schema.contract import Contract
@@ -134,7 +136,19 @@ def test_a_benchmark_without_a_weight_has_a_cost_too_and_a_forged_run_has_none(t
 
     shown = invoke("compare", *runs, "--price", 18, "--price", 18, "--price-hours", 1)
 
-    assert f"1 hour of full use {'-' * 64} bench a {NAME} 1 " in shown
+    assert re.search(f"1 hour of full use -+ bench a {NAME} 1 ", shown)
+
+
+def test_latencies_at_different_loads_get_no_verdict_and_no_history(bids):
+    compared = json.loads(invoke("compare", *bids, "--json"))["metrics"]
+    run = load_run(bids[0])
+    followed = {
+        (m.name, case) for m, case, _ in estimates(run.plan.benchmarks[0], run.results[0].measurement)
+    }
+
+    assert {each["metric"]["name"] for each in compared if each["ratios"]} == {"rate", "per_device", "energy"}
+    assert {case for name, case in followed if name == "tpot_p50"} == {"4", "256", "512"}
+    assert ("rate", "") in followed
 
 
 def test_both_pages_draw_throughput_against_each_users_speed(bids, tmp_path):

@@ -33,12 +33,12 @@ def command(model: Model, precision: str, settings: Settings, folder: Path, seed
         "--cache-ram": 0,
         "--log-verbosity": 1,
     }
-    words = (str(word) for option in options.items() for word in option)
-    return ["llama-server", *words, "--no-cache-prompt", "--no-ui", "--offline"]
+    given = (str(word) for option in options.items() for word in option)
+    return ["llama-server", *given, "--no-cache-prompt", "--no-ui", "--offline"]
 
 
 def write_model(model: Model, precision: str, path: Path, seed: int) -> None:
-    """Write a GGUF file with random weights, and with a vocabulary in which each other token is a word."""
+    """Write a GGUF file with random weights."""
     writer = gguf.GGUFWriter(path, "qwen3moe" if model.experts else "llama", use_temp_file=True)
     _describe(model, writer)
     chance, kind = np.random.default_rng(seed), PRECISIONS[precision]
@@ -54,6 +54,11 @@ def write_model(model: Model, precision: str, path: Path, seed: int) -> None:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def words(model: Model) -> list[str]:
+    """Return the tokens that print. Each is one character, so that other clients can send exact prompts as text."""
+    return [chr(0x20000 + number) for number in range(len(_UNPRINTED), model.vocabulary)]
 
 
 def _describe(model: Model, writer: gguf.GGUFWriter) -> None:
@@ -72,9 +77,10 @@ def _describe(model: Model, writer: gguf.GGUFWriter) -> None:
         writer.add_expert_count(model.experts)
         writer.add_expert_used_count(model.active_experts)
         writer.add_expert_feed_forward_length(model.mlp_width)
-    words = (f"▁w{number}".encode() for number in range(len(_UNPRINTED), model.vocabulary))
-    tokens = _UNPRINTED | dict.fromkeys(words, gguf.TokenType.NORMAL)
+    tokens = _UNPRINTED | {word.encode(): gguf.TokenType.NORMAL for word in words(model)}
     writer.add_tokenizer_model("llama")
+    writer.add_add_bos_token(False)
+    writer.add_add_space_prefix(False)
     writer.add_token_list(list(tokens))
     writer.add_token_types([int(kind) for kind in tokens.values()])
     writer.add_token_scores([0.0] * len(tokens))

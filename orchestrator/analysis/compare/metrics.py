@@ -19,7 +19,11 @@ def compare_metrics(
 ) -> list[MetricComparison]:
     """Return each metric of each benchmark, in the runs that are not left out of that benchmark."""
     found = {bid.name: _metrics(bid, scope) for bid in bids}
-    theirs = found.get(baseline.name, {})
+    theirs = {
+        key: metric
+        for key, metric in found.get(baseline.name, {}).items()
+        if not (cases := baseline.offers[key[0]].cases) or cases.has_one_figure(metric)
+    }
     ratios = {name: _ratios(own, theirs) for name, own in found.items() if name != baseline.name}
     first: dict[_Key, tuple[MetricEstimate, Cases | None]] = {}
     for bid in bids:

@@ -20,9 +20,9 @@ def estimates(planned: PlannedBenchmark, measurement: Measurement) -> Iterator[t
     rate = Estimate(value=measurement.rate, ci95=measurement.ci95)
     for name, metric in planned.all_metrics.items():
         whole = measurement.estimates.get(name, rate if name == RATE else Estimate())
-        yield from (
-            (metric, case, e) for case, e in {"": whole, **whole.cases}.items() if e.value is not None
-        )
+        each = {"": whole} if not planned.cases or planned.cases.has_one_figure(metric) else {}
+        each |= {case: e for case, e in whole.cases.items() if e.standing != "beyond"}  # those are rough
+        yield from ((metric, case, e) for case, e in each.items() if e.value is not None)
     declared = {name for metric in planned.all_metrics.values() for name in (metric.name, metric.source)}
     for name, value in sorted(measurement.metrics.items()):
         if name not in declared:
