@@ -17,7 +17,7 @@ export UV_CACHE_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/uv
 
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast test-integration test-images test-catalog test-cuda test-gpu shakedown-pack lint docs benchmark base-image
+.PHONY: demo test test-fast test-integration test-images test-catalog test-cuda test-vllm test-gpu shakedown-pack lint docs benchmark base-image
 .DEFAULT_GOAL := demo
 
 demo: base-image
@@ -45,6 +45,10 @@ test-catalog: .venv/.dev base-image
 # Every torch benchmark at every size on a stand-in for CUDA, with the memory that each took.
 test-cuda: .venv/.dev
 	$(PYTEST) --numprocesses auto --maxprocesses 4 -m cuda_standin -raP tests/workloads/test_cuda.py
+
+# Builds the CUDA serving image, and gives its vLLM our commands on the stand-in for CUDA.
+test-vllm: .venv/.dev base-image
+	$(PYTEST) -m cuda_standin tests/builder/test_vllm.py
 
 test-gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/.dev)
 	$(if $(filter $(BIN)/python,$(GPU_PYTHON)),,ORCH_TEST_RUNTIME=host) $(GPU_PYTHON) -m pytest $(PYTEST_ARGS) -m gpu --capture=no tests/gpu

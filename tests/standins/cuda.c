@@ -104,6 +104,8 @@ int cuGetExportTable() { return unsupported(); } /* NVRTC asks for the driver's 
 
 GIVES(cudaGetDriverEntryPointByVersion, (const char *name, void **out, unsigned version, u64 flags, int *found),
       *out = dlsym(RTLD_DEFAULT, name) ?: unsupported, found && (*found = cudaDriverEntryPointSuccess))
+GIVES(cuGetProcAddress_v2, (const char *name, void **out, int version, u64 flags, int *found),
+      STANDIN_cudaGetDriverEntryPointByVersion(name, out, version, flags, found))
 
 /* Memory */
 
@@ -171,6 +173,7 @@ GIVES(cudaMemcpy, (void *to, void *from, size_t bytes, int kind), copy(to, from,
 GIVES(cudaMemcpyAsync, (void *to, void *from, size_t bytes, int kind), STANDIN_cudaMemcpy(to, from, bytes, kind))
 GIVES(cudaMemsetAsync, (void), forget_copies())
 GIVES(cudaHostAlloc, (void **out, size_t bytes), posix_memalign(out, PAGE, bytes))
+GIVES(cudaHostGetDevicePointer, (void **out, void *pointer), *out = pointer)
 GIVES(cudaFreeHost, (void *pointer), free(pointer))
 GIVES(cudaPointerGetAttributes, (struct cudaPointerAttributes *out), *out = (struct cudaPointerAttributes){0})
 GIVES(cuPointerGetAttribute, (void **out, int which, void *pointer), *out = pointer)
@@ -178,6 +181,9 @@ GIVES(cuPointerGetAttribute, (void **out, int which, void *pointer), *out = poin
 /* torch asks NVML who holds the memory, once it has run out. */
 GIVES(nvmlDeviceGetComputeRunningProcesses, (void *device, unsigned *count), *count = 0)
 NOTHING(nvmlInit_v2) NOTHING(nvmlDeviceGetHandleByPciBusId_v2) NOTHING(nvmlSystemGetCudaDriverVersion_v2)
+
+/* vLLM asks NVML for the index of a UUID, whose folder is a link to gpuN. */
+GIVES(nvmlDeviceGetIndex, (Handle device, unsigned *out), *out = atoi(strrchr(realpath(device, NULL), 'u') + 1))
 
 /* Streams and events. Work is over as soon as it is issued. */
 
