@@ -17,7 +17,8 @@ class Route(NamedTuple):
     """The way from one device to another. An `indirect` one passes other devices, at a rate that depends on which."""
 
     kind: Literal["card", "direct", "switch", "indirect", "pcie"]
-    words: str
+    words: str | None
+    """What it passes over, or None if the devices may have peer links that orch can't read."""
     shape: tuple[object, ...] = ()
     """What else two routes must have in common to be alike."""
 
@@ -37,8 +38,10 @@ def routes(devices: Sequence[Device]) -> dict[Pair, Route]:
             route = Route("switch", "NVSwitch")
         elif b.pci_address in joined[source]:
             route = Route("indirect", "other devices")
-        else:
+        elif a.arch in ("cuda", "rocm"):
             route = _over_pcie(a, b)
+        else:
+            route = _over_pcie(a, b)._replace(words=None)
         found[source, target] = route._replace(shape=(*route.shape, a.name, b.name))
     return found
 

@@ -71,6 +71,14 @@ def test_a_route_that_is_slow_all_over_one_node_shows_against_the_other_nodes():
     assert {fault.node for fault in simulate(design, sound, slow_sockets)} == {"node1"}
 
 
+@pytest.mark.parametrize(("arch", "route"), [("cuda", "PCIe"), ("xpu", None), ("hpu", None)])
+def test_no_route_is_named_where_the_peer_links_cannot_be_read(arch, route):
+    design = DESIGNS["PCIe on two sockets, 8"]
+    devices = [replace(device, arch=arch) for device in design.devices]
+
+    assert [fault.route for fault in simulate(design._replace(devices=devices), slow_link)] == [route]
+
+
 def test_cards_of_a_slower_model_are_not_faults():
     design = DESIGNS["NVSwitch, 8"]
     mixed = [replace(device, name="Older") if device.index == 1 else device for device in design.devices]
