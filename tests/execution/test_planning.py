@@ -128,7 +128,7 @@ def test_a_job_size_that_the_cluster_lacks_is_skipped_and_not_shrunk():
     assert "It needs 4 nodes" in only("llm-lora-ddp-nodes", gpus=8, nodes=2, nodes_per_job=4).skipped
 
 
-@pytest.mark.parametrize(("size", "experts"), [("debug", 8), ("small", 16), ("standard", 128)])
+@pytest.mark.parametrize(("size", "experts"), [("debug", 16), ("small", 16), ("standard", 128)])
 def test_a_mixture_is_skipped_where_its_devices_could_not_share_the_experts(size, experts):
     on_six = only("pretrain-moe-gpus", gpus=6, size=size)
 

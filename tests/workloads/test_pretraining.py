@@ -149,5 +149,5 @@ def test_experts_on_two_ranks_have_the_loss_and_gradients_of_one_process(pretrai
 
     facts = pretraining.launch(job, 2, command).facts
 
-    assert facts["experts_here"] == 4
+    assert facts["experts_here"] == 8
     assert facts["split"] == pytest.approx(facts["whole"], rel=1e-4)

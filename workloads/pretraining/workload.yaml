@@ -85,7 +85,7 @@ benchmarks:
       debug:
         <<: *debug
         expert_products: grouped
-        architecture: {<<: *tiny, intermediate_size: 32, qk_norm: true, num_experts: 8, num_experts_per_tok: 2}
+        architecture: {<<: *tiny, intermediate_size: 32, qk_norm: true, num_experts: 16, num_experts_per_tok: 2}
       standard:
         batch_size: 4
         sequence_length: 4096
@@ -97,7 +97,7 @@ benchmarks:
         batch_size: 1
         sequence_length: 4096
         architecture: {<<: *qwen3-30b, num_hidden_layers: 4, num_experts: 16}
-    devices_divide: {debug: 8, small: 16, standard: 128}  # its experts
+    devices_divide: {debug: 16, small: 16, standard: 128}  # its experts
     memory_gib: {small: 10, standard: 20}
     sharded_memory_gib: {small: 15, standard: 455}
     likely:
