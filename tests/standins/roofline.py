@@ -1,8 +1,8 @@
 """The least time that an H100 needs for the device operations that a program issues.
 
 Each takes the larger of its FLOPs over 650 TFLOP/s (twice that in fp8) and its bytes over 2.8 TB/s, and at least
-2 microseconds. Collectives take none, as if they overlapped perfectly. A Triton kernel is charged for its bytes
-only, and a graph's replay for all that was captured in it.
+2 microseconds. Collectives send 450 GB/s and overlap perfectly, so they count only where they outlast all the rest.
+A Triton kernel is charged for its bytes only, and a graph's replay for all that was captured in it.
 """
 
 import math
@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
 FLOPS_PER_SECOND, BYTES_PER_SECOND, LEAST_SECONDS = 650e12, 2.8e12, 2e-6
+LINK_BYTES_PER_SECOND = 450e9
 
 _FREE = {"_unsafe_view", "record_stream", "_local_scalar_dense", "set_", "resize_", "is_pinned", "sym_size"}
 _GATHERS = {"embedding", "index", "index_select", "gather", "nll_loss_forward"}
@@ -22,6 +23,8 @@ _SCATTERS = {"index_copy_", "index_put_", "_index_put_impl_", "index_add_", "sca
 """These write no more of their first argument than they are given."""
 _OVERWRITES = {"copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "_foreach_copy_"}
 """These don't read their first argument."""
+_PASSES = {"allreduce_": 2, "_allgather_base_": 1, "_reduce_scatter_base_": 1, "alltoall_base_": 1}
+"""How many times a collective sends all of its larger buffer but this rank's share."""
 
 _open = []
 """The rooflines that are being counted, innermost last."""
@@ -34,7 +37,7 @@ class Roofline(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.seconds, self.calls = Counter(), Counter()
+        self.seconds, self.calls, self._link_seconds = Counter(), Counter(), 0.0
 
     @classmethod
     def ignore_compile_internals(cls):
@@ -47,6 +50,8 @@ class Roofline(TorchDispatchMode):
 
     def __exit__(self, *error):
         _open.pop()
+        if (exposed := self._link_seconds - self.seconds.total()) > 0:
+            self.seconds["links"] += exposed
         return super().__exit__(*error)
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
@@ -54,6 +59,8 @@ class Roofline(TorchDispatchMode):
         if any(kind.__name__ in ("DTensor", "AsyncCollectiveTensor") for kind in types):
             return NotImplemented  # it comes back as calls on this rank's own shards
         result = func(*args, **kwargs)
+        if self is _open[-1] and getattr(func, "namespace", "") == "c10d":
+            self._link_seconds += max(_sent_bytes(func, args) / LINK_BYTES_PER_SECOND, LEAST_SECONDS)
         if self is _open[-1] and getattr(func, "namespace", "") in ("aten", "fsdp") and not func.is_view:
             name = func.overloadpacket.__name__
             free = name in _FREE or "empty" in name or torch.Tag.inplace_view in func.tags
@@ -71,6 +78,15 @@ def _flops(func, args, kwargs, result):
         return 0
     options = {name: value for name, value in kwargs.items() if name != "out"}
     return formula(*args, **options, out_val=result) / (2 if args[0].element_size() == 1 else 1)
+
+
+def _sent_bytes(func, args):
+    name = func.overloadpacket.__name__
+    if name in ("send", "recv_"):
+        return _bytes(args[0])
+    group = next(each for each in args if isinstance(each, torch.ScriptObject))
+    ranks = torch.distributed.ProcessGroup.unbox(group).size()
+    return _PASSES.get(name, 0) * max(map(_bytes, args[:2])) * (ranks - 1) / ranks
 
 
 def _moved_bytes(func, args, kwargs, result):
