@@ -71,7 +71,7 @@ def report_replays(archive: str) -> None:
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else 500
+    count = int(sys.argv[1]) if len(sys.argv) > 1 else 200
     report_whole_runs(count)
     report_simulations(count)
     if len(sys.argv) > 2:

@@ -89,7 +89,7 @@ class Outcome:
     half_width: float
     flagged: bool
     seconds: float
-    """All its time after the first step, which compiles: heating, waiting for the other cards, and measuring."""
+    """All the time in its samples: compiling, heating, waiting for the other cards, and measuring."""
     heating_seconds: float
 
 
@@ -128,7 +128,7 @@ class _Launch:
             error=found.rate / self.program.true_rate - 1,
             half_width=found.error * found.rate / self.program.true_rate,
             flagged=bool(flags(found, Measure())),
-            seconds=self._seconds - self.samples[0].seconds,
+            seconds=self._seconds,
             heating_seconds=sum(sample.seconds for sample in self.samples[1:first]),
         )
 
