@@ -17,7 +17,7 @@ export UV_CACHE_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/uv
 
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast test-integration test-images test-catalog test-cuda test-vllm test-gpu shakedown-pack lint docs benchmark base-image
+.PHONY: demo test test-fast test-integration test-images test-catalog test-cuda test-vllm test-kubernetes test-gpu shakedown-pack lint docs benchmark base-image
 .DEFAULT_GOAL := demo
 
 demo: base-image
@@ -49,6 +49,12 @@ test-cuda: .venv/.dev
 # Builds the CUDA serving image, and gives its vLLM our commands on the stand-in for CUDA.
 test-vllm: .venv/.dev base-image
 	$(PYTEST) -m cuda_standin tests/builder/test_vllm.py
+
+# The Kubernetes launcher, on a real cluster whose two nodes are emulated. It needs root, Debian and micromamba.
+test-kubernetes: .venv/.dev base-image
+	scripts/install-kubernetes /opt/orch-kubernetes
+	$(BIN)/python -m tests.backends.kubernetes.cluster \
+		$(PYTEST) --numprocesses 2 $(BY_FILE) -m kubernetes tests/backends
 
 test-gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/.dev)
 	$(if $(filter $(BIN)/python,$(GPU_PYTHON)),,ORCH_TEST_RUNTIME=host) $(GPU_PYTHON) -m pytest $(PYTEST_ARGS) -m gpu --capture=no tests/gpu

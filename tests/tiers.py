@@ -13,6 +13,7 @@ from tests.support import REFUSAL
 TIER_OF_MARKER = {
     "gpu": "gpu",
     "cuda_standin": "cuda_standin",
+    "kubernetes": "kubernetes",
     "stack": "images",
     "catalog": "images",
     "engine": "integration",

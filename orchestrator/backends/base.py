@@ -30,6 +30,17 @@ class SiteFolder(NamedTuple):
     """Whether a launch gets a new, writable folder under it, in place of the folder itself read-only."""
 
 
+@dataclass(frozen=True)
+class TrialNeeds:
+    """What all of a trial's launches have in common. The fields are those of `LaunchSpec`."""
+
+    environment: Environment
+    inputs: dict[str, Path] = field(default_factory=dict)
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    memory_limit_mib: int | None = None
+    shm_mib: int | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class LaunchSpec:
     """One launch, before it starts."""
@@ -63,6 +74,10 @@ class LaunchSpec:
     """Tells apart the multi-node jobs that run at the same time."""
     network: bool = False
     """Whether it gets the node's network and RDMA devices, as a job on several nodes must."""
+
+    @property
+    def needs(self) -> TrialNeeds:
+        return TrialNeeds(self.environment, self.inputs, self.secrets, self.memory_limit_mib, self.shm_mib)
 
     @property
     def resolved_command(self) -> tuple[str, ...]:
@@ -139,6 +154,9 @@ class Launcher(Protocol):
 
     def ensure(self, environments: Sequence[Environment], inputs: Sequence[Path], progress: Progress) -> None:
         """Send the node the images and the files that it lacks."""
+
+    def stand_by(self, needs: TrialNeeds, progress: Progress) -> None:
+        """Wait until a trial's launches can start at once. The node's `machine` and `fabric` may change here."""
 
     def file_system(self, folder: SiteFolder) -> str:
         """Return the type of a folder's file system, or raise NotReadyError if launches couldn't use it."""

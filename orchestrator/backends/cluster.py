@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar, cast
 
-from orchestrator.backends.base import Capabilities, Launcher
+from orchestrator.backends.base import Capabilities, Launcher, TrialNeeds
 from orchestrator.backends.launcher import CommandLauncher
 from orchestrator.backends.lost import LostLauncher
 from orchestrator.backends.nodes import slurm
@@ -32,7 +32,7 @@ from orchestrator.builder.stacks import choose_target, split_arch
 from orchestrator.context import Context
 from orchestrator.errors import InputError, NotReadyError
 from orchestrator.hardware.machine import Device, Machine
-from orchestrator.schema.environment import RuntimeName, Target
+from orchestrator.schema.environment import RuntimeName, Target, traits
 from orchestrator.schema.plan import PlannedLaunch, Provenance
 from orchestrator.schema.request import ClusterOptions
 from orchestrator.terminal import Progress
@@ -144,6 +144,14 @@ class Cluster:
         for name, error in failed.items():
             self.give_up(name, error.cause, progress)
 
+    def stand_by(self, needs: TrialNeeds, progress: Progress) -> None:
+        """Get every node ready for a trial before any launch starts, and give up on each that can't be."""
+        _, failed = _in_parallel(self.working, lambda launcher: launcher.stand_by(needs, progress))
+        if failed:
+            _require_any(self.working.keys() - failed.keys(), failed)
+        for name, error in failed.items():
+            self.give_up(name, str(error), progress)
+
     def require_memory_limits(self, option: str) -> None:
         """Raise InputError unless every node can limit a launch's memory, as `option` needs."""
         if not all(launcher.capabilities.limits_memory for launcher in self.launchers.values()):
@@ -157,7 +165,7 @@ class Cluster:
         if not self.first.capabilities.remote:
             return self
         node = LocalNode(context.workspace)
-        launcher = CommandLauncher(node, node.survey("cpu", (), None), self.runtime)
+        launcher = CommandLauncher(node, node.survey("cpu", (), None), providers.engine_for(self.runtime))
         return replace(self, launchers={node.name: launcher})
 
 
@@ -165,12 +173,20 @@ class Cluster:
 def connect(
     options: ClusterOptions, context: Context, resumed: Provenance | None = None, *, local: bool = False
 ) -> Iterator[Cluster]:
-    """Reach the hosts that were named, or else the Slurm allocation, or else (or if `local`) this machine.
+    """Reach Kubernetes or the named hosts, or else the Slurm allocation, or else (or if `local`) this machine.
 
     A node that can't be used is absent, or if it is one of a `resumed` run's, lost. Raise NotReadyError if all are.
     """
     if sys.platform != "linux":
         raise NotReadyError("orch starts runs only from Linux.", "Here it can read, compare and verify them.")
+    if traits(options.runtime).in_pods:
+        if local:
+            raise InputError(
+                "This command measures this machine, and no cluster.", "Choose another --runtime."
+            )
+        with _connect_to_pods(options, context, resumed) as cluster:
+            yield cluster
+        return
     slurm.forget_inherited_step(os.environ)
     routes, options = ([], options) if local else _routes(options, context.progress)
     with ExitStack() as connections:
@@ -213,6 +229,30 @@ def connect(
             if unused := slurm.unused(os.environ, len(routes) or 1, None if is_chosen else gpus):
                 context.progress.say(f"Warning: {unused}")
         yield cluster
+
+
+@contextmanager
+def _connect_to_pods(
+    options: ClusterOptions, context: Context, resumed: Provenance | None
+) -> Iterator[Cluster]:
+    """Start a pod on each of the chosen Kubernetes nodes, and remove them all afterwards."""
+    from orchestrator.backends.kubernetes.namespace import Namespace
+
+    _allow_many_pipes()
+    with closing(Namespace(options, context)) as namespace:
+        opened, failed = _in_parallel(namespace.prepare(), namespace.launcher)
+        _require_any(opened, failed)
+        failed |= _unlike_most({each.name: each.machine for each in opened.values()})
+        for unlike in failed.keys() & opened.keys():
+            opened[unlike].close()
+        launchers: dict[str, Launcher] = {
+            each.name: each for each in opened.values() if each.name not in failed
+        }
+        target = choose_target(options.arch, options.platform, next(iter(launchers.values())).machine)
+        _say_lost(absent := {name: str(error) for name, error in failed.items()}, context.progress)
+        if resumed:
+            launchers = _in_their_places(launchers, absent, resumed, context.progress)
+        yield Cluster(launchers, target, cast(RuntimeName, options.runtime), namespace.options, absent)
 
 
 def _in_their_places(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.backends import preflight
-from orchestrator.backends.base import Capabilities, Handle, LaunchSpec, SiteFolder
+from orchestrator.backends.base import Capabilities, Handle, LaunchSpec, SiteFolder, TrialNeeds
 from orchestrator.backends.commands import ask
 from orchestrator.backends.nodes.node import Node, Sensors
 from orchestrator.backends.process import CommandHandle
@@ -47,17 +47,11 @@ class CommandLauncher:
                 progress.status(f"Sending {path.name} to {self.name}")
                 self._node.place(path)
 
+    def stand_by(self, needs: TrialNeeds, progress: Progress) -> None:
+        """Do nothing, since `ensure` has sent all that a launch needs."""
+
     def file_system(self, folder: SiteFolder) -> str:
-        remedy = "Create the folder, or name another with --folder NAME=PATH."
-        kind = ask(self._node, ["stat", "--file-system", "--format=%T", "--", f"{folder.path}/."], remedy)
-        with self._node.spawn(["test", "-w" if folder.scratch else "-r", folder.path]) as test:
-            test.communicate()
-        if test.returncode:
-            use = "write to" if folder.scratch else "read"
-            raise NotReadyError(
-                f"This user can't {use} {folder.path} on {self.name}.", "Name another with --folder."
-            )
-        return kind.split()[-1]
+        return file_system(self._node, folder, "Create the folder")
 
     def lock(self, device: Device, run_id: str) -> bool:
         return self._node.lock(device, run_id)
@@ -76,3 +70,17 @@ class CommandLauncher:
 
     def cleanup(self) -> list[str]:
         return self._runtime.remove_orphans()
+
+
+def file_system(node: Node, folder: SiteFolder, to_make_it: str) -> str:
+    """Return the type of a folder's file system, or raise NotReadyError if launches couldn't use it."""
+    remedy = f"{to_make_it}, or name another with --folder NAME=PATH."
+    kind = ask(node, ["stat", "--file-system", "--format=%T", "--", f"{folder.path}/."], remedy)
+    with node.spawn(["test", "-w" if folder.scratch else "-r", folder.path]) as test:
+        test.communicate()
+    if test.returncode:
+        use = "write to" if folder.scratch else "read"
+        raise NotReadyError(
+            f"This user can't {use} {folder.path} on {node.name}.", "Name another with --folder."
+        )
+    return kind.split()[-1]

@@ -26,4 +26,4 @@ class LostLauncher:
     def _refuse(self, *arguments: object, **options: object) -> NoReturn:
         raise NotReadyError(self.fault)
 
-    check = ensure = file_system = lock = sensors = free_port = start = cleanup = _refuse
+    check = ensure = stand_by = file_system = lock = sensors = free_port = start = cleanup = _refuse

@@ -78,6 +78,7 @@ def stage(spec: LaunchSpec, runtime: Runtime, machine: Machine) -> StagedLaunch:
         log=f"{results}/{LOG}",
         streams=[f"{results}/{stream}" for stream in (STDOUT, STDERR) if spec.is_tool],
         env=later,
+        secret_files={},
         cpus=list(cpus),
         startup_seconds=spec.limits.startup_seconds,
         stall_seconds=spec.limits.stall_seconds,
@@ -85,13 +86,12 @@ def stage(spec: LaunchSpec, runtime: Runtime, machine: Machine) -> StagedLaunch:
         grace_seconds=GRACE_SECONDS,
         public=None if runtime.mounts_folders else [*env, *reserved],
     )
-    python = environment.supervisor_python or (environment.python,)
-    supervisor = (*python, "-m", "orchestrator.harness.supervisor", json.dumps(settings))
     memory_mib = (machine.memory_mib or 0) * len(spec.devices) // len(machine.devices)
     return StagedLaunch(
         name=name,
         environment=environment,
-        command=(*supervisor, *expand(spec.resolved_command, values)),
+        settings=settings,
+        program=tuple(expand(spec.resolved_command, values)),
         env=env,
         secrets={name: value for name, value in spec.secrets.items() if name not in reserved},
         scratch_name=scratch_there.name,

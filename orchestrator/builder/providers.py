@@ -26,6 +26,7 @@ _PROVIDERS: dict[RuntimeName, str] = {
     "apptainer": "orchestrator.builder.sif:SifProvider",
     "venv": "orchestrator.builder.venvs:VenvProvider",
     "host": "orchestrator.builder.host:HostProvider",
+    "kubernetes": "orchestrator.builder.images.pushed:PushingProvider",
 }
 
 
@@ -45,6 +46,15 @@ def provider(
     """Return the object that builds or finds each workload's environment for a runtime."""
     check_options(runtime, target, options)
     return cast(Provider, resolve_name(_PROVIDERS[runtime])(target, options, BuildCache(base, progress)))
+
+
+def engine_for(runtime: RuntimeName) -> RuntimeName:
+    """Return the runtime that starts this one's environments on this machine."""
+    if not traits(runtime).in_pods:
+        return runtime
+    from orchestrator.builder.images.pushed import building_engine
+
+    return building_engine()
 
 
 def exporter(

@@ -11,10 +11,11 @@ import click
 from orchestrator.cli import options, run_options
 from orchestrator.cli.run_request import request_from
 from orchestrator.context import Context
-from orchestrator.errors import NotReadyError
+from orchestrator.errors import InputError, NotReadyError
 from orchestrator.hardware.inventory import describe_cards
 from orchestrator.hardware.machine import Machine
 from orchestrator.paths import Workspace
+from orchestrator.schema.environment import traits
 from orchestrator.terminal import Progress, columns, printable
 from orchestrator.tools.doctor import Examination, examine
 
@@ -25,10 +26,18 @@ from orchestrator.tools.doctor import Examination, examine
 )
 @options.building
 @run_options.devices
+@click.option(
+    "--hosts", multiple=True, metavar="LIST", help="Check these Kubernetes nodes, as in a,b or gpu[01-16]."
+)
+@run_options.kubernetes
 @options.base
 @options.as_json
 def command(quick: bool, base: Workspace, as_json: bool, **given: Any) -> None:
     """Show this machine's devices, say whether `orch run` would work, and prove it with a launch on each."""
+    if given["hosts"] and not traits(given["runtime"]).in_pods:
+        raise InputError(
+            "Here --hosts is for Kubernetes.", "Add --runtime kubernetes, or run this on each host."
+        )
     found = examine(request_from(given)[0].where, Context(base, Progress()), quick=quick)
     click.echo(found.model_dump_json(indent=2) if as_json else _text(found))
     if not found.ready:
@@ -38,7 +47,8 @@ def command(quick: bool, base: Workspace, as_json: bool, **given: Any) -> None:
 def _text(found: Examination) -> str:
     checks = columns([(finding.status, finding.check, str(finding)) for finding in found.findings])
     verdict = f"Ready: `orch run` will use the {found.runtime} runtime." if found.ready else "Not ready."
-    parts = (_system(found.machine), _devices(found.machine), checks, verdict)
+    is_unreached = traits(found.runtime).in_pods and not found.machine.devices
+    parts = ("" if is_unreached else _system(found.machine), _devices(found.machine), checks, verdict)
     return "\n\n".join(filter(None, parts))
 
 

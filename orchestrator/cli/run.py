@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orchestrator.cli import options, run_options
-from orchestrator.cli.run_output import print_outcome, print_plan, say_start
+from orchestrator.cli.run_output import print_manifests, print_outcome, print_plan, say_start
 from orchestrator.cli.run_request import command_line, request_from
 from orchestrator.context import Context
 from orchestrator.errors import InputError
@@ -21,7 +21,7 @@ from orchestrator.execution.run import run
 from orchestrator.execution.sources import NewRun, RepeatedRun, ResumedRun, Source
 from orchestrator.paths import Workspace
 from orchestrator.results.reader import Run
-from orchestrator.schema.environment import BuildOptions
+from orchestrator.schema.environment import BuildOptions, traits
 from orchestrator.schema.request import ClusterOptions
 from orchestrator.terminal import Progress
 
@@ -47,6 +47,7 @@ _FIXED_BY_A_BASELINE |= {"auto_batch", "target_error", "duration_seconds"}
 @click.command(cls=run_options.ExamplesCommand)
 @run_options.everything
 @run_options.hosts
+@run_options.kubernetes
 @options.base
 @click.option(
     "--outdir", type=click.Path(path_type=Path), help="Write the run to this folder.  [default: under --base]"
@@ -81,7 +82,11 @@ _FIXED_BY_A_BASELINE |= {"auto_batch", "target_error", "duration_seconds"}
     type=run_options.SECONDS,
     help="End the run within this time. Scored benchmarks go first.  [default: a Slurm job's time]",
 )
-@click.option("--dry-run", is_flag=True, help="Print the plan, its scores and its time, and stop.")
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Print the plan, its scores and its time, and stop. For Kubernetes, print the manifests.",
+)
 def command(
     base: Workspace,
     outdir: Path | None,
@@ -96,6 +101,9 @@ def command(
     source, contract = source_from(given, base)
     for note in source.notes:
         context.progress.say(note)
+    if dry_run and traits(source.request.runtime).in_pods:
+        print_manifests(source, context)
+        return
     if dry_run:
         print_plan(contract, plan_only(source, context))
         return

@@ -119,7 +119,10 @@ devices = options.together(
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 hosts = options.together(
     click.option(
-        "--hosts", multiple=True, metavar="LIST", help="Run on these hosts over ssh, as in a,b or gpu[01-16]."
+        "--hosts",
+        multiple=True,
+        metavar="LIST",
+        help="Run on these ssh hosts or Kubernetes nodes, as in a,b or gpu[01-16].",
     ),
     click.option(
         "--system", type=_FILE, help="Take the hosts from this file, in milabench's system.yaml form."
@@ -131,6 +134,58 @@ hosts = options.together(
         help="Keep orch's files in this folder on other nodes.  [default: as for --base]",
     ),
 )
+
+kubernetes = options.together(
+    click.option(
+        "--kube-context",
+        metavar="NAME",
+        help="Use this context of the kubeconfig.  [default: the current one]",
+    ),
+    click.option(
+        "--namespace", metavar="NAME", help="Create the pods in this namespace.  [default: the context's]"
+    ),
+    click.option(
+        "--node-selector",
+        metavar="LABELS",
+        help="Run on every Kubernetes node that matches, as in pool=h100.",
+    ),
+    click.option(
+        "--gpu-resource",
+        metavar="NAME[=N]",
+        help="Ask for this resource in each pod, as in nvidia.com/gpu=8.  [default: all that its node offers]",
+    ),
+    click.option(
+        "--rdma-resource",
+        "rdma_resources",
+        multiple=True,
+        metavar="NAME[=N]",
+        help="Ask for this RDMA resource in each pod, and let the pod lock memory.",
+    ),
+    click.option(
+        "--toleration",
+        "tolerations",
+        multiple=True,
+        metavar="KEY[=VALUE][:EFFECT]",
+        help="Let the pods run on nodes with this taint.",
+    ),
+    click.option("--pod-template", type=_FILE, help="Merge this file's metadata and spec into each pod."),
+    options.seconds(
+        "--pod-timeout",
+        SECONDS,
+        "Give up on a node whose pod is kept from starting for this long.  [default: 5m]",
+    ),
+)
+KUBERNETES = {
+    "kube_context": "--kube-context",
+    "namespace": "--namespace",
+    "node_selector": "--node-selector",
+    "gpu_resource": "--gpu-resource",
+    "rdma_resources": "--rdma-resource",
+    "tolerations": "--toleration",
+    "pod_template": "--pod-template",
+    "pod_timeout_seconds": "--pod-timeout",
+}
+"""The flags of those options, by name."""
 
 everything = options.together(
     options.selection,

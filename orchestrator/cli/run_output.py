@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.execution.sources import Schedule
+from orchestrator.context import Context
+from orchestrator.execution.sources import Schedule, Source
 from orchestrator.report import render
 from orchestrator.results.forecast import forecast_scores, forecast_time
 from orchestrator.results.reader import Run
@@ -41,6 +42,14 @@ def print_plan(contract: RunContract | None, schedule: Schedule) -> None:
             )
         )
     click.echo(printable(f"{_headline(schedule)}\n\n{columns(rows)}\n\n{_forecast(schedule, contract)}"))
+
+
+def print_manifests(source: Source, context: Context) -> None:
+    """Print what a run would create in Kubernetes, for `--dry-run`. A plan would need a pod to look at the nodes."""
+    from orchestrator.backends.kubernetes.namespace import Namespace
+
+    workloads = {entry.workload.name: entry.workload for entry in source.entries.values()}
+    click.echo(Namespace(source.request.where, context).dry_run(workloads.values(), source.secrets), nl=False)
 
 
 def say_start(progress: Progress, contract: RunContract | None, schedule: Schedule) -> None:

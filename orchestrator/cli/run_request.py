@@ -10,10 +10,11 @@ from itertools import pairwise
 from typing import Any
 
 from orchestrator.catalog.selection import Choice, load_choice
+from orchestrator.cli.run_options import KUBERNETES
 from orchestrator.errors import InputError
 from orchestrator.execution.variables import hidden_among
 from orchestrator.harness.redaction import HIDDEN, redact, spellings
-from orchestrator.schema.environment import BuildOptions
+from orchestrator.schema.environment import BuildOptions, traits
 from orchestrator.schema.request import ClusterOptions, Request
 
 SUBMITTED = "ORCH_SECRET_"
@@ -34,6 +35,9 @@ def request_from(given: Mapping[str, Any]) -> tuple[Request, dict[str, str]]:
                 f"--{name.replace('_', '-')} holds a user or a password, which would be stored with the run.",
                 "Leave out all up to the @, and give it to the registry with `docker login`.",
             )
+    for_pods = [flag for name, flag in KUBERNETES.items() if given.get(name)]
+    if for_pods and not traits(given["runtime"]).in_pods:
+        raise InputError(f"{for_pods[0]} is for Kubernetes.", "Add --runtime kubernetes.")
     secrets = hidden_among(variables)
     own = {
         "build": BuildOptions(**given),

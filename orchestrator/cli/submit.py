@@ -31,7 +31,7 @@ _SBATCH = {
     "account": "-A",
     "time": "-t",
 }
-_NOT_FOR_A_JOB = ("hosts", "system", "ssh_config", "dry_run")
+_NOT_FOR_A_JOB = ("hosts", "system", "ssh_config", "dry_run", *run_options.KUBERNETES)
 _FROM_RUN = [option for option in run.command.params if option.name not in _NOT_FOR_A_JOB]
 _REWRITTEN = ("base", "env", "public_env", "outdir", "run_name", "resume")
 _ALSO_WHEN_RESUMING = ("time_budget", "retry_failed")

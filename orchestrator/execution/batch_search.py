@@ -10,7 +10,7 @@ from pathlib import Path
 from orchestrator.backends.cluster import Cluster
 from orchestrator.catalog.fingerprint import fingerprint
 from orchestrator.context import Context
-from orchestrator.execution.layouts import launch_specs
+from orchestrator.execution.layouts import launch_specs, trial_needs
 from orchestrator.execution.planning import changed_args
 from orchestrator.execution.prepare import Artifacts
 from orchestrator.execution.single_launch import scratch_folder
@@ -64,7 +64,7 @@ class BatchSearch:
         self, cluster: Cluster, folder: RunFolder, secrets: Mapping[str, str], context: Context
     ) -> None:
         self._cluster, self._folder, self._secrets = cluster, folder, secrets
-        self._workspace, self._say = context.workspace, context.progress.say
+        self._workspace, self._progress, self._say = context.workspace, context.progress, context.progress.say
 
     def choose(self, trial: PlannedTrial, artifacts: Artifacts) -> None:
         """Put the batch size in the plan. One that the user set is left alone."""
@@ -101,6 +101,7 @@ class BatchSearch:
 
     def _fits(self, trial: PlannedTrial, artifacts: Artifacts, batch: int) -> bool:
         plan = self._with_batch(trial, artifacts, batch)
+        self._cluster.stand_by(trial_needs(plan, artifacts, self._secrets), self._progress)
         if plan.benchmark(trial.benchmark).layout != "multi-node":  # the tightest copy speaks for the rest
             tightest = min(
                 trial.launches, key=lambda launch: self._cluster.devices(launch)[0].memory_mib or 0

@@ -5,13 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from orchestrator.backends.base import LaunchSpec
+from orchestrator.backends.base import LaunchSpec, TrialNeeds
 from orchestrator.backends.cluster import Cluster
 from orchestrator.execution.folders import site_folders
 from orchestrator.execution.prepare import Artifacts
 from orchestrator.execution.torchrun import with_ranks
 from orchestrator.harness.job import Job
 from orchestrator.schema.plan import Plan, PlannedTrial
+
+
+def trial_needs(plan: Plan, artifacts: Artifacts, secrets: Mapping[str, str]) -> TrialNeeds:
+    """Return what a benchmark's launches will have in common, for which the nodes stand by."""
+    request = plan.request
+    return TrialNeeds(
+        artifacts.environment, artifacts.inputs, dict(secrets), request.memory_limit_mib, request.shm_mib
+    )
 
 
 def launch_specs(

@@ -18,7 +18,7 @@ from orchestrator.execution.budget import Budget, drop_incomplete_repeats
 from orchestrator.execution.device_locks import other_cpu_runs
 from orchestrator.execution.exit_status import DISK_FULL
 from orchestrator.execution.launch import ActiveLaunch
-from orchestrator.execution.layouts import launch_specs
+from orchestrator.execution.layouts import launch_specs, trial_needs
 from orchestrator.execution.prepare import Artifacts
 from orchestrator.execution.progress import TrialProgress
 from orchestrator.execution.sources import Schedule
@@ -130,6 +130,7 @@ class Scheduler:
         self, trials: Sequence[PlannedTrial], artifacts: Artifacts, shown: TrialProgress
     ) -> list[LaunchResult]:
         plan, cluster, specs = self._folder.plan, self._cluster, []
+        cluster.stand_by(trial_needs(plan, artifacts, self._secrets), self._context.progress)
         places: dict[Path, Launch] = {}
         results: list[LaunchResult] = []
         for trial in trials:

@@ -250,8 +250,12 @@ def supervise(command: list[str], settings: SupervisorSettings, secrets: dict[st
 
 
 def main() -> None:
-    os.environ.update(secrets := json.loads(FileIO(0, closefd=False).readline() or b"{}"))
-    report = supervise(sys.argv[2:], json.loads(sys.argv[1]), secrets)
+    settings, secrets = json.loads(sys.argv[1]), json.loads(FileIO(0, closefd=False).readline() or b"{}")
+    for name, path in settings.get("secret_files", {}).items():
+        with FileIO(path) as file:
+            secrets[name] = os.fsdecode(file.readall())
+    os.environ.update(secrets)
+    report = supervise(sys.argv[2:], settings, secrets)
     with contextlib.suppress(OSError):  # the host may be dead
         os.write(1, f"\n{REPORT_PREFIX}{json.dumps(report)}\n".encode())
     os._exit(0 if report["exit_code"] == 0 and not report["stop"] else 1)  # nothing is left to tidy

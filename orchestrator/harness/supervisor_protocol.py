@@ -18,6 +18,8 @@ class SupervisorSettings(TypedDict):
     """For a tool, the files that keep its standard output and its standard error apart. Otherwise it is empty."""
     env: dict[str, str]
     """Variables that the command gets, and that the supervisor can't be started with."""
+    secret_files: dict[str, str]
+    """The files that hold further secret variables, by name, as a pod mounts its Secret."""
     cpus: list[int]
     startup_seconds: float
     stall_seconds: float

@@ -10,20 +10,25 @@ from pydantic import Field
 from orchestrator.hardware.machine import Arch
 from orchestrator.schema.base import Record
 
-RuntimeName = Literal["docker", "podman", "apptainer", "venv", "host"]
+RuntimeName = Literal["docker", "podman", "apptainer", "venv", "host", "kubernetes"]
 
 
 class RuntimeTraits(NamedTuple):
     """The facts that the rest of orch may know about a runtime. Ask for a trait instead of comparing names."""
 
-    image_format: Literal["oci", "sif"] | None
-    """The kind of image that a launch starts from: an engine's image, an image file, or none."""
+    image_format: Literal["oci", "sif", "pushed"] | None
+    """The kind of image that a launch starts from: an engine's image, an image file, a registry's, or none."""
     locked: bool = True
     """Whether orch installs the packages from the workload's lock. Otherwise they are the user's own."""
 
     @property
     def containerized(self) -> bool:
         return self.image_format is not None
+
+    @property
+    def in_pods(self) -> bool:
+        """Return whether a cluster's scheduler provides the nodes, so that no launch runs on this machine."""
+        return self.image_format == "pushed"
 
 
 RUNTIMES: dict[RuntimeName, RuntimeTraits] = {
@@ -32,6 +37,7 @@ RUNTIMES: dict[RuntimeName, RuntimeTraits] = {
     "apptainer": RuntimeTraits("sif"),
     "venv": RuntimeTraits(None),
     "host": RuntimeTraits(None, locked=False),
+    "kubernetes": RuntimeTraits("pushed"),
 }
 
 
@@ -88,6 +94,8 @@ class Environment(Record):
     image_id: str | None = None
     image_digest: str | None = None
     """For an image that orch didn't build, the hash of its layers and variables."""
+    pushed_as: str | None = None
+    """The image's name in a registry, by digest, if the nodes pulled it from there."""
     layers: tuple[str, ...] = ()
     base_image: str | None = None
     packages: dict[str, str] = Field(default_factory=dict)

@@ -7,7 +7,7 @@ from typing import Literal
 from orchestrator.schema.base import Record
 
 Check = Literal[
-    "devices", "driver", "engine", "gpu runtime", "access", "images", "disk", "busy", "passthrough"
+    "nodes", "devices", "driver", "engine", "gpu runtime", "access", "images", "disk", "busy", "passthrough"
 ]
 
 

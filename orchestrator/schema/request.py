@@ -69,6 +69,14 @@ class ClusterOptions(Record):
     system: str | None = None
     ssh_config: str | None = None
     remote_base: str | None = None
+    kube_context: str | None = None
+    namespace: str | None = None
+    node_selector: str | None = None
+    gpu_resource: str | None = None
+    rdma_resources: tuple[str, ...] = ()
+    tolerations: tuple[str, ...] = ()
+    pod_template: str | None = None
+    pod_timeout_seconds: float | None = None
 
 
 class Request(ClusterOptions, MeasureOptions, SelectOptions):

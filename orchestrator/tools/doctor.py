@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import cast
 
 from orchestrator import safe_read
-from orchestrator.backends.base import LaunchSpec
+from orchestrator.backends.base import LaunchSpec, TrialNeeds
 from orchestrator.backends.cluster import Cluster, connect
 from orchestrator.backends.preflight import check_condition, check_this_machine
 from orchestrator.backends.runtimes.registry import first_that_works
@@ -45,12 +45,14 @@ class Examination(Document):
     """The one that `orch run` would use with the same options."""
     target: Target | None
     machine: Machine
-    """The machine that was examined. It has no devices if they could not be found."""
+    """The machine that was examined, or a cluster's first. It has no devices if they could not be found."""
     findings: tuple[Finding, ...]
 
 
 def examine(options: ClusterOptions, context: Context, *, quick: bool = False) -> Examination:
     """Check the driver, engine, disk and devices, and unless `quick`, start a launch on each device."""
+    if traits(options.runtime).in_pods:
+        return _examine_kubernetes(options, context, quick=quick)
     machine, target, findings = _machine(options)
     runtime = cast(RuntimeName, options.runtime)
     if options.runtime == "auto":
@@ -66,6 +68,43 @@ def examine(options: ClusterOptions, context: Context, *, quick: bool = False) -
     return Examination(
         ready=_ready(findings), runtime=runtime, target=target, machine=machine, findings=tuple(findings)
     )
+
+
+def _examine_kubernetes(options: ClusterOptions, context: Context, *, quick: bool) -> Examination:
+    """Check the cluster, the user's rights and the nodes, and unless `quick`, start a pod on each."""
+    from orchestrator.backends.kubernetes.namespace import Namespace, RegistryError
+
+    machine, target = replace(survey("cpu"), devices=()), None
+    try:
+        findings = list(Namespace(options, context).examine())
+    except NotReadyError as error:
+        findings = [problem("engine", error.cause, error.remedy)]
+    if not quick and _ready(findings):
+        try:
+            with connect(options, context) as cluster:
+                machine, target = cluster.first.machine, cluster.target
+                findings += _examine_pods(cluster, context)
+        except NotReadyError as error:
+            findings.append(
+                problem("images" if isinstance(error, RegistryError) else "nodes", error.cause, error.remedy)
+            )
+    runtime = cast(RuntimeName, options.runtime)
+    return Examination(
+        ready=_ready(findings), runtime=runtime, target=target, machine=machine, findings=tuple(findings)
+    )
+
+
+def _examine_pods(cluster: Cluster, context: Context) -> Iterator[Finding]:
+    yield ok(
+        "images", f"An image went to {cluster.options.build.registry}, and was pulled from there by digest."
+    )
+    yield from (problem("nodes", reason, "") for reason in cluster.absent.values())
+    yield from check_condition(cluster.machines)
+    yield from _missing_peaks(cluster.first.machine, context.workspace)
+    for name, launcher in cluster.launchers.items():
+        found = launcher.check(cluster.target, tuned=bool(cluster.options.build.stack_image))
+        found += probe_devices(replace(cluster, launchers={name: launcher}), context) if _ready(found) else []
+        yield from (each.model_copy(update={"detail": f"{name}: {each.detail}"}) for each in found)
 
 
 def _machine(options: ClusterOptions) -> tuple[Machine, Target | None, list[Finding]]:
@@ -91,9 +130,10 @@ def _missing_peaks(machine: Machine, base: Workspace) -> Iterator[Finding]:
 
 def probe_devices(cluster: Cluster, context: Context) -> list[Finding]:
     """Return a problem for each way in which devices were out of reach, or else one line that all were reached."""
-    devices = cluster.first.machine.devices
     try:
         environment = cluster.builder(context).provide(load_workload(Path(__file__).with_name("probe")))
+        cluster.stand_by(TrialNeeds(environment), context.progress)
+        devices = cluster.first.machine.devices
         with scratch_folder(context.workspace) as scratch:
             specs = [_probe(cluster, environment, device, scratch / str(device.index)) for device in devices]
             faults = [_fault(launch) for launch in run_trial(specs, cluster)]

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests import support
+from tests.backends.kubernetes import cluster
 from tests.execution.runs import Runs
 from tests.standins.nvidia import NvidiaMachine
 
@@ -22,6 +23,23 @@ def until(condition, seconds=90):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.1)
+
+
+@pytest.fixture(scope="session")
+def _kubernetes_cluster(docker, tmp_path_factory):
+    if running := os.environ.get("ORCH_TEST_KUBERNETES"):
+        yield cluster.Kubernetes(Path(running))
+        return
+    with cluster.started(tmp_path_factory.mktemp("kubernetes")) as started:
+        yield started
+
+
+@pytest.fixture
+def kubernetes(_kubernetes_cluster, monkeypatch):
+    """A real Kubernetes, at which kubectl and orch are aimed. A test that uses it needs the mark of that name."""
+    for name, value in _kubernetes_cluster.env.items():
+        monkeypatch.setenv(name, value)
+    return _kubernetes_cluster
 
 
 class Namespace:

@@ -17,7 +17,7 @@ from orchestrator.context import Context
 from orchestrator.execution.single_launch import only_limit
 from orchestrator.harness import Job
 from orchestrator.paths import Workspace
-from orchestrator.schema.environment import RUNTIMES
+from orchestrator.schema.environment import RUNTIMES, BuildOptions
 from orchestrator.schema.request import ClusterOptions
 from orchestrator.terminal import Progress
 from tests import support
@@ -32,7 +32,9 @@ LAUNCHERS = {  # by node and runtime, the fixtures that each needs
     ("ssh", "host"): (),
     ("ssh", "docker"): ("docker", "python_stack"),
     ("slurm", "host"): (),
+    ("pod", "kubernetes"): (),
 }
+MARKS = {("local", "host"): [], ("pod", "kubernetes"): [pytest.mark.kubernetes]}
 PROGRAM = """
 import json, os, pathlib, signal, sys, time
 results = pathlib.Path(os.environ["ORCH_RESULTS"])
@@ -54,8 +56,7 @@ def test_every_runtime_is_held_to_the_contract():
 
 @pytest.fixture(
     params=[
-        pytest.param(kind, id="-".join(kind), marks=[] if kind == ("local", "host") else pytest.mark.engine)
-        for kind in LAUNCHERS
+        pytest.param(kind, id="-".join(kind), marks=MARKS.get(kind, pytest.mark.engine)) for kind in LAUNCHERS
     ]
 )
 def cluster(request, tmp_path, monkeypatch):
@@ -81,6 +82,9 @@ def cluster(request, tmp_path, monkeypatch):
         run_inside(slurm.network, "srun", "scontrol")
         monkeypatch.setenv("SLURM_JOB_ID", slurm.jobs()[0])
         monkeypatch.setenv("SLURM_JOB_NODELIST", "n1")
+    if node == "pod":
+        build = BuildOptions(registry=f"{request.getfixturevalue('kubernetes').registry}/contract")
+        where = {"hosts": ("node1",), "tolerations": ("team",), "build": build}
     context = Context(Workspace(tmp_path / "base"), Progress())
     with ExitStack() as stack:
         connected = stack.enter_context(
@@ -109,7 +113,7 @@ def test_a_launcher_checks_its_node_runs_stops_and_kills_launches_and_leaves_not
             command=("python", "-c", PROGRAM),
             job=Job(benchmark="contract", args={"n": 1}, seed=0, run_id=run_id),
             folder=tmp_path / name,
-            limits=only_limit(120),
+            limits=only_limit(600),
             inputs={"note": note},
             env={"PLAIN": "a, 'b' $c"},
             secrets={"HUSH": "open sesame"},
@@ -117,7 +121,7 @@ def test_a_launcher_checks_its_node_runs_stops_and_kills_launches_and_leaves_not
         return launcher.start(spec)
 
     def until(condition):
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + 600
         while not (found := condition()):
             assert time.monotonic() < deadline, [handle.poll() for handle in handles.values()]
             wait_for_any(handles.values(), 0.05)

@@ -134,6 +134,12 @@ class Agent:
     def make_folder(self, path: str) -> None:
         Path(path).mkdir(parents=True)
 
+    def hold_open(self, path: str) -> None:
+        """Write nothing to a named pipe for as long as this agent lives, so that its reader learns of the end."""
+        while not Path(path).is_fifo():
+            time.sleep(_TICK_SECONDS)
+        os.open(path, os.O_WRONLY)
+
     def open_results(self, key: str, files: dict[str, str]) -> str:
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
         self._results[key] = _Results(key, folder)

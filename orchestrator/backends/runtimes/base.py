@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from orchestrator.backends.nodes.node import Node
 from orchestrator.hardware.fabric import Fabric
 from orchestrator.hardware.machine import Passthrough
+from orchestrator.harness.supervisor_protocol import SupervisorSettings
 from orchestrator.schema.environment import Environment
 from orchestrator.terminal import Progress
 
@@ -27,8 +29,9 @@ class StagedLaunch:
     name: str
     """The launch's name, which is unique on its node and valid as a container's name."""
     environment: Environment
-    command: tuple[str, ...]
-    """The whole command, from the interpreter on. It stops when its standard input closes."""
+    settings: SupervisorSettings
+    program: tuple[str, ...]
+    """The command that the supervisor runs."""
     env: dict[str, str]
     """The launch's variables, without the secret ones and the passthrough's, which the runtime chooses."""
     secrets: dict[str, str] = field(repr=False)
@@ -45,6 +48,12 @@ class StagedLaunch:
     fabric: Fabric | None
     """The node's network for the launch, or None if it gets no network."""
     labels: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        """Return the whole command, from the interpreter on. It stops when its standard input closes."""
+        python = self.environment.supervisor_python or (self.environment.python,)
+        return (*python, "-m", "orchestrator.harness.supervisor", json.dumps(self.settings), *self.program)
 
 
 class Runtime(ABC):

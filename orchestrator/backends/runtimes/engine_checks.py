@@ -43,7 +43,7 @@ def obstacle(runtime: str, machine: Machine | None = None) -> str | None:
 
 
 def examine(runtime: str, machine: Machine | None = None) -> list[Finding]:
-    if not traits(runtime).containerized:
+    if not traits(runtime).containerized or traits(runtime).in_pods:
         return []
     found = local_engine(runtime)
     if found.info is None or machine is None:

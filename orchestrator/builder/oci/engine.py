@@ -46,6 +46,8 @@ class Engine:
         self.name = name
         self.api: Any = connect(name)
         self._pulled: set[str] = set()
+        self.pushed_digests: dict[str, str] = {}
+        """The registry's digest of each image that was pushed, by the name under which it was."""
 
     def find(self, reference: str) -> StoredImage | None:
         """Return the image with this name or ID, or None."""
@@ -128,7 +130,14 @@ class Engine:
     def push(self, reference: str, log: BuildLog) -> str | None:
         """Push an image, and return why that failed, or None."""
         self._debug("push", reference)
-        return _transfer(lambda: self.api.push(reference, stream=True, decode=True), log)
+
+        def events() -> Iterator[dict[str, Any]]:
+            for event in self.api.push(reference, stream=True, decode=True):
+                if digest := re.search(r"digest: (sha256:[0-9a-f]{64})", event.get("status") or ""):
+                    self.pushed_digests[reference] = digest[1]
+                yield event
+
+        return _transfer(events, log)
 
     def load(self, archive: Path | Iterable[bytes], log: BuildLog) -> str | None:
         """Load an image archive, and return why that failed, or None."""

@@ -1,0 +1,91 @@
+"""Presents a running pod as a node, with `kubectl exec` in the place of ssh."""
+
+from __future__ import annotations
+
+import tarfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+from orchestrator.backends.base import LaunchSpec
+from orchestrator.backends.kubernetes import manifests
+from orchestrator.backends.kubernetes.kubectl import Kubectl, Object
+from orchestrator.backends.kubernetes.site import CONTAINER
+from orchestrator.backends.nodes.remote import RemoteNode, Route
+from orchestrator.backends.runtimes.base import Runtime, StagedLaunch
+from orchestrator.backends.staging import stage
+from orchestrator.hardware.machine import Machine
+from orchestrator.paths import Workspace
+from orchestrator.schema.environment import Environment
+from orchestrator.terminal import Progress
+
+
+class Exec(Route):
+    """The way into a pod. The words of a command arrive as they are, with no shell."""
+
+    python = manifests.OWN_PYTHON
+    test = "`kubectl exec` must work in this namespace"
+
+    def __init__(self, kubectl: Kubectl, pod: Object, *, is_foreign: bool) -> None:
+        self.name, self.address = pod["spec"]["nodeName"], pod["status"].get("podIP")
+        self._exec = kubectl.command(
+            "exec", "--stdin", pod["metadata"]["name"], f"--container={CONTAINER}", "--"
+        )
+        lent = {
+            name: (*manifests.LENT_LOADER, f"{manifests.TOOLBOX}/programs/{name}")
+            for name in manifests.LENT_PROGRAMS
+        }
+        self._lent = {self.python: manifests.LENT_PYTHON, **lent} if is_foreign else {}
+
+    def wrap(self, command: Sequence[str]) -> list[str]:
+        program, *arguments = command
+        return [*self._exec, *self._lent.get(program, (program,)), *arguments]
+
+
+class PodNode(RemoteNode):
+    """A pod, which lives for as long as this connection to it."""
+
+    def __init__(self, route: Exec, job: str, base: str | None, ours: Workspace) -> None:
+        super().__init__(route, base or manifests.BASE, ours)
+        self.job = job
+        self._placed[Path(manifests.WORKDIR)] = manifests.WORKDIR
+        self._agent.ask("hold_open", path=manifests.LIFELINE)
+        self._code: str | None = None
+
+    def receive_code(self, environment: Environment) -> None:
+        """Send the files of a workload whose image orch didn't build, and so does not hold them."""
+
+        def pack(pipe: IO[bytes]) -> None:
+            with tarfile.open(fileobj=pipe, mode="w|") as archive:
+                for path in Path(source).iterdir():
+                    archive.add(path, path.name)
+
+        for source, target in environment.mounts.items():
+            if target == manifests.WORKDIR and source != self._code:
+                self.feed(["tar", "-x", "--no-same-owner", "-C", target], pack, "The workload's files")
+                self._code = source
+
+
+class InPod(Runtime):
+    """Starts launches as plain processes in a pod that has their image. Variables choose each one's devices."""
+
+    mounts_folders = False
+    gives_tmp = True
+
+    def transfer(self, environments: Sequence[Environment], progress: Progress) -> None:
+        """Do nothing, since the kubelet has pulled the image."""
+
+    def start_command(self, launch: StagedLaunch) -> list[str]:
+        return list(launch.command)
+
+    def stage(self, spec: LaunchSpec, machine: Machine) -> StagedLaunch:
+        """Stage a launch. `kubectl exec` can't set variables, so the supervisor does, and reads the pod's Secret."""
+        python = manifests.LENT_PYTHON if spec.environment.image_digest else ()
+        environment = spec.environment.model_copy(update={"mounts": {}, "supervisor_python": python})
+        launch = stage(replace(spec, environment=environment), self, machine)
+        settings = launch.settings.copy()
+        settings["env"] = launch.env | launch.passthrough.process_env | settings["env"]
+        settings["secret_files"] = {name: f"{manifests.SECRETS}/{name}" for name in launch.secrets}
+        settings["public"] = None  # as in any container, nothing is inherited from the user
+        return replace(launch, settings=settings, secrets={})

@@ -1,0 +1,45 @@
+"""Environments for a scheduler whose nodes pull their images: each is built here, and pushed to a registry."""
+
+from __future__ import annotations
+
+from orchestrator.builder.cache import BuildCache
+from orchestrator.builder.images.export import Exporter
+from orchestrator.builder.images.provider import ImageProvider
+from orchestrator.builder.oci.connection import EngineName
+from orchestrator.builder.oci.engine import any_engine
+from orchestrator.catalog.workload import Workload
+from orchestrator.errors import BuildError, InputError, NotReadyError
+from orchestrator.files import exclusive
+from orchestrator.schema.environment import BuildOptions, Environment, Target
+
+
+class PushingProvider:
+    """Gives the environments of Docker or Podman, each with the digest under which the registry has its image."""
+
+    def __init__(self, target: Target, options: BuildOptions, cache: BuildCache) -> None:
+        if not options.registry:
+            raise InputError(
+                "Kubernetes pulls its images from a registry.", "Name one with --registry HOST/PATH."
+            )
+        self._images = ImageProvider(building_engine(), target, options, cache)
+
+    def provide(self, workload: Workload) -> Environment:
+        """Push the image even if its tag is there, since anyone may have moved that tag."""
+        environment = self._images.provide(workload)
+        with exclusive(
+            self._images.cache.scratch / "push.lock"
+        ):  # a push ends by removing the tag that it used
+            remote = Exporter(self._images).push(workload).reference
+        if not (digest := self._images.engine.pushed_digests.get(remote)):
+            raise BuildError(f"The engine pushed {remote}, and did not say its digest.", "Update the engine.")
+        return environment.model_copy(update={"pushed_as": f"{remote.rpartition(':')[0]}@{digest}"})
+
+
+def building_engine() -> EngineName:
+    try:
+        return any_engine().name
+    except NotReadyError:
+        raise NotReadyError(
+            "orch builds and pushes a cluster's images on this machine, and neither Docker nor Podman answers.",
+            "Install or start one of them.",
+        ) from None

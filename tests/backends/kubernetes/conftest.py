@@ -1,0 +1,77 @@
+import json
+import secrets
+
+import pytest
+
+from tests.backends.kubernetes.cluster import until
+
+DRIVER = {  # where GKE mounts NVIDIA's driver, each node has its stand-in
+    "containers": [
+        {
+            "name": "orch",
+            "env": [
+                {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
+                {"name": "NVML_STANDIN", "value": "/usr/local/nvidia/lib64"},
+            ],
+            "volumeMounts": [
+                {"name": "driver", "mountPath": "/usr/local/nvidia/lib64", "subPathExpr": "$(NODE)"}
+            ],
+        }
+    ],
+    "volumes": [{"name": "driver", "hostPath": {"path": "/gpus"}}],
+}
+
+
+class Tenant:
+    """One test's use of the cluster. A label in its pod template tells its objects from other tests'."""
+
+    def __init__(self, cluster, folder):
+        self.cluster, self._template, self._label = cluster, folder / "pod.yaml", secrets.token_hex(4)
+
+    def options(self, spec=None, *, tolerating="team=ml:NoSchedule", registry=None):
+        self._template.write_text(json.dumps({"metadata": {"labels": {"test": self._label}}, "spec": spec}))
+        where = ["--runtime", "kubernetes", "--registry", f"{registry or self.cluster.registry}/team"]
+        return [*where, "--pod-template", self._template, "--toleration", tolerating]
+
+    def gpu_options(self):
+        return self.options(DRIVER)
+
+    def objects(self, kinds="jobs,pods,secrets"):
+        return self.cluster.objects(kinds, f"--selector=test={self._label}")
+
+    def running_pods(self):
+        pods = self.objects("pods")
+        return {pod["spec"]["nodeName"]: pod for pod in pods if pod["status"]["phase"] == "Running"}
+
+    def evict(self, node):
+        """Evict its pod, as `kubectl drain` would."""
+        name = self.running_pods()[node]["metadata"]["name"]
+        eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}})
+        self.cluster.admin(
+            "create", f"--raw=/api/v1/namespaces/bench/pods/{name}/eviction", "-f", "-", given=eviction
+        )
+
+
+@pytest.fixture
+def tenant(kubernetes, tmp_path):
+    return Tenant(kubernetes, tmp_path)
+
+
+@pytest.fixture
+def start(orch, tmp_path):
+    """Start orch, and return once `once` holds. Its `said` gives what it has printed."""
+    processes = []
+
+    def start(*arguments, once):
+        log = tmp_path / f"orch-{len(processes)}.log"
+        with log.open("w") as file:
+            processes.append(process := orch.start(*arguments, stdout=file, stderr=file))
+        process.said = lambda: " ".join(log.read_text().split())
+        until(lambda: process.poll() is not None or once(), process.said)
+        assert process.poll() is None, process.said()
+        return process
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.wait()

@@ -1,0 +1,85 @@
+"""What a real API server, scheduler and kubelet say when they start no pod."""
+
+import re
+import signal
+
+import pytest
+import yaml
+
+from tests.backends.kubernetes.cluster import write_kubeconfig
+from tests.backends.kubernetes.runs import run_of
+
+pytestmark = pytest.mark.kubernetes
+SOON = ("--pod-timeout", "1")
+
+
+@pytest.fixture
+def refused(orch, tenant, tmp_path):
+    def refused(*options, code=3):
+        said = orch(*run_of("each", tmp_path / "run"), *options, code=code).stderr
+        assert tenant.objects() == [] and not (tmp_path / "run").exists()
+        return " ".join(said.split())
+
+    return refused
+
+
+def test_a_pod_that_can_not_be_scheduled_gives_the_schedulers_reason_within_the_deadline(refused, tenant):
+    said = refused(*tenant.options(tolerating="other"), "--hosts", "node[1-3]", *SOON)
+
+    assert re.search(r"node1 did not start in .*FailedScheduling: .*untolerated taint.*--toleration", said)
+    assert "node2 did not start" in said and "The cluster has no node node3. Did you mean" in said
+
+
+def test_a_pod_that_is_not_admitted_gives_the_policys_reason(refused, tenant):
+    said = refused(*tenant.options(), "--namespace", "guarded", "--rdma-resource", "rdma/hca")
+
+    assert re.search(r"can't start: FailedCreate: .*violates PodSecurity.*IPC_LOCK.*--pod-template", said)
+
+
+def test_an_image_that_a_node_can_not_pull_gives_the_kubelets_reason(refused, tenant, kubernetes):
+    nodes_own_loopback = kubernetes.registry.replace("127.0.0.1", "localhost")
+    said = refused(*tenant.options(registry=nodes_own_loopback), "--arch", "cpu", *SOON)
+
+    assert re.search(r"(ErrImagePull|ImagePullBackOff): .*connection refused.*--registry", said)
+
+
+def test_ctrl_c_while_a_pod_waits_for_gpus_leaves_nothing(start, tenant, tmp_path):
+    arguments = [*run_of("each", tmp_path / "run"), *tenant.options(), "--node-selector", "pool=h100"]
+    run = start(
+        *arguments, "--gpu-resource", "nvidia.com/gpu=3", once=lambda: len(tenant.objects("pods")) == 2
+    )
+    assert all(job["spec"]["activeDeadlineSeconds"] for job in tenant.objects("jobs"))
+    run.send_signal(signal.SIGINT)
+
+    assert run.wait() == 130 and tenant.objects() == [], run.said()
+
+
+def test_a_user_who_lacks_rights_is_told_which(orch, refused, tenant):
+    examined = orch("doctor", *tenant.options(), "--kube-context", "stranger", code=3).stdout
+
+    assert re.search(
+        r"problem +access +In the namespace bench you may not: create jobs, .*role.yaml", examined
+    )
+    assert re.search(r"problem +nodes +You may not list .*--gpu-resource", examined)
+    assert "--hosts" in refused(*tenant.options(), "--kube-context", "tenant", "--node-selector", "pool=h100")
+
+
+def test_with_no_cluster_in_reach_doctor_and_a_run_exit_3(orch, refused, tenant, tmp_path, monkeypatch):
+    closed = write_kubeconfig(tmp_path / "closed", {"server": "https://127.0.0.1:1"}, {"me": {"token": "x"}})
+    options = tenant.options()
+
+    for kubeconfig, cause in ((closed, "127.0.0.1:1 was refused"), (tmp_path / "none", "names none")):
+        monkeypatch.setenv("KUBECONFIG", str(kubeconfig))
+        monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+        assert re.search(f"No Kubernetes cluster is in reach.*{cause}", refused(*options))
+        assert cause in orch("doctor", *options, code=3).stdout
+
+
+def test_a_dry_run_creates_nothing_and_prints_manifests_that_the_cluster_accepts(orch, tenant, tmp_path):
+    more = ["--node-selector", "pool=h100", "--env", "TOKEN=sesame-12345", "--dry-run"]
+    printed = orch(*run_of("each", tmp_path / "run"), *tenant.gpu_options(), *more).stdout
+
+    assert [each["kind"] for each in yaml.safe_load_all(printed)] == ["Job", "Job", "Secret"] * 2
+    assert "sesame" not in printed and "c2VzYW1l" not in printed
+    assert tenant.cluster.admin("create", "--dry-run=server", "-f", "-", given=printed).count("created") == 6
+    assert tenant.objects() == []
