@@ -11,10 +11,11 @@ from orchestrator.backends.cluster import connect
 from orchestrator.cli import options, run_options
 from orchestrator.cli.run_request import request_from
 from orchestrator.context import Context
-from orchestrator.errors import BuildError
+from orchestrator.errors import BuildError, InputError
 from orchestrator.execution.prepare import Artifacts, prepare
 from orchestrator.execution.sources import NewRun, Source
 from orchestrator.paths import Workspace
+from orchestrator.schema.environment import traits
 from orchestrator.schema.plan import Plan
 from orchestrator.terminal import Progress
 
@@ -34,6 +35,11 @@ from orchestrator.terminal import Progress
 def command(base: Workspace, pretrained: bool, weights_from: Path | None, **given: Any) -> None:
     """Generate the data that the selected benchmarks read. `orch run` does this too, but fetches nothing."""
     context, source = Context(base, Progress()), NewRun.of(*request_from(given))
+    if traits(source.request.runtime).in_pods:
+        raise InputError(
+            "Data and weights are prepared on this machine, and a run sends them to its pods.",
+            "Leave out --runtime.",
+        )
     for note in source.notes:
         context.progress.say(note)
     with connect(source.request.where, context) as cluster:

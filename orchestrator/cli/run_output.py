@@ -46,10 +46,10 @@ def print_plan(contract: RunContract | None, schedule: Schedule) -> None:
 
 def print_manifests(source: Source, context: Context) -> None:
     """Print what a run would create in Kubernetes, for `--dry-run`. A plan would need a pod to look at the nodes."""
-    from orchestrator.backends.kubernetes.namespace import Namespace
+    from orchestrator.backends.kubernetes.dry_run import dry_run
 
     workloads = {entry.workload.name: entry.workload for entry in source.entries.values()}
-    click.echo(Namespace(source.request.where, context).dry_run(workloads.values(), source.secrets), nl=False)
+    click.echo(dry_run(source.request.where, workloads.values(), source.secrets, context.progress), nl=False)
 
 
 def say_start(progress: Progress, contract: RunContract | None, schedule: Schedule) -> None:

@@ -20,6 +20,7 @@ from orchestrator.paths import Workspace
 from orchestrator.report import render
 from orchestrator.results.reader import PLAN, load_run
 from orchestrator.results.writer import require_unused
+from orchestrator.schema.environment import traits
 from orchestrator.schema.request import Request
 from orchestrator.terminal import Progress, printable
 
@@ -80,6 +81,8 @@ def command(template: Path | None, wait: bool, follow: bool, dry_run: bool, **gi
     """
     run.refuse_conflicts({option.name for option in _FROM_RUN})
     request, secrets = request_from(given)
+    if traits(request.runtime).in_pods:
+        raise InputError("`orch submit` is for Slurm.", "On Kubernetes, use `orch run`.")
     if not given["resume"] and not given["like"]:  # a typing mistake should not wait in the queue
         run.source_from(given, given["base"])
     batch = _batch(given, request, secrets)

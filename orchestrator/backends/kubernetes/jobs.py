@@ -37,10 +37,6 @@ class Jobs:
         self._creating = threading.Lock()
         self._has_created = False
 
-    def manifest(self, placement: Placement, contents: PodContents) -> Object:
-        name = f"orch-{self._id}-{next(self._numbers)}"
-        return manifests.job(name, self._id, placement, contents, self.site)
-
     @contextmanager
     def starting(
         self, placement: Placement, contents: PodContents, hidden: Mapping[str, str]
@@ -49,8 +45,8 @@ class Jobs:
         with self._creating:
             self._pause(0)
             self._has_created = True
-            job = self._create(self.manifest(placement, contents))
-        name = job["metadata"]["name"]
+            name = f"orch-{self._id}-{next(self._numbers)}"
+            job = self._create(manifests.job(name, self._id, placement, contents, self.site))
         try:
             if hidden:
                 self._create(manifests.secret(job, hidden))

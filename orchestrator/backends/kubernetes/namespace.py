@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-import yaml
-
-from orchestrator.backends.kubernetes import manifests
 from orchestrator.backends.kubernetes.jobs import Jobs
-from orchestrator.backends.kubernetes.kubectl import Kubectl, Object
+from orchestrator.backends.kubernetes.kubectl import Kubectl
 from orchestrator.backends.kubernetes.launcher import RUNTIME, PodLauncher, Shared
-from orchestrator.backends.kubernetes.manifests import PodContents
 from orchestrator.backends.kubernetes.placement import Placement, list_nodes, place
 from orchestrator.backends.kubernetes.rights import check_rights
 from orchestrator.backends.kubernetes.site import Site
 from orchestrator.builder import providers
-from orchestrator.builder.images.recipe import in_registry
 from orchestrator.catalog.catalog import load_workload
-from orchestrator.catalog.workload import Workload
 from orchestrator.context import Context
 from orchestrator.errors import BuildError, NotReadyError
-from orchestrator.harness.redaction import HIDDEN
 from orchestrator.schema.environment import Target
 from orchestrator.schema.health import Finding, ok, problem
 from orchestrator.schema.request import ClusterOptions
@@ -92,40 +84,6 @@ class Namespace:
         except NotReadyError as error:
             yield problem("images", error.cause, error.remedy)
 
-    def dry_run(self, workloads: Iterable[Workload], secret_names: Iterable[str]) -> str:
-        """Return as YAML what a run would create. A digest is known only once its image has been pushed."""
-        options, hidden = self.options, dict.fromkeys(secret_names, HIDDEN)
-
-        def image(name: str) -> str:
-            return in_registry(f"{name.lower()}@sha256:DIGEST", options.build.registry or "")
-
-        pods = {"looks at the hardware": PodContents(image=image("toolbox"))}
-        for workload in workloads:
-            pods[f"runs {workload.name}"] = PodContents(
-                image=image(workload.name),
-                toolbox=image("toolbox") if workload.image else None,
-                tuned=bool(options.build.stack_image) and workload.stack == "torch",
-                has_secrets=bool(hidden),
-                memory_limit_mib=options.memory_limit_mib,
-                shm_mib=options.shm_mib,
-            )
-        documents = []
-        for placement in place(options, self._site, self._nodes):
-            documents += [f"# {placement.fault}\n"] if placement.fault else []
-            for purpose, contents in () if placement.fault else pods.items():
-                created = [job := self._jobs.manifest(placement, contents)]
-                if contents.has_secrets:
-                    created.append(manifests.secret({"metadata": job["metadata"] | {"uid": "UID"}}, hidden))
-                documents += [
-                    f"---\n# The pod for {placement.name} that {purpose}\n{self._yaml(each)}"
-                    for each in created
-                ]
-        return "".join(documents)
-
-    def _yaml(self, manifest: Object) -> str:
-        placed = manifests.merged(manifest, {"metadata": {"namespace": self._kubectl.namespace}})
-        return yaml.dump(json.loads(json.dumps(placed)), Dumper=_Dumper, sort_keys=False, width=200)
-
     def _push_toolbox(self, platform: str) -> str:
         """Return the first pod's image. Which stack suits a node is known only once that pod has looked."""
         builder = providers.provider(
@@ -141,18 +99,6 @@ class Namespace:
 
 class RegistryError(NotReadyError):
     """orch's first image could not be built or pushed."""
-
-
-class _Dumper(yaml.SafeDumper):
-    """Writes text of several lines as a block."""
-
-
-_Dumper.add_representer(
-    str,
-    lambda dumper, text: dumper.represent_scalar(
-        "tag:yaml.org,2002:str", text, "|" if "\n" in text else None
-    ),
-)
 
 
 def _described(placements: list[Placement]) -> Iterator[Finding]:

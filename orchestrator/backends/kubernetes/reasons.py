@@ -10,6 +10,7 @@ from orchestrator.backends.kubernetes.kubectl import Object
 
 OUT_OF_MEMORY = "OOMKilled"
 _STARTING = ("ContainerCreating", "PodInitializing")
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
 _REMEDIES = {  # the first pattern that the cluster's words match
     r"PodSecurity": "Use a namespace whose policy allows this, or adapt the pod with --pod-template.",
     r"must specify|LimitRange|(minimum|maximum) \w+ usage": "Set the pod's `resources` with --pod-template.",
@@ -27,9 +28,10 @@ _REMEDIES = {  # the first pattern that the cluster's words match
     "Requests and a `priorityClassName` in --pod-template protect a pod.",
     r"": "See `kubectl get events` in the namespace.",
 }
+_AFTERTHOUGHTS = re.compile(r" (no new claims to deallocate|preemption:).*", re.S)
 _PASSING = re.compile(r"exceeded quota|serviceaccount .*default.* not found|failed calling webhook")
 _NO_SUCH_IMAGE = re.compile(
-    r"not found|unauthorized|denied|40[13]\b|HTTP response to HTTPS|x509|no match for", re.I
+    r"not found|unauthorized|forbidden|denied|HTTP response to HTTPS|x509|no match for", re.I
 )
 
 
@@ -57,7 +59,10 @@ def obstacle(job: Object | None, pod: Object | None, events: Sequence[Object]) -
     """Return what keeps a Job's pod from running, or None if it is on its way. `events` are the pod's, or the Job's."""
     if job is None:
         return Reason("Deleted", "someone else deleted its Job", final=True)
-    events = sorted(events, key=lambda event: event.get("lastTimestamp") or "")
+    events = sorted(
+        ({"reason": "", "message": "", **event} for event in events),
+        key=lambda event: (event.get("lastTimestamp") or "", event["reason"].startswith("Failed")),
+    )
     is_failing = events and events[-1]["reason"].startswith(("Failed", "NetworkNotReady"))
     warning = Reason(events[-1]["reason"], events[-1]["message"]) if is_failing else None
     if pod is None:
@@ -69,18 +74,23 @@ def obstacle(job: Object | None, pod: Object | None, events: Sequence[Object]) -
     if ended := ending(pod):
         return ended
     if unscheduled := _condition(pod, "PodScheduled", "False"):
-        message = unscheduled.get("message", "").partition(" preemption:")[0]
-        return Reason("FailedScheduling", message)
-    for status in _statuses(pod):
-        if (waiting := status["state"].get("waiting")) and waiting.get("reason") not in _STARTING:
-            # While the kubelet backs off, only an event has the registry's answer.
-            answers = [event["message"] for event in events if event["message"].startswith("Failed to pull")]
-            message = answers[-1] if answers else waiting.get("message", "")
-            is_pull = waiting["reason"] in ("ErrImagePull", "ImagePullBackOff")
-            return Reason(
-                waiting["reason"], message, final=not is_pull or bool(_NO_SUCH_IMAGE.search(message))
-            )
-    return warning
+        return Reason("FailedScheduling", _AFTERTHOUGHTS.sub("", unscheduled.get("message", "")))
+    return _kubelets_obstacle(pod, events) or warning
+
+
+def _kubelets_obstacle(pod: Object, events: Sequence[Object]) -> Reason | None:
+    """Return why a container waits. Events come before the status, and only they keep the registry's answer."""
+    waits = [status["state"].get("waiting") or {} for status in _statuses(pod)]
+    stuck = next((wait for wait in waits if wait.get("reason") not in (None, *_STARTING)), None)
+    if stuck and stuck["reason"] not in _PULL_FAILURES:
+        return Reason(stuck["reason"], stuck.get("message", ""), final=True)
+    pulls = [event for event in events if re.match(r"Failed to pull|Pulling|Successfully", event["message"])]
+    answers = [event["message"] for event in pulls if event["reason"] == "Failed"]
+    if not (stuck or (pulls and pulls[-1]["reason"] == "Failed")):
+        return None
+    name, message = stuck["reason"] if stuck else "ErrImagePull", (stuck or {}).get("message", "")
+    message = answers[-1] if answers else message
+    return Reason(name, message, final=bool(_NO_SUCH_IMAGE.search(message)))
 
 
 def ending(pod: Object | None) -> Reason | None:

@@ -10,6 +10,7 @@ from typing import Self
 from pydantic import TypeAdapter, ValidationError
 
 from orchestrator.backends.kubernetes.kubectl import Object
+from orchestrator.builder.images.recipe import checked_reference
 from orchestrator.errors import InputError
 from orchestrator.schema.request import ClusterOptions
 from orchestrator.schema.yaml_file import read_yaml
@@ -43,6 +44,7 @@ class Site:
             raise InputError(
                 "Kubernetes pulls its images from a registry.", "Name one with --registry HOST/PATH."
             )
+        checked_reference("--registry", options.build.registry)
         if options.system or options.ssh_config:
             raise InputError("--system and --ssh-config are for ssh.", "Name Kubernetes nodes with --hosts.")
         if options.hosts and options.node_selector:

@@ -4,8 +4,10 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 from orchestrator.backends.kubernetes import manifests, reasons
+from orchestrator.backends.kubernetes.dry_run import dry_run
 from orchestrator.backends.kubernetes.manifests import PodContents
 from orchestrator.backends.kubernetes.placement import place
 from orchestrator.backends.kubernetes.site import Site
@@ -13,6 +15,7 @@ from orchestrator.cli.run_request import request_from
 from orchestrator.errors import InputError, NotReadyError
 from orchestrator.schema.environment import BuildOptions
 from orchestrator.schema.request import ClusterOptions
+from orchestrator.terminal import Progress
 
 IMAGE = "registry.test/llm@sha256:1"
 
@@ -139,6 +142,28 @@ def test_an_option_for_pods_never_lets_a_run_measure_this_machine_instead():
         request_from({"runtime": "auto", "namespace": "bench"})
 
 
+@pytest.mark.parametrize(
+    ("given", "limits"),
+    [({}, {"nvidia.com/gpu": "1"}), ({"arch": "rocm"}, {"amd.com/gpu": "1"}), ({"arch": "cpu"}, {})],
+)
+def test_a_dry_run_without_a_cluster_says_what_it_assumed(given, limits, monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    printed = dry_run(options(namespace="bench", node_selector="pool=h100", **given), [], [], Progress())
+
+    [job] = yaml.safe_load_all(printed)
+    assert job["metadata"]["namespace"] == "bench"
+    assert job["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"] == limits
+    assert "kubectl is not installed. So the nodes and their GPUs are only assumed" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "remedy"), [("submit", "use `orch run`"), ("prepare", "Leave out --runtime")]
+)
+def test_a_command_that_has_no_use_for_pods_says_so(command, remedy, orch):
+    assert remedy in orch(command, "--runtime", "kubernetes", "--select", "llm", code=2).stderr
+
+
 def test_waiting_is_for_a_quota_or_a_queue_and_not_for_a_missing_image():
     def event(reason, message):
         return [{"reason": reason, "message": message}]
@@ -154,9 +179,13 @@ def test_waiting_is_for_a_quota_or_a_queue_and_not_for_a_missing_image():
 
     assert (over_quota.final, queued.final, missing.final) == (False, False, True)
     assert "quota raised" in over_quota.remedy and "imagePullSecrets" in missing.remedy
-    assert (
-        reasons.obstacle(job, {"metadata": {}, "status": {}}, event("DNSConfigForming", "too many")) is None
-    )
+    starting = {"metadata": {}, "status": {}}
+    assert reasons.obstacle(job, starting, event("DNSConfigForming", "too many")) is None
+    events = [
+        *event("Failed", 'Failed to pull image "a:5401": timeout'),
+        *event("Failed", "Error: ErrImagePull"),
+    ]
+    assert reasons.obstacle(job, starting, events) == ("ErrImagePull", events[0]["message"], False)
 
 
 @pytest.mark.slow
