@@ -99,14 +99,15 @@ def explain(
 
     if asked == "interrupt" and (stop or code != 0):
         return ending("interrupted", "The run was stopped.")
+    was_killed_for_memory = (exit.state or {}).get("OOMKilled")
     if report is None and exit.fault:
-        return Ending(status="failed", reason=exit.fault)
+        return Ending(status="oom" if was_killed_for_memory else "failed", reason=exit.fault)
     if stop == "host" and asked == "sibling":
         return ending("failed", JOB_ENDED)
     if timeout := _timeout("total" if stop == "host" and asked == "deadline" else stop, limits):
         return ending("timeout", timeout)
     counted_kill = report is not None and report["oom_kills"] > 0 and (own_cgroup or code != 0)
-    if counted_kill or (exit.state or {}).get("OOMKilled"):
+    if counted_kill or was_killed_for_memory:
         return ending("oom", f"The host ran out of memory, and the kernel killed a process. {_SMALLER}")
     if report is None:
         return ending("failed", _without_a_report(exit))

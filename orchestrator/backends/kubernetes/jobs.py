@@ -22,7 +22,9 @@ from orchestrator.terminal import Progress, duration
 POLL_SECONDS = 1.0
 SLOWEST_POLL_SECONDS = 5.0
 MENTION_SECONDS = 10.0
-"""A shorter wait is usual, as for the node's last pod to give back its GPUs."""
+"""A shorter wait is usual, as for the scheduler's next round."""
+HANDOVER_SECONDS = 120.0
+"""How long the node's last pod may take to give back its GPUs, before that counts as an obstacle."""
 STATUS_SECONDS = 30.0
 """How long a kubelet may take to report that a pod has ended."""
 
@@ -39,9 +41,12 @@ class Jobs:
 
     @contextmanager
     def starting(
-        self, placement: Placement, contents: PodContents, hidden: Mapping[str, str]
+        self, placement: Placement, contents: PodContents, hidden: Mapping[str, str], replaced: str | None
     ) -> Iterator[Object]:
-        """Yield a new pod once it runs, for the block to connect to. If either fails, its Job is deleted."""
+        """Yield a new pod once it runs, for the block to connect to. If either fails, its Job is deleted.
+
+        `replaced` is the Job whose pod is leaving that node.
+        """
         with self._creating:
             self._pause(0)
             self._has_created = True
@@ -50,7 +55,7 @@ class Jobs:
         try:
             if hidden:
                 self._create(manifests.secret(job, hidden))
-            pod = self._wait(name, placement)
+            pod = self._wait(name, placement, replaced)
             if not (image := pod["spec"]["containers"][0]["image"]).endswith(
                 contents.image.rpartition("@")[2]
             ):
@@ -115,7 +120,7 @@ class Jobs:
                 error.cause, error.remedy or Reason("FailedCreate", error.cause).remedy
             ) from None
 
-    def _wait(self, name: str, placement: Placement) -> Object:
+    def _wait(self, name: str, placement: Placement, replaced: str | None) -> Object:
         """Return a Job's pod once it runs. Time under an obstacle counts against the site's limit."""
         began = looked = time.monotonic()
         held_seconds, mentioned = 0.0, set()
@@ -126,6 +131,8 @@ class Jobs:
                 return pod
             subject = f"--field-selector=involvedObject.name={pod['metadata']['name'] if pod else name}"
             obstacle = reasons.obstacle(job, pod, self.kubectl.items("events", subject))
+            if obstacle and not obstacle.final and replaced and looked - began < HANDOVER_SECONDS:
+                obstacle, replaced = None, replaced if self._find(replaced)[1] else None
             held_seconds += time.monotonic() - looked if obstacle else 0
             looked = time.monotonic()
             where, waited = f"The pod for {placement.name}", duration(looked - began)

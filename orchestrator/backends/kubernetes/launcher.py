@@ -171,7 +171,7 @@ class PodLauncher:
             self._jobs.progress.say(f"Starting a new pod on {self.name} for the next trial.")
         self._pod.close()
         self._jobs.delete(self._pod.job)
-        self._start_pod(self._contents_for(needs), needs.secrets)
+        self._start_pod(self._contents_for(needs), needs.secrets, self._pod.job)
         if len(now := self.machine.devices) != len(before):
             raise NotReadyError(f"{self.name} had {len(before)} devices, and its new pod sees {len(now)}.")
         if {device.id for device in now} != {device.id for device in before}:
@@ -179,9 +179,9 @@ class PodLauncher:
                 f"The new pod on {self.name} has other devices. Each result names its own."
             )
 
-    def _start_pod(self, contents: PodContents, secrets: dict[str, str]) -> None:
+    def _start_pod(self, contents: PodContents, secrets: dict[str, str], replaced: str | None = None) -> None:
         options = self._shared.options
-        with self._jobs.starting(self._placement, contents, secrets) as pod:
+        with self._jobs.starting(self._placement, contents, secrets, replaced) as pod:
             route = Exec(self._jobs.kubectl, pod, is_foreign=bool(contents.toolbox))
             job = pod["metadata"]["labels"][JOB_LABEL]
             self._pod = PodNode(route, job, options.remote_base, self._shared.workspace)
@@ -243,4 +243,4 @@ class _PodHandle:
             return None
         # Even a launch that had finished has no report now, since some of its files may not have come.
         words, is_memory = self._loss.result()
-        return Exit(self._exit.code or 1, None, {"OOMKilled": is_memory}, words, None if is_memory else words)
+        return Exit(self._exit.code or 1, None, {"OOMKilled": is_memory}, words, words)

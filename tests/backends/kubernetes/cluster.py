@@ -21,13 +21,12 @@ from pathlib import Path
 from tests import support
 from tests.backends.kubernetes import guest
 from tests.backends.kubernetes.guest import CONDA, GATEWAY
-from tests.engines import python_workload
 from tests.standins.nvidia import NvidiaMachine
 
 NODES = ("node1", "node2")
 GPUS_PER_NODE = 2
 PATIENCE_SECONDS = 600
-RIGHTS = support.ROOT / "orchestrator/backends/kubernetes"
+PACKAGE = support.ROOT / "orchestrator/backends/kubernetes"
 USERS = {"lister": ("role.yaml", "cluster-role.yaml"), "tenant": ("role.yaml",), "stranger": ()}
 """Each user, who is also a context in the kubeconfig, has only the rights in these files."""
 NAMESPACES = {"bench": "privileged", "guarded": "restricted"}
@@ -88,6 +87,7 @@ def started(folder):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         servers = stack.enter_context(subprocess.Popen(command, cwd=support.ROOT, **pipes))
         stack.callback(servers.kill)
+        _build_seed(folder, "--push", "--registry", f"{registry}/team")  # while the nodes boot
         assert servers.stdout.readline(), f"The servers did not start. Their logs are in {folder}."
         inside = [support.program("nsenter"), f"--net=/proc/{servers.pid}/ns/net", f"{CONDA}/bin/kubectl"]
         support.write_files(folder, {"bin/kubectl": f'#!/bin/sh\nexec {shlex.join(inside)} "$@"\n'})
@@ -120,12 +120,15 @@ def _registry(folder):
             server.kill()
 
 
+def _build_seed(folder, *more):
+    """Return the name of an image on the Python stack. It is orch's first, which every test needs anyway."""
+    options = ["--arch", "cpu", "--runtime", "docker", "--workloads", PACKAGE, "--select", "toolbox", *more]
+    return support.Orch(folder / "base", folder)("build", *options).stdout.split()[-1]
+
+
 def _prepare_images(folder):
     """Give the nodes the layers under the Python stack, so that they pull only each workload's own."""
-    workload = python_workload(folder, "seed")
-    options = ["--arch", "cpu", "--runtime", "docker", "--workloads", workload, "--select", workload.name]
-    built = support.Orch(folder / "base", folder)("build", *options).stdout.split()[-1]
-    subprocess.run(["docker", "save", "--output", folder / "seed.tar", built], check=True)
+    subprocess.run(["docker", "save", "--output", folder / "seed.tar", _build_seed(folder)], check=True)
     guest.unpack_images(folder, [guest.write_pause_image(folder / "pause.tar"), folder / "seed.tar"])
     (folder / "seed.tar").unlink()
 
@@ -169,9 +172,9 @@ def _grant_rights(cluster):
         metadata = {"name": namespace, "labels": {"pod-security.kubernetes.io/enforce": level}}
         described = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
         cluster.admin("create", "-f", "-", given=json.dumps(described))
-        cluster.admin("create", "-n", namespace, "-f", RIGHTS / "role.yaml")
+        cluster.admin("create", "-n", namespace, "-f", PACKAGE / "role.yaml")
         cluster.admin("create", "rolebinding", "orch", "-n", namespace, "--role=orch", *role)
-    cluster.admin("create", "-f", RIGHTS / "cluster-role.yaml")
+    cluster.admin("create", "-f", PACKAGE / "cluster-role.yaml")
     cluster.admin("create", "clusterrolebinding", "orch-nodes", "--clusterrole=orch-nodes", *cluster_role)
 
 

@@ -1,9 +1,12 @@
+import contextlib
 import json
+import os
 import secrets
 
 import pytest
 
-from tests.backends.kubernetes.cluster import until
+from tests.backends.kubernetes.cluster import GPUS_PER_NODE, until
+from tests.backends.kubernetes.guest import PAUSE
 
 DRIVER = {  # where GKE mounts NVIDIA's driver, each node has its stand-in
     "containers": [
@@ -30,7 +33,9 @@ class Tenant:
 
     def options(self, spec=None, *, tolerating="team=ml:NoSchedule", registry=None):
         self._template.write_text(json.dumps({"metadata": {"labels": {"test": self._label}}, "spec": spec}))
-        where = ["--runtime", "kubernetes", "--registry", f"{registry or self.cluster.registry}/team"]
+        # A push tags an image and then untags it, so workers that share an engine need their own names.
+        path = f"{registry or self.cluster.registry}/{os.environ.get('PYTEST_XDIST_WORKER', 'one')}/team"
+        where = ["--runtime", "kubernetes", "--registry", path]
         return [*where, "--pod-template", self._template, "--toleration", tolerating]
 
     def gpu_options(self):
@@ -42,6 +47,32 @@ class Tenant:
     def running_pods(self):
         pods = self.objects("pods")
         return {pod["spec"]["nodeName"]: pod for pod in pods if pod["status"]["phase"] == "Running"}
+
+    @contextlib.contextmanager
+    def rival(self, node):
+        """Queue someone else's pod for a node's GPUs. It gets them as soon as they are free."""
+        container = {
+            "name": "rival",
+            "image": PAUSE,
+            "resources": {"limits": {"nvidia.com/gpu": GPUS_PER_NODE}},
+        }
+        spec = {
+            "containers": [container],
+            "nodeSelector": {"kubernetes.io/hostname": node},
+            "tolerations": [{"operator": "Exists"}],
+            "priorityClassName": "first",
+            "automountServiceAccountToken": False,
+        }
+        first = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "first"}}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "rival"}, "spec": spec}
+        self.cluster.admin(
+            "apply", "-f", "-", given=json.dumps(first | {"value": 1, "preemptionPolicy": "Never"})
+        )
+        self.cluster.admin("create", "-f", "-", given=json.dumps(pod))
+        try:
+            yield
+        finally:
+            self.cluster.admin("delete", "pod", "rival", "--now", "--wait=false")
 
     def evict(self, node):
         """Evict its pod, as `kubectl drain` would."""

@@ -19,6 +19,11 @@ GATEWAY = "192.0.2.1"
 """The control plane and the registry. Node N has the address 192.0.2.1N."""
 PAUSE = "localhost/pause:1"
 MODULES = ("virtio_pci", "virtio_blk", "virtio_net", "overlay", "veth")
+KERNEL_OPTIONS = (
+    "console=ttyS0 quiet no_timer_check tsc=reliable cryptomgr.notests "
+    "highres=off mitigations=off init_on_alloc=0 norandmaps hardened_usercopy=off audit=0 psi=0 lsm=capability"
+)
+"""The second line spares the emulator work. With precise timers, Go's programs wake it every 20 microseconds."""
 FIRST_INIT = f"""#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mount -t devtmpfs dev /dev
@@ -38,6 +43,16 @@ KUBELET = {
     "runtimeRequestTimeout": "10m",
     "clusterDNS": ["203.0.113.10"],
     "serializeImagePulls": False,
+    # Emulated, a kubelet's rounds would take most of its node's time. Containers still get their limits.
+    "cgroupsPerQOS": False,
+    "enforceNodeAllocatable": [],
+    "localStorageCapacityIsolation": False,
+    "evictionHard": {},
+    "nodeStatusUpdateFrequency": "1m",
+    "containerLogMonitorInterval": "1h",
+    "volumeStatsAggPeriod": "1h",
+    "cpuManagerReconcilePeriod": "1h",
+    "syncFrequency": "10m",
 }
 NETWORK = {
     "cniVersion": "0.4.0",
@@ -163,9 +178,7 @@ def qemu_command(folder, number):
         *("-L", DEBIAN / "usr/share/qemu", "-L", DEBIAN / "usr/share/seabios"),
         *("-accel", "tcg", "-m", "1536", "-nodefaults", "-display", "none", "-no-reboot"),
         *("-serial", f"file:{folder}/node{number}.log", "-kernel", kernel, "-initrd", folder / "initrd"),
-        "-append",
-        f"console=ttyS0 quiet mitigations=off no_timer_check tsc=reliable cryptomgr.notests init_on_alloc=0 norandmaps "
-        f"number={number} other={3 - number}",
+        *("-append", f"{KERNEL_OPTIONS} number={number} other={3 - number}"),
         *("-drive", f"file={folder}/disk,format=raw,if=virtio,snapshot=on"),
         *("-netdev", f"tap,id=net,ifname=tap{number},script=no,downscript=no"),
         *("-device", f"virtio-net-pci,netdev=net,mac=52:54:00:00:00:0{number},romfile="),

@@ -1,7 +1,7 @@
 #!/bin/busybox sh
 # The first process of a guest. The kernel's command line gives it `number` and `other`, those of the two nodes.
 /bin/busybox --install -s /bin
-export PATH=/sbin:/bin GOGC=400
+export PATH=/sbin:/bin GOGC=400 GODEBUG=asyncpreemptoff=1
 mount -t proc proc /proc
 mount -t sysfs sys /sys
 mount -t devtmpfs dev /dev

@@ -25,7 +25,7 @@ def test_a_run_outlives_a_pod_out_of_memory_and_a_kill_and_leaves_nothing_after_
 
     [hungry] = read(folder, "hungry/*/result.json")
     assert hungry["status"] == "oom"
-    assert "OOMKilled: its limit is 150Mi. Raise --memory-limit" in first.said()
+    assert "OOMKilled: its limit is 150Mi. Raise --memory-limit" in hungry["reason"]
     assert "Starting a new pod on node2" in first.said()
     secrets = [each for each in objects if each["kind"] == "Secret"]
     assert base64.b64decode(secrets[-1]["data"]["HUSH"]).decode() == SECRET
@@ -64,7 +64,8 @@ def test_fixed_samples_give_the_figures_that_docker_gives_and_an_image_needs_no_
         return result["measurement"], seen | {"shm_mib": seen["shm_mib"] > 64}, tool["status"], fingerprints
 
     restricted = {"securityContext": {"runAsNonRoot": True, "runAsUser": 1234}}
-    in_pods = run("pods", *tenant.options(restricted), "--kube-context", "tenant", "--namespace", "guarded")
+    as_tenant = ["--kube-context", "tenant", "--namespace", "guarded", "--hosts", "node1"]
+    in_pods = run("pods", *tenant.options(restricted), *as_tenant)
 
     assert in_pods == run("docker", "--runtime", "docker")
     measurement, seen, status, _ = in_pods

@@ -10,22 +10,18 @@ from tests.backends.kubernetes.runs import hanging, read, run_of
 pytestmark = [pytest.mark.kubernetes, pytest.mark.timeout(1800)]
 
 
-def test_all_three_layouts_run_on_the_matching_nodes_and_half_a_job_ends_with_the_evicted_half(
+def test_all_three_layouts_run_on_the_matching_nodes_and_half_a_job_never_waits_for_the_other(
     orch, start, tenant, tmp_path
 ):
     folder, site = tmp_path / "run", ["--node-selector", "pool=h100", "--rdma-resource", "rdma/hca"]
-    arguments = [
-        *run_of("each whole span halved", folder),
-        *tenant.gpu_options(),
-        *site,
-        "--shm-size",
-        "200m",
-    ]
+    site += ["--shm-size", "200m", "--retries", 1, "--pod-timeout", 20]
+    arguments = [*run_of("each whole span halved", folder), *tenant.gpu_options(), *site]
     run = start(*arguments, once=lambda: hanging(folder, "halved") == 2)
     [container] = tenant.running_pods()["node1"]["spec"]["containers"]
-    tenant.evict("node2")
+    with tenant.rival("node2"):
+        tenant.evict("node2")
+        assert run.wait() == 1, run.said()
 
-    assert run.wait() == 1, run.said()
     assert tenant.objects() == []
     assert container["resources"]["limits"] == {"nvidia.com/gpu": "2", "rdma/hca": "1"}
     [env] = read(folder, "env.json")
@@ -45,9 +41,14 @@ def test_all_three_layouts_run_on_the_matching_nodes_and_half_a_job_ends_with_th
         watts = {line["device"]: line.get("power_watts") for line in map(json.loads, telemetry)}
         assert watts[result["devices"][0]["id"]] == 600
 
-    left, evicted = read(folder, "halved/*/result.json")
+    left, evicted, *retried = sorted(read(folder, "halved/*/result.json"), key=lambda each: each["attempt"])
     assert re.search("pod on node2 ended: EvictionByEvictionAPI.*--retry-failed", evicted["reason"])
     assert left["status"] == "failed" and left["reason"].startswith("The job failed first on node2.")
+    assert [result["status"] for result in retried] == ["failed"] * 2
+    for result in retried:
+        assert re.search(
+            "node2 did not start in .*Insufficient nvidia.com/gpu.*--pod-timeout", result["reason"]
+        )
     orch("verify", folder)
 
 

@@ -24,7 +24,12 @@ def main(folder: Path, programs: list[str]) -> None:
     for name in ("bin", "lib", "programs"):
         (folder / name).mkdir()
     modules = Path(sysconfig.get_path("stdlib"))
-    subprocess.run(["cp", "-RL", f"{modules}/.", folder / "modules"], check=False)  # a link may dangle
+    copy = [
+        "cp",
+        "-RL",
+        "--preserve=timestamps",
+    ]  # with new times, each module would be compiled at each start
+    subprocess.run([*copy, f"{modules}/.", folder / "modules"], check=False)  # a link may dangle
     shutil.copytree(orchestrator.__path__[0], folder / "modules/orchestrator")
     # It is not called `python`, so that a command of that name still finds the other image's own.
     shutil.copy(sys.executable, python := folder / "bin/orch-python")
