@@ -25,9 +25,13 @@ class Exporter:
 
     def push(self, workload: Workload) -> Environment:
         """Build and push an image, and return its environment under its name in the registry."""
-        registry = self.images.options.registry
+        environment = self.provide(workload)
+        return environment.model_copy(update={"reference": self.push_built(workload, environment)})
+
+    def push_built(self, workload: Workload, environment: Environment) -> str:
+        """Push an image that the engine has, and return its name in the registry."""
+        registry, log, engine = self.images.options.registry, self.images.log(workload), self.images.engine
         assert registry
-        environment, log, engine = self.provide(workload), self.images.log(workload), self.images.engine
         with self.images.engine_failures(log), log.step(f"pushing to {registry}"):
             for reference in self._tags(workload, log):
                 remote = in_registry(reference, registry)
@@ -39,7 +43,7 @@ class Exporter:
                 if failure:
                     remedy = f"If the registry is private, run `{engine.name} login` first."
                     raise log.failure(f"{remote} could not be pushed: {failure}.", remedy)
-        return environment.model_copy(update={"reference": in_registry(environment.reference, registry)})
+        return in_registry(environment.reference, registry)
 
     def save(self, workloads: Iterable[Workload], path: Path) -> None:
         """Write the workloads' images to one archive.

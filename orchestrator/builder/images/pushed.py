@@ -26,10 +26,8 @@ class PushingProvider:
     def provide(self, workload: Workload) -> Environment:
         """Push the image even if its tag is there, since anyone may have moved that tag."""
         environment = self._images.provide(workload)
-        with exclusive(
-            self._images.cache.scratch / "push.lock"
-        ):  # a push ends by removing the tag that it used
-            remote = Exporter(self._images).push(workload).reference
+        with exclusive(self._images.cache.scratch / "push.lock"):  # a push ends by removing its tag
+            remote = Exporter(self._images).push_built(workload, environment)
         if not (digest := self._images.engine.pushed_digests.get(remote)):
             raise BuildError(f"The engine pushed {remote}, and did not say its digest.", "Update the engine.")
         return environment.model_copy(update={"pushed_as": f"{remote.rpartition(':')[0]}@{digest}"})

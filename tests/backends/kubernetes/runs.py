@@ -2,6 +2,8 @@ import json
 from pathlib import Path
 
 WORKLOADS = Path(__file__).with_name("workloads")
+RESTRICTED = {"securityContext": {"runAsNonRoot": True, "runAsUser": 1234}}
+"""What a pod needs in the namespace `guarded`."""
 
 
 def run_of(names, folder):

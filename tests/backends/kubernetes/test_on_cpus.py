@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from tests.backends.kubernetes.cluster import until
-from tests.backends.kubernetes.runs import hanging, read, run_of
+from tests.backends.kubernetes.runs import RESTRICTED, hanging, read, run_of
 from tests.tool_images import tool_workloads
 
 pytestmark = [pytest.mark.kubernetes, pytest.mark.timeout(1800)]
@@ -63,9 +63,8 @@ def test_fixed_samples_give_the_figures_that_docker_gives_and_an_image_needs_no_
         fingerprints = [benchmark["fingerprint"] for benchmark in plan["benchmarks"]]
         return result["measurement"], seen | {"shm_mib": seen["shm_mib"] > 64}, tool["status"], fingerprints
 
-    restricted = {"securityContext": {"runAsNonRoot": True, "runAsUser": 1234}}
     as_tenant = ["--kube-context", "tenant", "--namespace", "guarded", "--hosts", "node1"]
-    in_pods = run("pods", *tenant.options(restricted), *as_tenant)
+    in_pods = run("pods", *tenant.options(RESTRICTED), *as_tenant)
 
     assert in_pods == run("docker", "--runtime", "docker")
     measurement, seen, status, _ = in_pods

@@ -6,8 +6,8 @@ import signal
 import pytest
 import yaml
 
-from tests.backends.kubernetes.cluster import write_kubeconfig
-from tests.backends.kubernetes.runs import run_of
+from tests.backends.kubernetes.cluster import until, write_kubeconfig
+from tests.backends.kubernetes.runs import RESTRICTED, run_of
 
 pytestmark = pytest.mark.kubernetes
 SOON = ("--pod-timeout", "1")
@@ -34,6 +34,22 @@ def test_a_pod_that_is_not_admitted_gives_the_policys_reason(refused, tenant):
     said = refused(*tenant.options(), "--namespace", "guarded", "--rdma-resource", "rdma/hca")
 
     assert re.search(r"can't start: FailedCreate: .*violates PodSecurity.*IPC_LOCK.*--pod-template", said)
+
+
+def test_a_pod_over_the_quota_gives_the_quotas_reason(refused, tenant, kubernetes):
+    kubernetes.admin("create", "quota", "gpus", "-n", "guarded", "--hard=requests.nvidia.com/gpu=1")
+    until(lambda: kubernetes.objects("quota")[0]["status"].get("used"))
+    said = refused(*tenant.options(RESTRICTED), "--namespace", "guarded", *SOON)
+    kubernetes.admin("delete", "quota", "gpus", "-n", "guarded")
+
+    assert re.search(r"did not start in .*FailedCreate: .*exceeded quota: gpus.*quota raised", said)
+
+
+def test_doctor_names_a_registry_that_does_not_answer(orch, tenant, nothing_here):
+    examined = orch("doctor", *tenant.options(registry=nothing_here), code=3).stdout
+
+    assert re.search(r"ok +nodes +A pod asks for 2 nvidia.com/gpu", examined)
+    assert re.search(f"problem +images +.*{nothing_here}.* could not be pushed", examined)
 
 
 def test_an_image_that_a_node_can_not_pull_gives_the_kubelets_reason(refused, tenant, kubernetes):
