@@ -15,6 +15,7 @@ FRAMEWORK_OF_MODULE = {
     "datasets.text": "torch",
     "jax_device": "jax",
     "serving": "serving",
+    "jax_kernels": "jax",
 }
 """The harness's modules that need a framework, or that drive a server."""
 

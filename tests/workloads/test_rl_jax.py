@@ -115,3 +115,4 @@ def test_the_standard_simulators_and_networks_run(rl, benchmark, fewer, paramete
 
     assert launched.facts.get("parameters") == parameters
     assert {check["passed"] for check in launched.facts["checks"]} == {True}
+    assert "kernels" in {check["name"] for check in launched.facts["checks"]}

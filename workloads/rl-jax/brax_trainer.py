@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
+from unittest import mock
 
 import jax
 from brax import envs
 from brax.training.agents.ppo import train as ppo
 
 from orchestrator.harness import Job
+from orchestrator.harness.jax_kernels import check_kernels
 from orchestrator.harness.meter import Meter
 
 COMPILING_EPOCHS = 2
@@ -46,6 +48,24 @@ class Progress:
             raise Enough
 
 
+def _checking_pmap(job: Job, pmap: Callable[..., Any]) -> Callable[..., Any]:
+    """brax keeps its program to itself, so the kernels are checked as it hands that program to `pmap`."""
+
+    def checking(function: Any, *args: Any, **options: Any) -> Any:
+        program, checked = pmap(function, *args, **options), False
+
+        def call(*inputs: Any) -> Any:
+            nonlocal checked
+            if not checked:
+                checked = True
+                check_kernels(job, jax.make_jaxpr(program)(*inputs))
+            return program(*inputs)
+
+        return call if job.checks and getattr(function, "__name__", "") == "training_epoch" else program
+
+    return checking
+
+
 def run(job: Job) -> None:
     args = job.args
     trajectories = args["environments"] * args["rollouts"]
@@ -54,6 +74,7 @@ def run(job: Job) -> None:
     devices = jax.local_device_count()
     steps_per_epoch = devices * trajectories * args["rollout_steps"] * args["updates_per_call"]
     with contextlib.ExitStack() as exits, contextlib.suppress(Enough):
+        exits.enter_context(mock.patch.object(jax, "pmap", _checking_pmap(job, jax.pmap)))
         ppo.train(
             envs.get_environment(args["environment"], backend=args["physics"]),
             num_timesteps=EPOCHS * steps_per_epoch,

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from orchestrator.harness import Job
+from orchestrator.harness.jax_kernels import check_kernels
 
 
 class Agent(Protocol):
@@ -36,11 +37,13 @@ def run(job: Job, agent: Agent) -> None:
     before = _weights(state)
     started_seconds = time.perf_counter()
     # Compiled ahead of time, it can never compile again while it is being timed.
-    program = jax.jit(advance, donate_argnums=0).lower(state, key).compile()
+    traced = jax.jit(advance, donate_argnums=0).trace(state, key)
+    program = traced.lower().compile()
     job.record(
         compile_seconds=time.perf_counter() - started_seconds,
         parameters=len(before),
     )
+    check_kernels(job, traced.jaxpr)
     with job.meter() as meter:
         while meter.running:
             state, key, loss, reward = program(state, key)

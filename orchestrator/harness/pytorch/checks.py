@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from orchestrator.harness.kernel_findings import TOLERANCES, judge_kernels
 from orchestrator.harness.pytorch.device import Device
 from orchestrator.harness.pytorch.float8 import float8_types
-from orchestrator.harness.pytorch.kernels.comparison import TOLERANCES, precision_of
-from orchestrator.harness.pytorch.kernels.watch import Finding, KernelWatch
+from orchestrator.harness.pytorch.kernels.comparison import precision_of
+from orchestrator.harness.pytorch.kernels.watch import KernelWatch
 
 _SAMPLED_WEIGHTS = 1024
 """How many values of each parameter are sampled."""
@@ -38,7 +39,7 @@ def checked(
     if units:
         _record_flops(device, watch.flops, units)
     if job.checks and watch.findings:
-        job.check("kernels", *_judge_kernels(watch.findings))
+        job.check("kernels", *judge_kernels(watch.findings))
         coarsest = float8_types(device.where).gradients if device.precision.fp8 else device.precision.dtype
         job.check("precision", *_judge_precision(watch.flops, dtype or coarsest))
     elif watch.blanks:
@@ -68,13 +69,6 @@ def _record_flops(device: Device, own: Counter[torch.dtype], units: float) -> No
             flops_per_unit=total / sum(units for _, units in ranks),
             flop_shares={name: count / total for name, count in flops.most_common()},
         )
-
-
-def _judge_kernels(findings: list[Finding]) -> tuple[bool, str]:
-    worst = max(findings, key=lambda finding: finding.share)
-    if wrong := sum(finding.share > 1 for finding in findings):
-        return False, f"{wrong} of {len(findings)} distinct calls differ from float64. The worst is {worst}."
-    return True, f"{len(findings)} distinct calls agree with float64. The nearest to its limit is {worst}."
 
 
 def _judge_precision(flops: Counter[torch.dtype], wanted: torch.dtype) -> tuple[bool, str]:

@@ -1,4 +1,4 @@
-"""The comparison of a sample of a kernel's result with the exact result, and the tolerances."""
+"""The comparison of a sample of a kernel's result with the exact result."""
 
 from __future__ import annotations
 
@@ -11,11 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-TOLERANCES = {"fp64": 1e-10, "fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 2e-2, "fp8": 2e-2, "fp4": 2e-2}
-"""The relative error allowed in each precision, from the finest to the coarsest. docs/checks.md has the reasoning.
+from orchestrator.harness.kernel_findings import tolerance
 
-TF32 errs by 2.5e-4, so it cannot pass as fp32. Operands in fp8 and fp4 are exact, and only their result rounds.
-"""
 _PRECISIONS = {
     torch.float64: "fp64",
     torch.float32: "fp32",
@@ -25,7 +22,6 @@ _PRECISIONS = {
 }
 _FP4_MAGNITUDES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 
-_LONG_SUM_TERMS = 512**2
 _VANISHED = 1e-25
 """Terms this small are near the end of float32's range, where devices differ in what they flush to zero."""
 
@@ -73,8 +69,7 @@ class Comparison:
         return float((excess.norm() / size).nan_to_num(nan=math.inf, posinf=math.inf))
 
     def tolerance(self, precision: str) -> float:
-        """Return the error allowed, which grows with the sum's length: libraries add its parts in the narrow type."""
-        return TOLERANCES[precision] * (1 + math.sqrt(self.terms / _LONG_SUM_TERMS)) + self.slack
+        return tolerance(precision, self.terms) + self.slack
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import random
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from orchestrator.harness.kernel_findings import Finding
 from orchestrator.harness.pytorch.kernels import attention, convolutions, products, scaled
 from orchestrator.harness.pytorch.kernels.comparison import Call, Kernel, precision_of
 
@@ -20,23 +20,6 @@ KERNELS = {**products.KERNELS, **scaled.KERNELS, **convolutions.KERNELS, **atten
 _ATTEMPTS = 3
 """How many calls of one kind are sampled before giving up on finding one that is not all zeros."""
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
-
-
-@dataclass(frozen=True)
-class Finding:
-    """The error of one kernel call against float64, and its tolerance."""
-
-    call: str
-    precision: str
-    error: float
-    tolerance: float
-
-    @property
-    def share(self) -> float:
-        return self.error / self.tolerance
-
-    def __str__(self) -> str:
-        return f"{self.call} in {self.precision}: error {self.error:.2g}, tolerance {self.tolerance:.2g}"
 
 
 class KernelWatch(TorchDispatchMode):
