@@ -19,7 +19,7 @@ from orchestrator.paths import Workspace
 from orchestrator.report import escape
 from orchestrator.report.table_layout import Columns, figure, number
 from orchestrator.terminal import Progress
-from orchestrator.tools.bench import Bench, Result, Step, default_model, find_benchmark, model_file
+from orchestrator.tools.bench import Bench, Defaults, Result, Step, default_model, find_benchmark, model_file
 from orchestrator.tools.bench_environment import runtime_for
 
 PRECISIONS = ("fp32", "tf32", "fp16", "tf32-fp16", "bf16")
@@ -73,7 +73,8 @@ def command(model: str | None, base: Workspace, as_json: bool, **given: Any) -> 
 
     A file defines build_model() and dummy_batch(), and loss(model, batch) unless the model's output has the loss.
     """
-    name, context = model or default_model(), Context(base, Progress())
+    chosen = Defaults(model=model) if model else default_model()
+    name, context = chosen.model, Context(base, Progress())
     if path := model_file(name):
         _refuse(given, _FOR_BENCHMARKS, "a benchmark, and --model is a file")
         runtime = runtime_for(given["image"], given["runtime"], context.progress)
@@ -86,7 +87,7 @@ def command(model: str | None, base: Workspace, as_json: bool, **given: Any) -> 
             entry = apply_override(text, {entry.name: entry})[entry.name]
         with _bench(given, context) as bench:
             bench.cluster.preflight(context.progress)
-            result = bench.benchmark(entry, given["size"])
+            result = bench.benchmark(entry, given["size"], chosen.size)
     click.echo(result.model_dump_json(indent=2) if as_json else _markdown(result))
     raise SystemExit(result.exit_code)
 

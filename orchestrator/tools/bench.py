@@ -136,10 +136,11 @@ def judge(steps: Sequence[Step], coverage: GradientCoverage | None = None) -> tu
 
 class Defaults(UserModel):
     model: str
+    size: str = "standard"
 
 
-def default_model() -> str:
-    return read_model(shipped("configs") / "tools" / "bench.yaml", Defaults).model
+def default_model() -> Defaults:
+    return read_model(shipped("configs") / "tools" / "bench.yaml", Defaults)
 
 
 def model_file(name: str) -> Path | None:
@@ -186,8 +187,8 @@ class Bench:
     seed: int
     precision: str | None
 
-    def benchmark(self, entry: CatalogEntry, size: str | None) -> Result:
-        size = entry.size_for(size or ("debug" if self.cluster.target.arch == "cpu" else "standard"))
+    def benchmark(self, entry: CatalogEntry, size: str | None, accelerator_size: str = "standard") -> Result:
+        size = entry.size_for(size or ("debug" if self.cluster.target.arch == "cpu" else accelerator_size))
         if not entry.benchmark.has_size(size):
             raise UnknownNameError(f"{entry.name} of size", size, entry.benchmark.sizes)
         environment = self.cluster.builder(self.context).provide(entry.workload)

@@ -98,7 +98,7 @@ def test_a_framework_that_the_arch_lacks_is_skipped():
 
 def test_size_aliases_resolve_and_a_mistyped_size_gets_the_nearest():
     assert only("vit-fsdp", size="Extra-Large").size == "xl"
-    assert only("vit-fsdp").size == "small"
+    assert only("vit-fsdp").size == "standard"
     with pytest.raises(InputError, match="Did you mean standard"):
         plan("fp32", size="standart")
 

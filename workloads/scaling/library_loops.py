@@ -124,7 +124,7 @@ def train_with_library(job: Job, task: Task) -> None:
         )  # the Trainer's copy would wait
         with ForeignLoop(device, job.args["batch_size"] * job.args["sequence_length"]) as loop:
             LOOPS[job.args["loop"]](task, device, model, batches, loop)
-        job.record(sharded=isinstance(model, FSDPModule))
+        job.record(sharded=isinstance(model, FSDPModule), tuning={"fused_optimizer": device.fuses_updates})
 
 
 def _allow_sharding(device: Device) -> None:

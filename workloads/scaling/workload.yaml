@@ -17,7 +17,7 @@ benchmarks:
     weight: 0
     args: {model: mlp, precision: bf16, parallelism: ddp, learning_rate: 1.0e-4}
     size_aliases: &aliases
-      {standard: small, s: small, m: medium, l: large, xlarge: xl, extra-large: xl, xxlarge: xxl,
+      {s: small, m: medium, l: large, xlarge: xl, extra-large: xl, xxlarge: xxl,
        extra-extra-large: xxl, xxxlarge: xxxl, extra-extra-extra-large: xxxl}
     sizes:
       debug: {batch_size: 16, widths: [128, 64]}
@@ -27,7 +27,8 @@ benchmarks:
       xl: {batch_size: 16, widths: [24576, 16384, 16384, 8192, 4096]}
       xxl: {batch_size: 8, widths: [49152, 49152, 16384, 8192, 4096]}
       xxxl: {batch_size: 4, widths: [65536, 65536, 65536, 16384, 8192, 4096]}
-    memory_gib: {small: 4, medium: 8, large: 13, xl: 23, xxl: 88, xxxl: 250}
+      standard: {batch_size: 1024, widths: [24576, 16384, 16384, 8192, 4096]}
+    memory_gib: {standard: 23, small: 4, medium: 8, large: 13, xl: 23, xxl: 88, xxxl: 250}
 
   cnn-fsdp:
     <<: *example
@@ -44,9 +45,10 @@ benchmarks:
       xl: {widths: [256, 1024, 8192]}
       xxl: {widths: [512, 2048, 16384]}
       xxxl: {widths: [1024, 2048, 32768]}
+      standard: {batch_size: 4096, widths: [128, 512, 8192]}
     # Each of FSDP's streams keeps its own blocks of the dense layer's size, which doubles the peak.
-    memory_gib: {small: 3, medium: 4, large: 8, xl: 13, xxl: 64, xxxl: 134}
-    sharded_memory_gib: {small: 2, medium: 4, large: 10, xl: 19, xxl: 73, xxxl: 145}
+    memory_gib: {standard: 24, small: 3, medium: 4, large: 8, xl: 13, xxl: 64, xxxl: 134}
+    sharded_memory_gib: {standard: 10, small: 2, medium: 4, large: 10, xl: 19, xxl: 73, xxxl: 145}
 
   vit-fsdp:
     <<: *example
@@ -65,8 +67,9 @@ benchmarks:
       xl: {batch_size: 8, heads: 16, head_size: 128, layers: 24}
       xxl: {batch_size: 4, heads: 24, head_size: 128, layers: 48}
       xxxl: {batch_size: 2, heads: 32, head_size: 128, layers: 48}
-    memory_gib: {small: 6, medium: 6, large: 7, xl: 6, xxl: 8, xxxl: 8}
-    sharded_memory_gib: {small: 2, medium: 4, large: 11, xl: 21, xxl: 82, xxxl: 145}
+      standard: {batch_size: 128, heads: 16, head_size: 128, layers: 24}
+    memory_gib: {standard: 48, small: 6, medium: 6, large: 7, xl: 6, xxl: 8, xxxl: 8}
+    sharded_memory_gib: {standard: 21, small: 2, medium: 4, large: 11, xl: 21, xxl: 82, xxxl: 145}
 
   llama-fsdp-tp:
     <<: *example
@@ -122,8 +125,13 @@ benchmarks:
         architecture: {vocab_size: 256128, hidden_size: 5120, intermediate_size: 14336, num_hidden_layers: 64,
                        num_attention_heads: 40, num_key_value_heads: 8,
                        rope_parameters: {rope_type: default, rope_theta: 500000.0}}
-    memory_gib: {small: 10, medium: 13, large: 10, xl: 10, xxl: 38, xxxl: 16, agpt-2b: 47, agpt-20b: 36}
-    sharded_memory_gib: {small: 3, medium: 5, large: 9, xl: 21, xxl: 89, xxxl: 170, agpt-2b: 30, agpt-20b: 310}
+      standard:
+        batch_size: 4
+        sequence_length: 4096
+        architecture: {vocab_size: 32000, hidden_size: 5120, intermediate_size: 13824, num_hidden_layers: 8,
+                       num_attention_heads: 40, num_key_value_heads: 8}
+    memory_gib: {standard: 48, small: 10, medium: 13, large: 10, xl: 10, xxl: 38, xxxl: 16, agpt-2b: 47, agpt-20b: 36}
+    sharded_memory_gib: {standard: 40, small: 3, medium: 5, large: 9, xl: 21, xxl: 89, xxxl: 170, agpt-2b: 30, agpt-20b: 310}
 
   text-diffusion:
     <<: *example
@@ -141,8 +149,9 @@ benchmarks:
       xl: {batch_size: 2, width: 1536, layers: 32, heads: 16}
       xxl: {batch_size: 1, width: 3072, layers: 48, heads: 24}
       xxxl: {batch_size: 1, width: 4096, layers: 56, heads: 32}
-    memory_gib: {small: 3, medium: 3, large: 3, xl: 4, xxl: 6, xxxl: 9}
-    sharded_memory_gib: {small: 2, medium: 5, large: 9, xl: 16, xxl: 83, xxxl: 170}
+      standard: {batch_size: 96, width: 3072, layers: 12, heads: 24}
+    memory_gib: {standard: 40, small: 3, medium: 3, large: 3, xl: 4, xxl: 6, xxxl: 9}
+    sharded_memory_gib: {standard: 24, small: 2, medium: 5, large: 9, xl: 16, xxl: 83, xxxl: 170}
 
   hf-accelerate: &hugging-face
     <<: *example
@@ -181,14 +190,16 @@ benchmarks:
       xxxl:
         architecture: {<<: *llama-3-1b, hidden_size: 4096, intermediate_size: 14336, num_hidden_layers: 32,
                        tie_word_embeddings: false, rope_parameters: {<<: *rope, factor: 8.0}}
-    memory_gib: {small: 6, medium: 7, large: 7, xl: 13, xxl: 20, xxxl: 35}
-    sharded_memory_gib: {small: 3, medium: 7, large: 9, xl: 21, xxl: 54, xxxl: 135}
+      standard: {batch_size: 5, architecture: *llama-3-1b}
+    memory_gib: {standard: 50, small: 6, medium: 7, large: 7, xl: 13, xxl: 20, xxxl: 35}
+    sharded_memory_gib: {standard: 21, small: 3, medium: 7, large: 9, xl: 21, xxl: 54, xxxl: 135}
     pretrained:
       small: {repository: HuggingFaceTB/SmolLM2-135M-Instruct}
       medium: {repository: HuggingFaceTB/SmolLM2-360M-Instruct}
-      xl: {repository: meta-llama/Llama-3.2-1B-Instruct, gated: true}
+      xl: &weights-1b {repository: meta-llama/Llama-3.2-1B-Instruct, gated: true}
       xxl: {repository: meta-llama/Llama-3.2-3B-Instruct, gated: true}
       xxxl: {repository: meta-llama/Llama-3.1-8B-Instruct, gated: true}
+      standard: *weights-1b
 
   hf-trainer:
     <<: *hugging-face

@@ -136,8 +136,11 @@ def test_a_file_and_its_neighbour_run_in_a_named_image(bench, orch, docker, tmp_
     assert json.loads(bench(source, "--image", image, "--steps", 2, "--json").stdout)["verdict"] == "ok"
 
 
-def test_the_default_model_is_a_known_one():
-    assert find_benchmark(Catalog.load(), default_model()).benchmark.unit == "tokens/s"
+def test_the_default_model_is_a_known_one_that_fits_a_small_card():
+    default = default_model()
+    benchmark = find_benchmark(Catalog.load(), default.model).benchmark
+    assert benchmark.unit == "tokens/s"
+    assert benchmark.memory_gib[default.size] + benchmark.sharded_memory_gib[default.size] < 16
 
 
 @pytest.mark.parametrize(
