@@ -89,10 +89,15 @@ def benchmarks_page() -> str:
     return "\n\n".join([*parts, *map(_workload, catalog.workloads.values())]) + "\n"
 
 
+def _description(benchmark: Benchmark) -> str:
+    note = f" **Bound by the host:** {benchmark.host_bound}." if benchmark.host_bound else ""
+    return benchmark.description.strip() + note
+
+
 def _workload(workload: Workload) -> str:
     header = ("Benchmark", "What it does", "Layout", "Unit", "Weight", "Sizes (GiB)")
     rows = [
-        (f"`{name}`", each.description, each.layout, each.unit, f"{each.weight:g}", _sizes(each))
+        (f"`{name}`", _description(each), each.layout, each.unit, f"{each.weight:g}", _sizes(each))
         for name, each in workload.benchmarks.items()
     ]
     differing: dict[str, list[str]] = {}

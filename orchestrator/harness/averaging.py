@@ -19,4 +19,8 @@ def follow(average: nn.Module, model: nn.Module, momentum: float) -> None:
     Sharded models must be sharded alike. Each rank then averages its own shards.
     """
     with torch.no_grad():
-        torch._foreach_lerp_(list(average.parameters()), list(model.parameters()), 1 - momentum)
+        torch._foreach_lerp_(_shards(average), _shards(model), 1 - momentum)
+
+
+def _shards(model: nn.Module) -> list[torch.Tensor]:
+    return [each.to_local() if hasattr(each, "to_local") else each for each in model.parameters()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
@@ -21,11 +22,15 @@ class ForeignLoop(ExitStack):
     Enter it around the loop, and call `before_step` and `after_step` from the library's callbacks.
     """
 
-    def __init__(self, device: Device, units: int) -> None:
-        """Set up for steps in each of which this rank does `units` of work."""
+    def __init__(self, device: Device, units: int, before_timing: Callable[[], None] = lambda: None) -> None:
+        """Set up for steps in each of which this rank does `units` of work.
+
+        `before_timing` is called between the checked step and the timed ones.
+        """
         super().__init__()
         self._device = device
         self._units = units
+        self._before_timing = before_timing
         self._checks = self.enter_context(ExitStack())
         self._parameters: list[nn.Parameter] = []
         self._meter: Meter | None = None
@@ -48,6 +53,7 @@ class ForeignLoop(ExitStack):
             self._checks.close()
             self._device.job.record(first_loss=loss.item())
             self._device.reset_peak_memory()
+            self._before_timing()
             self.enter_context(weights_checked(self._device, self._parameters))
             self._meter = self.enter_context(self._device.job.meter())
         else:

@@ -12,11 +12,13 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 from orchestrator.harness import Job
 from orchestrator.harness.pytorch import Device, train
 from orchestrator.paths import shipped
+from tests.standins.graphs import capture_on_cpu
 
 
 def train_on_a_fixed_batch(workload, job):
@@ -33,7 +35,9 @@ def train_on_a_fixed_batch(workload, job):
 
     fixed = dataclasses.replace(task, batch=lambda: batch, loader=None, loss=loss)
     if workload == "lightning":
-        with Device.open(job) as device:
+        with Device.open(job) as device, pytest.MonkeyPatch.context() as patch:
+            if job.args.get("graphs_on_cpu"):
+                capture_on_cpu(patch)
             main.fit(fixed, device, itertools.repeat(batch))
     elif "loop" in job.args:
         from accelerate.state import AcceleratorState

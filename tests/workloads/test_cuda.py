@@ -18,7 +18,6 @@ CONTEXT_MIB = 600
 """Left for the driver."""
 MAY_WAIT = {
     "atomistic-training": {"training/loss.py"},  # FlashCart counts the atoms
-    "lightning-gpus": {"loops/training_epoch_loop.py"},  # Lightning asks the ranks about signals
     "llama": {"llm/generation.py"},  # at each end of a request
     "torchatari": {"atari/agent.py"},  # the emulator runs on the host
 }

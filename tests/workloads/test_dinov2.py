@@ -38,6 +38,15 @@ def test_the_teacher_follows_the_student_and_gets_no_gradient(dinov2):
     torch.testing.assert_close(weights(teacher), 0.9 * start + 0.1 * weights(student))
 
 
+def test_recomputing_the_blocks_changes_no_gradient(dinov2):
+    def gradients(recompute):
+        trainer = new_trainer(dinov2, fixed_batch=True, activation_checkpointing=recompute)
+        trainer.backward(trainer.next_batch()[0])
+        return [parameter.grad for parameter in trainer.parameters]
+
+    torch.testing.assert_close(gradients(True), gradients(False))
+
+
 def test_the_student_learns_a_fixed_batch(dinov2):
     trainer = new_trainer(dinov2, fixed_batch=True, learning_rate=3e-3, activation_checkpointing=False)
 
@@ -83,14 +92,17 @@ def test_packed_crops_get_the_tokens_that_the_library_gives_each_size(dinov2, li
 
 def test_stochastic_depth_skips_whole_crops_of_each_size(dinov2, library_model):
     backbone, seen = dinov2.module("backbone").Backbone(library_model, drop_rate=0.4), []
-    backbone.blocks[0].widen.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
-    backbone.blocks[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[2]))
+    backbone.blocks[0].layers[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[2]))
+    backbone.blocks[0].layers[0].register_forward_hook(
+        lambda _, inputs, output: seen.append((output != inputs[0]).any(1))
+    )
 
     backbone([torch.randn(5, 3, 42, 42), torch.randn(10, 3, 28, 28)])
 
-    (first, second), computed = seen
+    (first, second), changed = seen
     crop_of_row = torch.arange(15).repeat_interleave(torch.tensor([10] * 5 + [5] * 10))
-    assert computed == len(first.unique()) == 3 * 10 + 6 * 5
+    assert set(changed.nonzero()[:, 0].tolist()) == {*first.tolist(), *second.tolist()}
+    assert len(first.unique()) == 3 * 10 + 6 * 5
     assert crop_of_row[first].unique_consecutive(return_counts=True)[1].tolist() == [10] * 3 + [5] * 6
     assert not torch.equal(first, second)
 

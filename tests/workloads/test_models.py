@@ -18,7 +18,7 @@ PUBLISHED = {
     ("vision", "regnet_y_128gf"): 644_812_894,
     ("vision", "focalnet"): 88_749_768,
     ("lightning", "lightning"): 60_192_808,
-    ("huggingface", "bert-tf32-fp16"): 109_514_298,
+    ("huggingface", "bert-tf32-fp16"): 109_514_298 + 6 * 769,  # with 6 more words
     ("huggingface", "t5"): 60_506_624,
     ("huggingface", "reformer"): 5_975_872,
     ("huggingface", "whisper"): 8_307_458,
@@ -26,7 +26,7 @@ PUBLISHED = {
     ("llm", "llm-lora-mp-gpus"): 70_553_706_496 + LORA_70B,
     ("llm", "llm-full-mp-gpus"): 70_553_706_496,
     ("llava", "llava-single"): 7_063_427_072,
-    ("scaling", "hf-accelerate"): 134_515_008,
+    ("scaling", "hf-accelerate"): 1_235_814_400,
 }
 SCALING = [("scaling", n) for n in ("mlp-ddp", "cnn-fsdp", "vit-fsdp", "text-diffusion", "llama-fsdp-tp")]
 MODELS = [*PUBLISHED, *SCALING]

@@ -2,11 +2,14 @@
 
 import dataclasses
 import json
+import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from orchestrator.harness import Job
+from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -41,7 +44,8 @@ def results(workload, tmp_path_factory):
     exact = {"precision": "fp32", "learning_rate": 0.001}
     jobs = {b: (name, workload(name).job(b, steps=4, args=exact)) for b, name in BENCHMARKS.items()}
     as_shipped = {f"{b}-bf16": (name, tied(workload(name).job(b, steps=1))) for b, name in BENCHMARKS.items()}
-    for ranks, chosen in [(1, jobs), (2, jobs | as_shipped)]:
+    replayed = workload("lightning").job("lightning-gpus", steps=4, args=exact | {"graphs_on_cpu": True})
+    for ranks, chosen in [(1, jobs), (2, jobs | as_shipped | {"replayed": ("lightning", replayed)})]:
         for label, (_, job) in chosen.items():
             (folder / f"{label}.json").write_text(json.dumps(dataclasses.asdict(job)))
         listing = folder / "jobs.json"
@@ -49,7 +53,8 @@ def results(workload, tmp_path_factory):
             json.dumps([(name, f"{folder / label}.json") for label, (name, _) in chosen.items()])
         )
         command = ["python", Path(__file__).with_name("several_ranks.py"), listing, folder / str(ranks)]
-        workload("scaling").launch(Job(benchmark="all", args={}, seed=0), ranks, command)
+        with mock.patch.dict(os.environ, PYTHONPATH=str(ROOT)):
+            workload("scaling").launch(Job(benchmark="all", args={}, seed=0), ranks, command)
 
     def read(benchmark, ranks):
         path = folder / str(ranks) / benchmark
@@ -85,6 +90,13 @@ def test_two_ranks_pass_their_checks_in_bf16(results, benchmark):
     _, facts = results(f"{benchmark}-bf16", 2)
     assert facts["precision"] == "bf16"
     assert {check["passed"] for check in facts["checks"]} == {True}
+
+
+def test_lightning_trains_alike_with_its_passes_replayed_as_a_graph(results):
+    (eager, plain), (replayed, facts) = results("lightning-gpus", 2), results("replayed", 2)
+    assert [each["loss"] for each in replayed] == pytest.approx([each["loss"] for each in eager], rel=1e-4)
+    assert [each["tuning"]["graph_capture"] for each in (plain, facts)] == [False, True]
+    assert {check["name"] for check in facts["checks"] if check["passed"]} >= {"graph", "kernels"}
 
 
 @pytest.mark.parametrize("benchmark", ["hf-accelerate", "hf-trainer"])

@@ -26,7 +26,7 @@ def test_masked_tokens_never_reach_the_context_encoder(vjepa):
     clips, _ = trainer.next_batch()
     pixels = clips.frames.float().requires_grad_()
     trainer.model.encoder.transformer.register_forward_pre_hook(
-        lambda _, inputs: lengths.append(inputs[0].shape[1])
+        lambda _, inputs: lengths.append(inputs[0][0].shape[1])
     )
 
     trainer.model(clips._replace(frames=pixels, splits=clips.splits[:1])).backward()
@@ -36,6 +36,17 @@ def test_masked_tokens_never_reach_the_context_encoder(vjepa):
     assert lengths == [context.shape[1]]
     assert [row.nonzero()[:, 0].tolist() for row in by_token] == context.tolist()
     assert not by_token.gather(1, hidden).any()
+
+
+def test_packed_sequences_get_the_tokens_that_timm_gives_each_length(vjepa):
+    module = vjepa.module("transformer")
+    block, transformer = module.Block(24, 2, qkv_bias=True), module.Transformer(24, layers=0, heads=2)
+    for parameter in block.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    transformer.layers.append(module.Layer(block))
+    batches = [torch.randn(3, 5, 24), torch.randn(2, 9, 24)]
+
+    torch.testing.assert_close(transformer(batches), [transformer.norm(block(each)) for each in batches])
 
 
 @pytest.mark.parametrize(("blocks", "area"), [(8, 0.15), (2, 0.7)])

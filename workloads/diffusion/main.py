@@ -87,6 +87,7 @@ def task(job: Job) -> Task:
         optimizer=partial(torch.optim.AdamW, lr=args["learning_rate"]),
         max_grad_norm=1.0,
         blocks=(ResnetBlock2D, BasicTransformerBlock),
+        channels_last=True,
     )
 
 

@@ -46,6 +46,7 @@ def task(job: Job) -> Task:
         max_grad_norm=3.0,
         after_step=lambda model: follow(model.teacher, model.student, args["teacher_momentum"]),
         blocks=(Block,),
+        reentrant_blocks=True,
     )
 
 

@@ -33,6 +33,7 @@ benchmarks:
       activation_checkpointing: true
       precision: tf32-fp16
       learning_rate: 3.5e-5
+      graph_capture: true
     sizes:
       debug:
         backbone: {hidden_size: 32, num_hidden_layers: 2, num_attention_heads: 2, image_size: 56}
@@ -57,6 +58,6 @@ benchmarks:
     tags: [vision, transformer, self-supervised, multigpu]
     layout: all-devices
     min_devices: 2
-    args: {<<: *args, parallelism: fsdp}
+    args: {<<: *args, parallelism: fsdp, graph_capture: false}
     memory_gib: {small: 9, standard: 18}
     sharded_memory_gib: {small: 3, standard: 26}

@@ -18,12 +18,15 @@ Inputs = dict[str, torch.Tensor]
 Parts = tuple[Callable[[], Any], Callable[[], Inputs]]
 """How to build the model, and a batch for it."""
 
+ALIGNMENT = 64
 MASKED_SHARE = 0.15
 MASK_TOKEN = 103
 IGNORED = -100
 
 
 def bert(job: Job, config: Any) -> Parts:
+    if job.weights_dir is None:  # BERT's own 30,522 would misalign the output layer's products
+        config.vocab_size += -config.vocab_size % ALIGNMENT
     build = partial(load_model, transformers.AutoModelForMaskedLM, config, job, torch.float32)
     return build, lambda: _masked(_tokens(job, config))
 

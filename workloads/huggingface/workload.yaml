@@ -4,11 +4,13 @@ stack: torch
 benchmarks:
   bert-fp32: &bert-32
     description: BERT-base trained to fill in masked tokens, on sequences of 512, in strict fp32.
-    differences: 15% of the tokens are masked, and gradients are cleared at each step, which milabench omits.
+    differences: >-
+      15% of the tokens are masked, and gradients are cleared at each step, which milabench omits.
+      With seeded weights the vocabulary is padded from 30,522 to 30,528, which aligns the products.
     tags: [nlp, language-modeling, transformer, noio, precision-showcase, monogpu]
     unit: sequences/s
     weight: 0
-    args: &bert {model: bert, precision: fp32, sequence_length: 512, learning_rate: 1.0e-4}
+    args: &bert {model: bert, precision: fp32, sequence_length: 512, learning_rate: 1.0e-4, graph_capture: true}
     sizes:
       debug:
         batch_size: 2
@@ -32,6 +34,7 @@ benchmarks:
     description: bert-fp32 in mixed fp16.
     differences: >-
       15% of the tokens are masked, and gradients are cleared at each step, which milabench omits.
+      With seeded weights the vocabulary is padded from 30,522 to 30,528, which aligns the products.
       fp16 is fp16 on every vendor, where milabench uses bf16 outside CUDA.
     args: {<<: *bert, precision: fp16}
     memory_gib: {small: 9, standard: 20}
@@ -53,6 +56,7 @@ benchmarks:
       precision: tf32-fp16
       sequence_length: 1024
       learning_rate: 1.0e-4
+      graph_capture: true
       architecture: {decoder_start_token_id: 0}
     sizes:
       debug:
@@ -98,6 +102,7 @@ benchmarks:
       model: whisper
       precision: tf32-fp16
       learning_rate: 1.0e-4
+      graph_capture: true
       architecture: {d_model: 384, encoder_layers: 4, encoder_attention_heads: 6, encoder_ffn_dim: 1536}
     sizes:
       debug:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -45,15 +46,23 @@ class Replicas(DDPStrategy):
         return replicated(model, self._place)
 
 
-def placement(device: Device) -> dict[str, Any]:
+class CapturedReplicas(DDPStrategy):
+    def configure_ddp(self) -> None:
+        """A replay would run none of DDP's hooks, so the harness averages the gradients after it."""
+
+
+def placement(device: Device, *, captures: bool) -> dict[str, Any]:
     """Arguments for the Trainer. Left to guess its cluster, Lightning would follow Slurm's variables."""
     several = device.ranks > 1
     plugins = [TorchElasticEnvironment() if several else LightningEnvironment()]
-    if mixed := MIXED.get(device.precision.dtype):
+    replicas = CapturedReplicas if captures else partial(Replicas, device)
+    if not captures and (
+        mixed := MIXED.get(device.precision.dtype)
+    ):  # captured passes have their own autocast
         plugins.append(MixedPrecision(mixed, device.where.type))
     return {
         "accelerator": _accelerator(device.where),
-        "strategy": Replicas(device) if several else SingleDeviceStrategy(device.where),
+        "strategy": replicas() if several else SingleDeviceStrategy(device.where),
         "devices": device.ranks,
         "plugins": plugins,
     }

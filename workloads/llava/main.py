@@ -52,6 +52,7 @@ def task(job: Job) -> Task:
     config = LlavaConfig(
         text_config=language,
         vision_config=CLIPVisionConfig(**job.args["vision"]),
+        # Keep it unmasked: given a mask, cuDNN's attention gives NaN at this length of 704 (pytorch#196678).
         attn_implementation={"": "sdpa", "vision_config": "sdpa", "text_config": UNMASKED},
     )
     size, length, pixels = job.args["batch_size"], job.args["text_tokens"], config.vision_config.image_size

@@ -25,6 +25,7 @@ benchmarks:
       batch_size: 1
       text_tokens: 128
       learning_rate: 5.0e-5
+      graph_capture: true
       vision: {hidden_size: 1024, intermediate_size: 4096, num_hidden_layers: 24, num_attention_heads: 16,
                image_size: 336, patch_size: 14}
       language: &vicuna

@@ -19,13 +19,15 @@ benchmarks:
     unit: images/s
     weight: 1
     dataset: jpegs
-    args: &imagenet
-      model: torchvision/resnet50
-      precision: tf32-fp16
-      image_size: 224
-      classes: 1000
-      # The rate has no bearing on speed. A low one needs no warm-up to keep the loss finite.
-      sgd: {lr: 0.001}
+    args:
+      <<: &imagenet
+        model: torchvision/resnet50
+        precision: tf32-fp16
+        image_size: 224
+        classes: 1000
+        # The rate has no bearing on speed. A low one needs no warm-up to keep the loss finite.
+        sgd: {lr: 0.001}
+      graph_capture: true
     sizes:
       debug: &thin-resnet {batch_size: 4, image_size: 32, classes: 8, model: torchvision/resnet50,
                            model_options: {width_per_group: 4, zero_init_residual: true}}
@@ -127,6 +129,7 @@ benchmarks:
       model: timm/focalnet_base_lrf
       precision: bf16
       sgd: {lr: 1.0e-5, momentum: 0.9, nesterov: true}
+      graph_capture: true
     sizes:
       debug: {batch_size: 2, image_size: 32, classes: 8, model: timm/focalnet_tiny_lrf}
       small: {batch_size: 48}

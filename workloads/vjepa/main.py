@@ -9,9 +9,9 @@ from typing import Any
 import masks
 import torch
 from model import PATCH_FRAMES, PATCH_PIXELS, Clips, Encoder, JointEmbedding, Predictor
-from timm.models.vision_transformer import Block
 from torch.utils.data import Dataset, default_collate
 from torchvision.transforms import v2
+from transformer import Layer
 from videos import decode_clip
 
 from orchestrator.harness import Job
@@ -64,7 +64,7 @@ def task(job: Job) -> Task:
         optimizer=partial(torch.optim.AdamW, lr=args["learning_rate"], weight_decay=0.04),
         max_grad_norm=10.0,
         after_step=lambda model: follow(model.target, model.encoder, args["target_momentum"]),
-        blocks=(Block,),
+        blocks=(Layer,),
     )
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from masks import Split
-from timm.models.vision_transformer import Block
 from torch import nn
 from torch.nn import functional
+from transformer import Transformer
 
 from orchestrator.harness.averaging import frozen_copy
 from orchestrator.harness.datasets.images import normalize
@@ -36,23 +37,20 @@ def take(tokens: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
     return tokens.gather(1, indices[..., None].expand(-1, -1, tokens.shape[-1]))
 
 
-def transformer(width: int, layers: int, heads: int) -> nn.Sequential:
-    return nn.Sequential(*(Block(width, heads, qkv_bias=True) for _ in range(layers)), nn.LayerNorm(width))
-
-
 class Encoder(nn.Module):
     def __init__(self, width: int, layers: int, heads: int) -> None:
         super().__init__()
         tubelet = (PATCH_FRAMES, PATCH_PIXELS, PATCH_PIXELS)
         self.embed = nn.Conv3d(3, width, tubelet, stride=tubelet)
-        self.transformer = transformer(width, layers, heads)
+        self.transformer = Transformer(width, layers, heads)
 
-    def forward(self, pixels: torch.Tensor, visible: torch.Tensor | None = None) -> torch.Tensor:
+    def forward(self, pixels: torch.Tensor, visible: Sequence[torch.Tensor] = ()) -> list[torch.Tensor]:
+        """Return the features of each set of `visible` tokens, or else of the whole clips."""
         grid = self.embed(pixels.transpose(1, 2))
         tokens = grid.flatten(2).transpose(1, 2)
         _, length, width = tokens.shape
         tokens = tokens + positions(torch.arange(length, device=tokens.device), grid.shape[-1], width)
-        return self.transformer(tokens if visible is None else take(tokens, visible))
+        return self.transformer([take(tokens, indices) for indices in visible] or [tokens])
 
 
 class Predictor(nn.Module):
@@ -60,14 +58,20 @@ class Predictor(nn.Module):
         super().__init__()
         self.narrow = nn.Linear(features, width)
         self.mask_tokens = nn.Parameter(torch.zeros(kinds_of_mask, width))
-        self.transformer = transformer(width, layers, heads)
+        self.transformer = Transformer(width, layers, heads)
         self.widen = nn.Linear(width, features)
 
-    def forward(self, context: torch.Tensor, split: Split, kind: int, side: int) -> torch.Tensor:
-        width = self.mask_tokens.shape[1]
-        known = self.narrow(context) + positions(split.context, side, width)
-        asked = self.mask_tokens[kind] + positions(split.hidden, side, width)
-        return self.widen(self.transformer(torch.cat([known, asked], dim=1))[:, known.shape[1] :])
+    def forward(
+        self, contexts: Sequence[torch.Tensor], splits: Sequence[Split], side: int
+    ) -> list[torch.Tensor]:
+        """Return the features of the hidden tokens, for each kind of mask."""
+        width, sequences = self.mask_tokens.shape[1], []
+        for kind, (context, split) in enumerate(zip(contexts, splits, strict=True)):
+            known = self.narrow(context) + positions(split.context, side, width)
+            asked = self.mask_tokens[kind] + positions(split.hidden, side, width)
+            sequences.append(torch.cat([known, asked], dim=1))
+        outputs = zip(self.transformer(sequences), contexts, strict=True)
+        return [self.widen(tokens[:, context.shape[1] :]) for tokens, context in outputs]
 
 
 class JointEmbedding(nn.Module):
@@ -81,10 +85,13 @@ class JointEmbedding(nn.Module):
         pixels = normalize(clips.frames)
         side = pixels.shape[-1] // PATCH_PIXELS
         with torch.no_grad():
-            features = self.target(pixels)
+            (features,) = self.target(pixels)
             features = functional.layer_norm(features, features.shape[-1:])
-        errors = []
-        for kind, split in enumerate(clips.splits):
-            predicted = self.predictor(self.encoder(pixels, split.context), split, kind, side)
-            errors.append(functional.l1_loss(predicted.float(), take(features, split.hidden).float()))
+        contexts = self.encoder(pixels, [split.context for split in clips.splits])
+        errors = [
+            functional.l1_loss(predicted.float(), take(features, split.hidden).float())
+            for predicted, split in zip(
+                self.predictor(contexts, clips.splits, side), clips.splits, strict=True
+            )
+        ]
         return torch.stack(errors).mean()

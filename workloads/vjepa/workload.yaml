@@ -18,7 +18,7 @@ benchmarks:
       moving-average encoder gives the masked ones. The small size is a ViT-B/16.
     differences: >-
       The videos are 256 MPEG-4 files that pan across generated pictures, where milabench has 1000 of noise.
-      PyAV decodes them, not decord. The learning rate and momentum are constant.
+      PyAV decodes them, not decord. Both kinds of mask go through a layer together. The learning rate and momentum are constant.
     tags: [video, transformer, self-supervised, monogpu]
     unit: clips/s
     weight: 1

@@ -20,6 +20,9 @@ from orchestrator.harness.pytorch.memory_layout import choose_layout
 from orchestrator.harness.pytorch.task import Batch, Settings, Task
 from orchestrator.harness.pytorch.weights import DeferredWeights
 
+_BUCKETS, _LEAST_BUCKET_MIB = 24, 25
+"""The least is DDP's own default."""
+
 
 class Objective(nn.Module):
     """A model and its loss as one module.
@@ -62,7 +65,7 @@ class ParallelModel:
             raise SystemExit("This model names no blocks, so `activation_checkpointing` must be false.")
         for block in reversed(blocks):  # a block within another comes first
             if settings.activation_checkpointing:
-                block.forward = _checkpointed(block.forward)
+                block.forward = _checkpointed(block.forward, task.reentrant_blocks and not device.job.compile)
             self._place(block, weights)
         self._place(self.objective, weights)
         self.channels_last = task.channels_last and choose_layout(task, self.model, device, sharded=sharded)
@@ -81,12 +84,11 @@ class ParallelModel:
         if not (self.replicates and self.captures):
             return
         gradients = [each.grad for each in self.model.parameters() if each.grad is not None]
-        flat = torch.cat([gradient.flatten() for gradient in gradients]).div_(self._device.ranks)
+        # In the order of memory, so that channels-last gradients need no kernel of their own.
+        rows = [gradient.as_strided([gradient.numel()], [1]) for gradient in gradients]
+        flat = torch.cat(rows).div_(self._device.ranks)
         dist.all_reduce(flat)
-        parts = flat.split([gradient.numel() for gradient in gradients])
-        torch._foreach_copy_(
-            gradients, [part.view_as(each) for part, each in zip(parts, gradients, strict=True)]
-        )
+        torch._foreach_copy_(rows, flat.split([row.numel() for row in rows]))
 
     def _build(self, weights: DeferredWeights) -> nn.Module:
         task, device = self._task, self._device
@@ -152,12 +154,17 @@ def replicated(module: nn.Module, device: Device, *, unused_parameters: bool = F
     """Return `module` wrapped in DDP if there are several ranks, or else as it is."""
     if device.ranks == 1:
         return module
+    known = inspect.signature(DistributedDataParallel).parameters
+    gradients_mib = sum(each.nbytes for each in module.parameters() if each.requires_grad) // 2**20
+    # Each all-reduce costs the host a fixed time, so a large model gets larger buckets rather than more.
+    bucket_mib = max(_LEAST_BUCKET_MIB, gradients_mib // _BUCKETS)
+    options: dict[str, Any] = {"bucket_cap_mb": bucket_mib, "find_unused_parameters": unused_parameters}
+    if batched := "batched_grad_copy" in known:  # two kernels fill a bucket, not one for each parameter
+        options["batched_grad_copy"] = True
+    device.job.record(tuning={"ddp_bucket": f"{bucket_mib} MiB", "batched_grad_copy": batched})
     # Batch statistics stay with their rank. torch 2.13 renamed the option.
-    renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
-    buffers = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
-    return DistributedDataParallel(
-        module, gradient_as_bucket_view=True, **buffers, find_unused_parameters=unused_parameters
-    )
+    options["forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"] = False
+    return DistributedDataParallel(module, gradient_as_bucket_view=True, **options)
 
 
 def _replica_ranks(task: Task, device: Device, settings: Settings) -> int:
@@ -175,13 +182,15 @@ def _replica_ranks(task: Task, device: Device, settings: Settings) -> int:
     return ranks
 
 
-def _checkpointed(forward: Callable[..., Any]) -> Callable[..., Any]:
+def _checkpointed(forward: Callable[..., Any], reentrant: bool) -> Callable[..., Any]:
     """Return `forward` with activation checkpointing.
 
     It is not a `partial`: past FSDP's hooks the compiler needs a frame to begin in, or it compiles nothing.
     """
 
     def recomputed(*args: Any, **kwargs: Any) -> Any:
-        return checkpoint(forward, *args, use_reentrant=False, **kwargs)
+        if not torch.is_grad_enabled():
+            return forward(*args, **kwargs)
+        return checkpoint(forward, *args, use_reentrant=reentrant, **kwargs)
 
     return recomputed

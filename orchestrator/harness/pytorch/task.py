@@ -52,6 +52,11 @@ class Task:
     A model that names them is built on the meta device and filled block by block, so that no rank ever holds
     all of it.
     """
+    reentrant_blocks: bool = False
+    """Whether torch's reentrant checkpointing, which costs the host less, may recompute the blocks.
+
+    Each must be called once, without keywords, on a tensor that needs a gradient, and return tensors.
+    """
     compile_blocks: bool = False
     """Whether to compile only the blocks even if they are not sharded. Blocks that are alike share one compilation."""
     split_block: Callable[[nn.Module, Any], Iterable[nn.Parameter]] | None = None

@@ -50,6 +50,7 @@ class Trainer:
         self._parallel = ParallelModel(task, device, self.settings)
         self.splits_tensors = self._parallel.replica_ranks > 1
         self.captures = self._parallel.captures
+        self.channels_last = self._parallel.channels_last
         self.model = self._parallel.model
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self._graph: CapturedPasses | None = None
@@ -88,7 +89,7 @@ class Trainer:
                 units.append(batch_units)
                 yield batch
 
-        loss = self._find_gradients(batches(), self.settings.accumulation)
+        loss = self.find_gradients(batches(), self.settings.accumulation)
         norm = self._update.finish()
         if self.task.after_step:
             with torch.no_grad():
@@ -98,7 +99,7 @@ class Trainer:
     def probe(self, *batches: Batch) -> Probe:
         """Return the mean loss of some microbatches and its gradient's norm, without changing the weights."""
         self._update.begin(apply=False, measure=True)
-        loss, norm = self._find_gradients(batches, len(batches)), self._update.finish()
+        loss, norm = self.find_gradients(batches, len(batches)), self._update.finish()
         assert norm is not None
         scale = self.settings.accumulation / len(batches)
         return Probe(float(loss) * scale, float(norm) * scale)
@@ -111,7 +112,8 @@ class Trainer:
             self.device, self.parameters, partial(self._accumulate, count=count), batches
         )
 
-    def _find_gradients(self, batches: Iterable[Batch], count: int) -> torch.Tensor:
+    def find_gradients(self, batches: Iterable[Batch], count: int) -> torch.Tensor:
+        """Fill the gradients from `count` microbatches, averaged over the ranks, and return their loss."""
         loss = self._graph.replay(list(batches)) if self._graph else self._accumulate(batches, count)
         self._parallel.average_gradients()
         return loss

@@ -31,14 +31,19 @@ def fastest(device: Device, setting: str, candidates: Mapping[str, Candidate]) -
     The slowest rank's time counts. A candidate that runs out of memory loses, so none may wait for other ranks.
     """
     seconds = {name: max(device.gather(_seconds(device, each))) for name, each in candidates.items()}
+    _free_cached_memory(device)  # A candidate's graph has a pool of its own, which nothing else can use.
     chosen = next(name for name in seconds if seconds[name] * (1 - _LEAST_GAIN) <= min(seconds.values()))
     device.job.record(tuning={setting: chosen}, candidate_seconds={setting: seconds})
     return chosen
 
 
-def _seconds(device: Device, candidate: Candidate) -> float:
+def _free_cached_memory(device: Device) -> None:
     if device.accelerated and hasattr(device.module, "empty_cache"):
         device.module.empty_cache()
+
+
+def _seconds(device: Device, candidate: Candidate) -> float:
+    _free_cached_memory(device)
     try:
         work, rounds = candidate(), []
         for calls in (_WARM_UP_CALLS, *[_CALLS_IN_ROUND] * _ROUNDS):
