@@ -177,6 +177,18 @@ def test_lora_changes_its_adapters_and_nothing_else(llm):
     assert {value.dtype for value in before.values()} == {torch.bfloat16}
 
 
+def test_the_streamlined_layers_give_the_librarys_logits_and_gradients(llm):
+    library = llm.module("generation").build(llm.job("llama"), torch.float32)
+    for weight in library.parameters():
+        torch.nn.init.normal_(weight, std=0.3)  # so that positions matter
+    tokens, results = torch.randint(512, (2, 12)), []
+    for model in (llm.module("layers").streamlined(copy.deepcopy(library)), library):
+        output = model(input_ids=tokens, labels=tokens)
+        output.loss.backward()
+        results.append((output.logits, {name: weight.grad for name, weight in model.named_parameters()}))
+    torch.testing.assert_close(*results)
+
+
 def test_attention_without_a_mask_is_still_causal(llm):
     task = llm.module().task(llm.job("llm-full-mp-gpus", args={"precision": "fp32"}))
     model, tokens = task.model(), task.batch()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from layers import streamlined
 from memory import ask_for_expandable_segments, record_allocator, with_checkpointing_decided
 from torch import nn
-from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 from orchestrator.harness import Job
 from orchestrator.harness.huggingface import fine_tuning_dtype, llama_task
@@ -18,7 +18,7 @@ def task(job: Job) -> Task:
         raise SystemExit(f"{job.benchmark} generates text and has no training step. Time it with `orch run`.")
     dtype = fine_tuning_dtype(job)
     plain = llama_task(job, dtype)
-    whole = replace(plain, model=lambda: with_fused_norms(plain.model()))
+    whole = replace(plain, model=lambda: streamlined(plain.model()))
     if "lora" not in job.args:
         return whole
 
@@ -33,16 +33,6 @@ def task(job: Job) -> Task:
         return model
 
     return replace(whole, model=with_adapters, tensor_parallel={})
-
-
-def with_fused_norms(model: nn.Module) -> nn.Module:
-    """Use torch's RMSNorm, which is one kernel. That of transformers is eight, and keeps float32 copies."""
-    for name, module in list(model.named_modules()):
-        if isinstance(module, LlamaRMSNorm):
-            fused = nn.RMSNorm(module.weight.shape, module.variance_epsilon)
-            fused.weight = module.weight
-            model.set_submodule(name, fused)
-    return model
 
 
 if __name__ == "__main__":

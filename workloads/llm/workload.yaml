@@ -10,10 +10,11 @@ benchmarks:
   llm-lora-single: &lora
     description: Llama-3.1-8B fine-tuned through rank-8 LoRA adapters on its query and value projections.
     differences: >-
-      transformers and PEFT in place of torchtune. Sequences are 512 generated tokens with no padding, where
-      milabench pads Alpaca's and counts the padding. A step accumulates 4 microbatches, not 8, so that enough
-      steps fit the measurement. milabench's recipe also adapts the attention's output projection and the MLP,
-      and always recomputes activations; here only a device that can't hold them does.
+      transformers and PEFT in place of torchtune, with fewer operations in each layer's norms and rotation.
+      Sequences are 512 generated tokens with no padding, where milabench pads Alpaca's and counts the padding.
+      A step accumulates 4 microbatches, not 8, so that enough steps fit the measurement. milabench's recipe also
+      adapts the attention's output projection and the MLP, and always recomputes activations; here only a device
+      that can't hold them does.
     tags: [llm, nlp, transformer, lora, monogpu]
     requires: bf16
     unit: tokens/s
