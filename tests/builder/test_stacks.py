@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from orchestrator.builder.packages.locks import Lock
@@ -90,6 +92,18 @@ def test_every_stack_pins_the_same_release(framework, release):
             assert {pin.version for pin in pins if pin.name == framework} == {release}
         else:
             assert f"{framework}=={release}+{wheels.index}" in wheels.requirements
+
+
+def test_every_accelerator_gets_the_same_vllm_from_its_makers():
+    stacks = [stack_for("serving", t) for t in all_targets() if supports("serving", t) and t.arch != "cpu"]
+
+    assert {stack.target.arch for stack in stacks} == {"cuda", "rocm", "xpu"}
+    for stack in stacks:
+        assert re.fullmatch(r"vllm/vllm-openai(-\w+)?:v0\.32\.0(-cu129)?", stack.image or stack.base)
+        for wheels in stack.wheels:
+            pins = Lock.read(wheels.lock_file).pins
+            assert all(pin.hashed for pin in pins)
+            assert {pin.version for pin in pins if pin.name == "vllm"} == {"0.32.0"}
 
 
 def test_vendors_stacks_have_the_libraries_that_their_wheels_load():

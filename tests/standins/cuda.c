@@ -175,7 +175,8 @@ GIVES(cudaMemsetAsync, (void), forget_copies())
 GIVES(cudaHostAlloc, (void **out, size_t bytes), posix_memalign(out, PAGE, bytes))
 GIVES(cudaHostGetDevicePointer, (void **out, void *pointer), *out = pointer)
 GIVES(cudaFreeHost, (void *pointer), free(pointer))
-GIVES(cudaPointerGetAttributes, (struct cudaPointerAttributes *out), *out = (struct cudaPointerAttributes){0})
+GIVES(cudaPointerGetAttributes, (struct cudaPointerAttributes *out),
+      *out = (struct cudaPointerAttributes){.type = cudaMemoryTypeDevice, .device = current})
 GIVES(cuPointerGetAttribute, (void **out, int which, void *pointer), *out = pointer)
 
 /* torch asks NVML who holds the memory, once it has run out. */

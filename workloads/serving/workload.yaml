@@ -42,10 +42,11 @@ benchmarks:
       small: {model: llama-3.2-1b, <<: &8b-limits {max_ttft_ms: 2000, max_tpot_ms: 100}}
       standard: {model: llama-3.1-8b, <<: *8b-limits}
     memory_gib: {small: 7, standard: 21}
+    # Start-up times are guesses. The others at standard size follow a roofline model of vLLM on H100s.
     likely:
       debug: &likely-debug {startup_seconds: 3, cases: concurrency, case_seconds: 1.2}
       small: {startup_seconds: 70, cases: 7, case_seconds: 18}
-      standard: {startup_seconds: 90, cases: 7, case_seconds: 25}
+      standard: {startup_seconds: 90, cases: 7, case_seconds: 31}
 
   serve-8b-bf16-long: &8b-long
     <<: *8b-short
@@ -58,7 +59,7 @@ benchmarks:
     likely:
       debug: *likely-debug
       small: {startup_seconds: 70, cases: 7, case_seconds: 26}
-      standard: {startup_seconds: 90, cases: 7, case_seconds: 32}
+      standard: {startup_seconds: 90, cases: 7, case_seconds: 44}
 
   serve-8b-fp8-short:
     <<: *8b-short
@@ -98,7 +99,7 @@ benchmarks:
     likely:
       debug: *likely-debug
       small: {startup_seconds: 110, cases: 7, case_seconds: 30}
-      standard: {startup_seconds: 160, cases: 7, case_seconds: 50}
+      standard: {startup_seconds: 160, cases: 7, case_seconds: 80}
 
   serve-70b-fp8-short:
     <<: *70b-short
@@ -106,6 +107,11 @@ benchmarks:
     requires: fp8
     args: {<<: *short, precision: fp8}
     sharded_memory_gib: &70b-fp8 {small: 11, standard: 76}
+    likely:
+      debug: *likely-debug
+      small: {startup_seconds: 110, cases: 7, case_seconds: 20}
+      # Eight H100s should meet the limits at every listed load, and then measure only those four.
+      standard: {startup_seconds: 160, cases: 7, case_seconds: 19}
 
   serve-70b-fp8-long:
     <<: *70b-long
@@ -137,7 +143,7 @@ benchmarks:
     likely:
       debug: *likely-debug
       small: {startup_seconds: 150, cases: 7, case_seconds: 30}
-      standard: {startup_seconds: 240, cases: 7, case_seconds: 50}
+      standard: {startup_seconds: 240, cases: 7, case_seconds: 70}
 
   serve-moe-fp8-short:
     <<: *moe-short

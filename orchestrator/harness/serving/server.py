@@ -99,7 +99,10 @@ class Server:
         """Exit if the server has."""
         if (code := self._process.poll()) is not None:
             self._relay.join(1)
-            errors = [line.strip() for line in self.log if "error" in line.lower()]
+            # vLLM's last error only points to the one before.
+            errors = [
+                line.strip() for line in self.log if "error" in line.lower() and "cause above" not in line
+            ]
             raise SystemExit(f"The server exited with {code}{f': {errors[-1][:300]}' if errors else '.'}")
 
     def _relay_output(self) -> None:

@@ -68,7 +68,8 @@ def test_a_sound_server_is_scored_and_each_pitfall_is_invalid(orch):
 
 
 def test_a_server_that_does_not_start_fails_with_its_own_error(orch):
-    server = ("python", "-c", "raise SystemExit('Error: no such model')", "{port}")
+    program = "print('Error: no such model', flush=True); raise SystemExit('Error: See root cause above.')"
+    server = ("python", "-c", program, "{port}")
     write_workload(orch.cwd / "engine", {"absent": {}}, server)
 
     found = results(orch, code=1)["absent"]
