@@ -1,6 +1,6 @@
 """Measure how accurate the serving client is: `python -m benchmarks.serving [known] [vllm]`.
 
-`known` runs it in real time against a server of known timing, with 512 streams.
+`known`, the default, runs it in real time against a server of known timing, with 512 streams.
 
 `vllm` runs it and `vllm bench serve` against one llama.cpp server. They run at the same time, with as many users
 each, so that whatever else slows the machine slows both. It builds both serving stacks as virtual environments,
@@ -148,7 +148,7 @@ def vllm(folder: Path) -> None:
 
 def main() -> None:
     parts = {"known": known, "vllm": vllm}
-    for name in sys.argv[1:] or parts:
+    for name in sys.argv[1:] or ["known"]:
         with tempfile.TemporaryDirectory() as folder:
             parts[name](Path(folder))
 
