@@ -54,7 +54,7 @@ test-vllm: .venv/.dev base-image
 test-kubernetes: .venv/.dev base-image
 	scripts/install-kubernetes /opt/orch-kubernetes
 	$(BIN)/python -m tests.backends.kubernetes.cluster \
-		$(PYTEST) --numprocesses 2 $(BY_FILE) -m kubernetes tests/backends
+		$(PYTEST) --numprocesses 3 $(BY_FILE) -m kubernetes tests/backends
 
 test-gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/.dev)
 	$(if $(filter $(BIN)/python,$(GPU_PYTHON)),,ORCH_TEST_RUNTIME=host) $(GPU_PYTHON) -m pytest $(PYTEST_ARGS) -m gpu --capture=no tests/gpu

@@ -50,7 +50,7 @@ def _pods(
     """Return each node's pods, by purpose. A digest is known only once its image has been pushed."""
 
     def image(name: str) -> str:
-        return in_registry(f"{name.lower()}@sha256:DIGEST", options.build.registry or "")
+        return in_registry(f"{name.lower()}@sha256:DIGEST", options.build.registry or "REGISTRY")
 
     return {"looks at the hardware": PodContents(image=image("toolbox"))} | {
         f"runs {workload.name}": PodContents(

@@ -68,8 +68,7 @@ def job(name: str, command_id: str, placement: Placement, contents: PodContents,
     }
     pod = merged(merged(defaults, site.template), {"metadata": {"labels": labels}})
     spec = pod["spec"]
-    gpu_taint = [{"key": placement.gpus.name, "operator": "Exists"}] if placement.gpus else []
-    spec["tolerations"] = [*spec.get("tolerations", ()), *gpu_taint, *site.tolerations]
+    spec["tolerations"] = tolerations(placement, site)
     if placement.node:
         spec["affinity"] = _pinned(spec.get("affinity", {}), placement.node)
     if contents.toolbox:
@@ -93,6 +92,11 @@ def job(name: str, command_id: str, placement: Placement, contents: PodContents,
             "template": pod,
         },
     }
+
+
+def tolerations(placement: Placement, site: Site) -> list[Object]:
+    gpu_taint = [{"key": placement.gpus.name, "operator": "Exists"}] if placement.gpus else []
+    return [*site.template.get("spec", {}).get("tolerations", ()), *gpu_taint, *site.tolerations]
 
 
 def secret(owner: Object, values: Mapping[str, str]) -> Object:

@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
+from orchestrator.backends.kubernetes import manifests
 from orchestrator.backends.kubernetes.jobs import Jobs
 from orchestrator.backends.kubernetes.kubectl import Kubectl
 from orchestrator.backends.kubernetes.launcher import RUNTIME, PodLauncher, Shared
-from orchestrator.backends.kubernetes.placement import Placement, list_nodes, place
+from orchestrator.backends.kubernetes.placement import Placement, list_nodes, place, untolerated
 from orchestrator.backends.kubernetes.rights import check_rights
 from orchestrator.backends.kubernetes.site import Site
 from orchestrator.builder import providers
+from orchestrator.builder.images.pushed import building_engine, require_registry
 from orchestrator.catalog.catalog import load_workload
 from orchestrator.context import Context
-from orchestrator.errors import BuildError, NotReadyError
+from orchestrator.errors import BuildError, InputError, NotReadyError
 from orchestrator.schema.environment import Target
-from orchestrator.schema.health import Finding, ok, problem
+from orchestrator.schema.health import Finding, ok, problem, warning
 from orchestrator.schema.request import ClusterOptions
 
 
@@ -40,6 +42,7 @@ class Namespace:
 
     def prepare(self) -> dict[str, Placement]:
         """Check the user's rights and push the first image. Return where the pods go, by name."""
+        require_registry(self.options.build)
         if (rights := check_rights(self._kubectl)).status == "problem":
             raise NotReadyError(rights.detail, rights.remedy)
         placements = place(self.options, self._site, self._nodes)
@@ -76,13 +79,30 @@ class Namespace:
         )
         yield check_rights(self._kubectl)
         try:
-            yield from _described(place(self.options, self._site, self._nodes))
+            yield from _described(placements := place(self.options, self._site, self._nodes))
+            yield from self._untolerated(placements)
         except NotReadyError as error:
             yield problem("nodes", error.cause, error.remedy)
         try:
-            yield ok("images", f"{providers.engine_for(RUNTIME).title()} builds the images, and pushes them.")
-        except NotReadyError as error:
+            registry, engine = require_registry(self.options.build), building_engine()
+            yield ok("images", f"{engine.title()} is there to build the images, and push them to {registry}.")
+        except (InputError, NotReadyError) as error:
             yield problem("images", error.cause, error.remedy)
+
+    def _untolerated(self, placements: list[Placement]) -> Iterator[Finding]:
+        """Name the taints that keep the pod off its nodes, which the scheduler does not."""
+        nodes: dict[str, list[str]] = {}
+        for placement in placements:
+            described = (self._nodes or {}).get(placement.name, {})
+            tolerations = manifests.tolerations(placement, self._site)
+            for taint in untolerated(described.get("spec", {}).get("taints", ()), tolerations):
+                nodes.setdefault(taint, []).append(placement.name)
+        for taint, names in nodes.items():
+            is_state = taint.startswith("node.kubernetes.io/")
+            remedy = (
+                "Leave out nodes in that state." if is_state else f"If you may, add --toleration {taint}."
+            )
+            yield warning("nodes", f"The taint {taint} keeps the pod off {', '.join(names)}.", remedy)
 
     def _push_toolbox(self, platform: str) -> str:
         """Return the first pod's image. Which stack suits a node is known only once that pod has looked."""

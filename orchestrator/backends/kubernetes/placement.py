@@ -87,6 +87,21 @@ def place(options: ClusterOptions, site: Site, nodes: Mapping[str, Object] | Non
     ]
 
 
+def untolerated(taints: Sequence[Object], tolerations: Sequence[Object]) -> list[str]:
+    """Return the taints that keep a pod with these tolerations away, as `kubectl taint` writes them."""
+
+    def covers(toleration: Object, taint: Object) -> bool:
+        return all(toleration.get(part) in (None, "", taint[part]) for part in ("key", "effect")) and (
+            toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", "")
+        )
+
+    return [
+        f"{'='.join(filter(None, [taint['key'], taint.get('value')]))}:{taint['effect']}"
+        for taint in taints
+        if taint["effect"] != "PreferNoSchedule" and not any(covers(each, taint) for each in tolerations)
+    ]
+
+
 def _accelerators(
     options: ClusterOptions, site: Site, nodes: Sequence[Object] | None
 ) -> tuple[Arch | None, ResourceRequest | None]:

@@ -29,7 +29,10 @@ _REMEDIES = {  # the first pattern that the cluster's words match
     r"": "See `kubectl get events` in the namespace.",
 }
 _AFTERTHOUGHTS = re.compile(r" (no new claims to deallocate|preemption:).*", re.S)
-_PASSING = re.compile(r"exceeded quota|serviceaccount .*default.* not found|failed calling webhook")
+_PASSING = re.compile(
+    r"exceeded quota|status unknown for quota|cannot be fulfilled on resourcequotas"
+    r"|serviceaccount .*default.* not found|failed calling webhook"
+)
 _NO_SUCH_IMAGE = re.compile(
     r"not found|unauthorized|forbidden|denied|HTTP response to HTTPS|x509|no match for", re.I
 )

@@ -40,11 +40,8 @@ class Site:
     @classmethod
     def of(cls, options: ClusterOptions) -> Self:
         """Raise InputError for any option that is malformed, or that doesn't go with Kubernetes."""
-        if not options.build.registry:
-            raise InputError(
-                "Kubernetes pulls its images from a registry.", "Name one with --registry HOST/PATH."
-            )
-        checked_reference("--registry", options.build.registry)
+        if options.build.registry:
+            checked_reference("--registry", options.build.registry)
         if options.system or options.ssh_config:
             raise InputError("--system and --ssh-config are for ssh.", "Name Kubernetes nodes with --hosts.")
         if options.hosts and options.node_selector:

@@ -17,10 +17,7 @@ class PushingProvider:
     """Gives the environments of Docker or Podman, each with the digest under which the registry has its image."""
 
     def __init__(self, target: Target, options: BuildOptions, cache: BuildCache) -> None:
-        if not options.registry:
-            raise InputError(
-                "Kubernetes pulls its images from a registry.", "Name one with --registry HOST/PATH."
-            )
+        require_registry(options)
         self._images = ImageProvider(building_engine(), target, options, cache)
 
     def provide(self, workload: Workload) -> Environment:
@@ -31,6 +28,14 @@ class PushingProvider:
         if not (digest := self._images.engine.pushed_digests.get(remote)):
             raise BuildError(f"The engine pushed {remote}, and did not say its digest.", "Update the engine.")
         return environment.model_copy(update={"pushed_as": f"{remote.rpartition(':')[0]}@{digest}"})
+
+
+def require_registry(options: BuildOptions) -> str:
+    if not options.registry:
+        raise InputError(
+            "Kubernetes pulls its images from a registry.", "Name one with --registry HOST/PATH."
+        )
+    return options.registry
 
 
 def building_engine() -> EngineName:

@@ -9,7 +9,7 @@ import yaml
 from orchestrator.backends.kubernetes import manifests, reasons
 from orchestrator.backends.kubernetes.dry_run import dry_run
 from orchestrator.backends.kubernetes.manifests import PodContents
-from orchestrator.backends.kubernetes.placement import place
+from orchestrator.backends.kubernetes.placement import place, untolerated
 from orchestrator.backends.kubernetes.site import Site
 from orchestrator.cli.run_request import request_from
 from orchestrator.errors import InputError, NotReadyError
@@ -111,6 +111,20 @@ def test_a_sites_template_adds_to_the_pod_and_can_not_move_it_to_another_node(tm
     assert [term["matchFields"][0]["values"] for term in required["nodeSelectorTerms"]] == [["a"], ["a"]]
 
 
+def test_a_toleration_covers_a_taint_by_its_key_its_value_and_its_effect():
+    taints = [
+        {"key": "team", "value": "ml", "effect": "NoSchedule"},
+        {"key": "spot", "effect": "NoExecute"},
+        {"key": "old", "effect": "PreferNoSchedule"},
+    ]
+
+    def left(*given):
+        return untolerated(taints, Site.of(options(tolerations=given)).tolerations)
+
+    assert left("team=hr", "spot:NoSchedule") == ["team=ml:NoSchedule", "spot:NoExecute"]
+    assert left(*left()) == left("team", "spot") == untolerated(taints, [{"operator": "Exists"}]) == []
+
+
 def test_a_pod_has_nothing_that_kubernetes_would_expand_and_on_the_cpu_sees_no_gpu():
     [container] = pod_of(arch="cpu")["containers"]
 
@@ -121,7 +135,7 @@ def test_a_pod_has_nothing_that_kubernetes_would_expand_and_on_the_cpu_sees_no_g
 @pytest.mark.parametrize(
     ("given", "template", "words"),
     [
-        ({"build": BuildOptions()}, None, "--registry"),
+        ({"build": BuildOptions(registry="a b")}, None, "--registry"),
         ({"hosts": ("a",), "node_selector": "a=b"}, None, "Give one"),
         ({"gpu_resource": "nvidia.com/gpu=0"}, None, "is not a resource"),
         ({"tolerations": ("a:Never",)}, None, "is not a taint"),

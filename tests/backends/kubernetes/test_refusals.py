@@ -2,6 +2,7 @@
 
 import re
 import signal
+import socket
 
 import pytest
 import yaml
@@ -21,6 +22,13 @@ def refused(orch, tenant, tmp_path):
         return " ".join(said.split())
 
     return refused
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
 
 
 def test_a_pod_that_can_not_be_scheduled_gives_the_schedulers_reason_within_the_deadline(refused, tenant):
@@ -45,11 +53,17 @@ def test_a_pod_over_the_quota_gives_the_quotas_reason(refused, tenant, kubernete
     assert re.search(r"did not start in .*FailedCreate: .*exceeded quota: gpus.*quota raised", said)
 
 
-def test_doctor_names_a_registry_that_does_not_answer(orch, tenant, nothing_here):
-    examined = orch("doctor", *tenant.options(registry=nothing_here), code=3).stdout
+def test_doctor_names_a_taint_and_a_registry_that_is_missing_or_does_not_answer(
+    orch, refused, tenant, closed_port
+):
+    bare = orch("doctor", "--runtime", "kubernetes", "--node-selector", "pool=h100", code=3).stdout
+    examined = orch("doctor", *tenant.options(registry=closed_port), code=3).stdout
 
-    assert re.search(r"ok +nodes +A pod asks for 2 nvidia.com/gpu", examined)
-    assert re.search(f"problem +images +.*{nothing_here}.* could not be pushed", examined)
+    assert re.search(r"ok +nodes +A pod asks for 2 nvidia.com/gpu on node1, node2", bare)
+    assert "off node1, node2. If you may, add --toleration team=ml:NoSchedule" in bare
+    assert re.search("problem +images .*--registry", bare)
+    assert "--registry" in refused("--runtime", "kubernetes", code=2)
+    assert re.search(f"problem +images +.*{closed_port}.* could not be pushed", examined)
 
 
 def test_an_image_that_a_node_can_not_pull_gives_the_kubelets_reason(refused, tenant, kubernetes):
@@ -80,11 +94,15 @@ def test_a_user_who_lacks_rights_is_told_which(orch, refused, tenant):
     assert "--hosts" in refused(*tenant.options(), "--kube-context", "tenant", "--node-selector", "pool=h100")
 
 
-def test_with_no_cluster_in_reach_doctor_and_a_run_exit_3(orch, refused, tenant, tmp_path, monkeypatch):
-    closed = write_kubeconfig(tmp_path / "closed", {"server": "https://127.0.0.1:1"}, {"me": {"token": "x"}})
-    options = tenant.options()
+def test_with_no_cluster_in_reach_doctor_and_a_run_exit_3(
+    orch, refused, kubernetes, closed_port, tmp_path, monkeypatch
+):
+    closed = write_kubeconfig(
+        tmp_path / "closed", {"server": f"https://{closed_port}"}, {"me": {"token": "x"}}
+    )
+    options = ("--runtime", "kubernetes")
 
-    for kubeconfig, cause in ((closed, "127.0.0.1:1 was refused"), (tmp_path / "none", "names none")):
+    for kubeconfig, cause in ((closed, f"{closed_port} was refused"), (tmp_path / "none", "names none")):
         monkeypatch.setenv("KUBECONFIG", str(kubeconfig))
         monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
         assert re.search(f"No Kubernetes cluster is in reach.*{cause}", refused(*options))
