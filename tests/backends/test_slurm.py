@@ -108,6 +108,15 @@ def test_submit_waits_for_a_report_and_lora_trains_across_both_nodes(jobs):
     jobs.orch("verify", jobs.folder)
 
 
+def test_a_file_called_env_on_the_path_is_not_taken_for_the_program(jobs, tmp_path):
+    (folder := tmp_path / "bin").mkdir()
+    (folder / "env").write_text("# uv's installer leaves this, for a shell to source.\n")
+
+    jobs("steady", "--nodes", 2, "--wait", env={"PATH": f"{folder}:{os.environ['PATH']}"})
+
+    assert [result["status"] for result in jobs.results("steady")] == ["ok", "ok"]
+
+
 def test_follow_shows_the_jobs_output_and_exits_as_it_did(jobs):
     assert "[1/1] crash: failed" in jobs("crash", "--follow", code=1).stdout
 

@@ -41,7 +41,9 @@ class Srun(Route):
         step = ["--overlap", "--whole", "--nodes=1", "--ntasks=1", f"--nodelist={self.name}"]
         step += [f"--gres=gpu:{self.gpus}"] if self.gpus else []
         plain = ["--job-name=orch", "--cpu-bind=none", "--mpi=none", "--export=ALL", "--chdir=/", "--quiet"]
-        return ["env", *unset, "srun", *step, *plain, *command]
+        # Slurm takes the first file of that name on PATH, even one that is no program, such as uv's ~/.local/bin/env.
+        finder = [] if os.path.isabs(command[0]) else ["/usr/bin/env"]
+        return ["env", *unset, "srun", *step, *plain, *finder, *command]
 
 
 def allocation(environ: Mapping[str, str]) -> list[Srun]:
