@@ -1,4 +1,4 @@
-"""Start commands on a node, and wait for the answers of short ones."""
+"""Run a short command on a node, and wait for its answer."""
 
 from __future__ import annotations
 
@@ -8,12 +8,8 @@ from collections.abc import Sequence
 from orchestrator.backends.nodes.node import Node
 from orchestrator.errors import NotReadyError
 
-
-def spawn(command: Sequence[str]) -> subprocess.Popen[bytes]:
-    pipe = subprocess.PIPE
-    return subprocess.Popen(
-        command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, start_new_session=True
-    )
+ON_A_NODE = "orch.command"
+"""The audit event, with a node's name and a command, for a command that the node's agent starts."""
 
 
 def ask(node: Node, command: Sequence[str], remedy: str, timeout_seconds: float = 60) -> str:

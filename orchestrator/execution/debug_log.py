@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from orchestrator.backends.commands import ON_A_NODE
 from orchestrator.harness.redaction import redact, spellings
 from orchestrator.results.layout import DEBUG_LOG
 from orchestrator.terminal import printable
@@ -55,9 +56,10 @@ def debug_log(secrets: Mapping[str, str]) -> Iterator[DebugLog]:
 
 
 def _on_audit_event(event: str, details: tuple[Any, ...]) -> None:
-    if event == "subprocess.Popen":
+    if event in ("subprocess.Popen", ON_A_NODE):
+        node = [f"{details[0]}:"] if event == ON_A_NODE else []
         for log in _open_logs:
-            log.add([os.fsdecode(word) for word in details[1]])
+            log.add([*node, *map(os.fsdecode, details[1])])
 
 
 # Python's own hook hears of every command, whichever module or library starts it.

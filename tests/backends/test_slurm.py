@@ -117,6 +117,16 @@ def test_a_file_called_env_on_the_path_is_not_taken_for_the_program(jobs, tmp_pa
     assert [result["status"] for result in jobs.results("steady")] == ["ok", "ok"]
 
 
+def test_more_launches_take_no_more_job_steps(jobs, tmp_path):
+    def steps(repeats):
+        jobs.folder = tmp_path / f"{repeats} repeats"
+        jobs("steady", "--nodes", 2, "--repeats", repeats, "--wait")
+        assert len(jobs.results("steady")) == 2 * repeats
+        return (jobs.folder / "debug.log").read_text().count(" srun ")
+
+    assert 2 <= steps(1) == steps(3)
+
+
 def test_follow_shows_the_jobs_output_and_exits_as_it_did(jobs):
     assert "[1/1] crash: failed" in jobs("crash", "--follow", code=1).stdout
 

@@ -1,7 +1,7 @@
-"""Run orch's agent on another node, to describe its hardware, read its sensors and relay what launches write.
+"""Run orch's agent on another node, to describe its hardware, read its sensors, start launches and relay their files.
 
-It arrives over the standard input of ssh or srun and ends when that closes. It is not installed, listens on no
-port and starts no work. Messages both ways are lines of JSON; it needs only the standard library and pynvml.
+It arrives over the standard input of ssh or srun and ends when that closes. It is not installed, and listens on
+no port. Messages both ways are lines of JSON; it needs only the standard library and pynvml.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from orchestrator.backends.nodes.running import ChildCommand, kill_strays, spawn
 from orchestrator.errors import OrchError
 from orchestrator.files import create_empty, folder_sha256
 from orchestrator.hardware import discovery, fabric
@@ -38,6 +39,7 @@ LIVE_FILES = ("samples.jsonl", "output.log", "ready", "enough")
 MAX_RELAYED_BYTES = 512 << 20
 _CHUNK_BYTES = 1 << 18
 _TICK_SECONDS = 0.2
+_EXIT_SECONDS = 0.005
 _PULSE_SECONDS = 1.0
 _SPEAKING = threading.Lock()
 _ANSWERING = threading.Event()
@@ -89,6 +91,8 @@ class Agent:
         self._devices: dict[str, Device] = {}
         self._monitor = Monitor(())
         self._results: dict[str, _Results] = {}
+        self._commands: dict[str, ChildCommand] = {}
+        self._to_answer: dict[str, int] = {}
         self._scratch = Path()
         self._claims = Claims()
         self._sensed = 0.0
@@ -156,7 +160,30 @@ class Agent:
         results.relay([*LIVE_FILES, *(path.relative_to(results.folder).as_posix() for path in written)])
         shutil.rmtree(results.folder, ignore_errors=True)
 
+    def run(self, key: str, command: list[str]) -> None:
+        """Start a command. The answer, with its exit code and output, comes when it ends."""
+        self._commands[key] = ChildCommand(spawn(command))
+
+    def write(self, key: str, text: str) -> None:
+        if command := self._commands.get(key):
+            command.write(text)
+
+    def close_input(self, key: str) -> None:
+        if command := self._commands.get(key):
+            command.close_input()
+
+    def kill(self, key: str) -> None:
+        if command := self._commands.get(key):
+            command.kill()
+
+    def kill_strays(self, launch: str) -> None:
+        kill_strays(launch)
+
     def _tick(self) -> None:
+        for key, command in list(self._commands.items()):
+            if command.ended():
+                del self._commands[key]
+                say(id=self._to_answer.pop(key), answer=(command.returncode, command.output))
         for results in self._results.values():
             results.relay(LIVE_FILES)
         if time.monotonic() - self._sensed >= _PULSE_SECONDS:  # also the sign that this node is alive
@@ -167,16 +194,35 @@ class Agent:
         question = json.loads(line)
         _ANSWERING.set()
         try:
-            say(id=question["id"], answer=getattr(self, question["ask"])(**question["about"]))
+            answer = getattr(self, question["ask"])(**question["about"])
+            if question["ask"] == "run":
+                self._to_answer[question["about"]["key"]] = question["id"]
+            else:
+                say(id=question["id"], answer=answer)
         except (OrchError, OSError) as error:
             say(id=question["id"], error=str(error))
         _ANSWERING.clear()
 
+    def _stop_commands_at_hangup(self) -> None:
+        """Close the commands' inputs once the controller has gone, even if a hung driver holds up the rest."""
+        hangup = select.poll()
+        hangup.register(0, select.POLLRDHUP)
+        hangup.poll()
+        for command in list(self._commands.values()):
+            command.close_input()
+
+    def _has_input(self) -> bool:
+        """Wait for a question, news of a command or the next tick, and return whether it is a question."""
+        outputs = [command.descriptor for command in self._commands.values()]
+        watched = [0, *(output for output in outputs if output is not None)]
+        return 0 in select.select(watched, [], [], _EXIT_SECONDS if None in outputs else _TICK_SECONDS)[0]
+
     def _serve(self) -> None:
+        threading.Thread(target=self._stop_commands_at_hangup, daemon=True).start()
         pending = b""
         try:
             while True:
-                if select.select([0], [], [], _TICK_SECONDS)[0]:
+                if self._has_input():
                     if not (data := os.read(0, 1 << 16)):
                         return
                     *lines, pending = (pending + data).split(b"\n")

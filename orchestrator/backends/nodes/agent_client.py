@@ -42,6 +42,7 @@ _AGENT_FILES = (
     "backends/__init__.py",
     "backends/nodes/__init__.py",
     "backends/nodes/agent.py",
+    "backends/nodes/running.py",
 )
 
 

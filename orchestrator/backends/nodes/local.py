@@ -9,8 +9,8 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.backends.commands import spawn
 from orchestrator.backends.nodes.node import Sensors
+from orchestrator.backends.nodes.running import ChildCommand, RunningCommand, kill_strays, spawn
 from orchestrator.errors import NotReadyError
 from orchestrator.files import create_empty
 from orchestrator.hardware.discovery import passthrough, survey
@@ -56,6 +56,12 @@ class LocalNode:
 
     def spawn(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
         return spawn(command)
+
+    def start(self, command: Sequence[str]) -> RunningCommand:
+        return ChildCommand(self.spawn(command))
+
+    def kill_strays(self, launch: str) -> None:
+        kill_strays(launch)
 
     def place(self, path: Path) -> str:
         return str(path)

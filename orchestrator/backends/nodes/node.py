@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
+from orchestrator.backends.nodes.running import RunningCommand
 from orchestrator.hardware.fabric import Fabric
 from orchestrator.hardware.machine import Arch, Device, Machine, Passthrough
 from orchestrator.paths import Workspace
@@ -52,6 +53,12 @@ class Node(Protocol):
 
     def spawn(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
         """Start a command there, with pipes for its input and its merged output, out of reach of Ctrl-C."""
+
+    def start(self, command: Sequence[str]) -> RunningCommand:
+        """Start a command there that needs next to no input and output, without a connection of its own."""
+
+    def kill_strays(self, launch: str) -> None:
+        """Kill any process there that a launch has left behind."""
 
     def place(self, path: Path) -> str:
         """Make a file or a folder readable there, and return its path on the node."""

@@ -7,6 +7,7 @@ import os
 import secrets
 import signal
 import subprocess
+import sys
 import tarfile
 import threading
 from abc import ABC, abstractmethod
@@ -18,7 +19,9 @@ from pydantic import TypeAdapter
 
 from orchestrator.backends import commands
 from orchestrator.backends.nodes.agent_client import AgentClient
+from orchestrator.backends.nodes.agent_command import AgentCommand
 from orchestrator.backends.nodes.node import Sensors
+from orchestrator.backends.nodes.running import RunningCommand, spawn
 from orchestrator.errors import NotReadyError
 from orchestrator.files import CHUNK_BYTES, source_files, value_sha256
 from orchestrator.hardware.fabric import Fabric
@@ -106,6 +109,15 @@ class RemoteNode:
             raise NotReadyError(self.fault)
         return self._start(command)
 
+    def start(self, command: Sequence[str]) -> RunningCommand:
+        if self.fault:
+            raise NotReadyError(self.fault)
+        sys.audit(commands.ON_A_NODE, self.name, command)
+        return AgentCommand(self._agent, command)
+
+    def kill_strays(self, launch: str) -> None:
+        self._agent.send("kill_strays", launch=launch)
+
     def feed(self, command: Sequence[str], write: Callable[[IO[bytes]], object], what: str) -> None:
         """Run a command there, and stream what `write` writes into it."""
         with self.spawn(command) as process, _killed_if_stalled(process):
@@ -144,7 +156,7 @@ class RemoteNode:
             self._agent.ask("close_results", key=str(folder))
 
     def _start(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
-        process = commands.spawn(self._route.wrap(command))
+        process = spawn(self._route.wrap(command))
         self._processes = [*(each for each in self._processes if each.returncode is None), process]
         return process
 

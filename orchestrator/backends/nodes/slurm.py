@@ -20,6 +20,8 @@ _OF_THE_SITE = re.compile(r"SLURM_(CONF|CONF_SERVER|JWT|SPANK_.*)")
 _FOR_A_STEP = re.compile(
     r"SLURM_(JOB_(?!GPUS).*|JOBID|NODELIST|NODE_ALIASES|CLUSTER_NAME|WORKING_CLUSTER|NETWORK|.PU_FREQ.*|SUBMIT_.*)"
 )
+# A node's launches share a step. A site may have Slurm end a whole step when one process runs out of memory.
+_SURVIVES_A_LAUNCH = "SLURM_OOM_KILL_STEP=0"
 _CHOOSES_DEVICES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL")
 # From slurm.h. Slurm prints these ids as unsigned in some releases, and as -6 and -5 in others.
 _INTERACTIVE_STEP, _BATCH_STEP = 0xFFFFFFFA, 0xFFFFFFFB
@@ -42,8 +44,8 @@ class Srun(Route):
         step += [f"--gres=gpu:{self.gpus}"] if self.gpus else []
         plain = ["--job-name=orch", "--cpu-bind=none", "--mpi=none", "--export=ALL", "--chdir=/", "--quiet"]
         # Slurm takes the first file of that name on PATH, even one that is no program, such as uv's ~/.local/bin/env.
-        finder = [] if os.path.isabs(command[0]) else ["/usr/bin/env"]
-        return ["env", *unset, "srun", *step, *plain, *finder, *command]
+        finder = [] if command[0].startswith("/") else ["/usr/bin/env"]
+        return ["env", *unset, _SURVIVES_A_LAUNCH, "srun", *step, *plain, *finder, *command]
 
 
 def allocation(environ: Mapping[str, str]) -> list[Srun]:

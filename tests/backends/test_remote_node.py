@@ -1,0 +1,85 @@
+"""A node that is reached through its agent, here as a plain child process."""
+
+import os
+import select
+import sys
+from contextlib import closing
+
+import psutil
+import pytest
+
+from orchestrator.backends.nodes import remote
+from orchestrator.errors import NotReadyError
+from orchestrator.execution.debug_log import debug_log
+from orchestrator.paths import Workspace
+
+
+class Here(remote.Route):
+    name, test, python = "near", "", sys.executable
+
+    def wrap(self, command):
+        return list(command)
+
+
+@pytest.fixture
+def node(tmp_path):
+    with closing(remote.RemoteNode(Here(), str(tmp_path / "there"), Workspace(tmp_path))) as node:
+        yield node
+
+
+def end_of(command):
+    assert select.select([command.descriptor], [], [], 60)[0] and command.ended()
+    return command.returncode, command.output
+
+
+def test_a_transfer_that_the_node_stops_taking_in_ends_and_names_the_node(node, monkeypatch):
+    monkeypatch.setattr(remote, "STALL_SECONDS", 0.2)
+    with pytest.raises(NotReadyError, match="The image could not be sent to near: it stalled"):
+        node.feed(["sleep", "60"], lambda pipe: pipe.write(bytes(1 << 20)), "The image")
+
+
+def test_commands_share_the_agents_connection_and_each_has_its_own_input_and_end(node, tmp_path):
+    children = psutil.Process().children()
+    with debug_log({}) as log:
+        log.save_in(tmp_path)
+        echo, sleeper = node.start(["sh", "-c", "cat; exit 7"]), node.start(["sleep", "60"])
+
+    assert psutil.Process().children() == children
+    echo.write("é\n")
+    echo.close_input()
+    assert end_of(echo) == (7, "é\n") and not sleeper.ended()
+    sleeper.kill()
+    assert end_of(sleeper) == (-9, "")
+    assert " near: sleep 60\n" in (tmp_path / "debug.log").read_text()
+
+
+def test_a_missing_program_fails_only_its_own_command(node):
+    code, output = end_of(node.start(["no-such-engine"]))
+
+    assert code == 127 and "no-such-engine" in output
+    assert end_of(node.start(["true"])) == (0, "")
+
+
+def test_what_a_killed_launch_left_on_the_node_is_killed(node, tmp_path):
+    os.mkfifo(started := tmp_path / "started")
+    ours = node.start(["env", "ORCH_LAUNCH=ours", "sh", "-c", ': >"$0"; read -r line', str(started)])
+    other = node.start(["env", "ORCH_LAUNCH=ours-not", "cat"])
+    started.read_text()
+
+    node.kill_strays("ours")
+
+    other.close_input()
+    assert (end_of(ours)[0], end_of(other)[0]) == (-9, 0)
+
+
+def test_commands_are_stopped_when_the_controller_goes_though_the_agent_hangs(node, tmp_path):
+    os.mkfifo(stopped := tmp_path / "stopped")
+    stuck = node.start(["sh", "-c", 'cat; echo stopped >"$0"', str(stopped)])
+    stuck.write("x" * 10)
+    deaf = node.start(["sleep", "5"])
+    node.exists("/")
+    deaf.write("x" * (1 << 17))  # more than a pipe holds, so the agent blocks as it would in a driver
+
+    node._agent._process.stdin.close()
+
+    assert stopped.read_text() == "stopped\n" and not deaf.ended()
