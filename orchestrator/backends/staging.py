@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import secrets
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from orchestrator.backends.base import GRACE_SECONDS, LaunchSpec
@@ -23,12 +23,80 @@ MAX_LOADER_WORKERS = 16
 _INSIDE = "/orch"
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Files:
+    """A launch's job, and its folders as the launch sees them."""
+
+    job: Job
+    inputs: dict[str, str]
+    results: str
+    workdir: str
+    scratch: str
+    scratch_name: str
+    site_scratch: list[str]
+    mounts: tuple[Mount, ...]
+    own_folders: tuple[str, ...]
+
+
 def stage(spec: LaunchSpec, runtime: Runtime, machine: Machine) -> StagedLaunch:
     """Put a launch's files on its node, and describe the launch to the runtime."""
-    node, environment = runtime.node, spec.environment
     name = f"orch-{spec.job.benchmark}-{secrets.token_hex(5)}"
     shares = tuple(sorted({cpu for device in spec.devices for cpu in device.cpus}))
     cpus = machine.cpus if spec.all_cores or not shares else shares
+    files = _place_files(spec, runtime, machine, name, len(cpus))
+    values = placeholder_values(files.job, files.results)
+    passthrough = runtime.node.passthrough(spec.devices)
+    ours = _orch_variables(files, name)
+    env, later = _split_for_supervisor(
+        _usual_variables(files.job, files.scratch) | spec.environment.env | spec.env | ours, spec.environment
+    )
+    reserved = {*ours, *passthrough.process_env, *passthrough.container_env}
+    settings = SupervisorSettings(
+        workdir=str(Path(files.workdir, *expand([spec.workdir] if spec.workdir else [], values))),
+        scratch=files.scratch,
+        site_scratch=files.site_scratch,
+        log=f"{files.results}/{LOG}",
+        streams=[f"{files.results}/{stream}" for stream in (STDOUT, STDERR) if spec.is_tool],
+        env=later,
+        secret_files={},
+        cpus=list(cpus),
+        startup_seconds=spec.limits.startup_seconds,
+        stall_seconds=spec.limits.stall_seconds,
+        total_seconds=spec.limits.total_seconds,
+        grace_seconds=GRACE_SECONDS,
+        public=None if runtime.mounts_folders else [*env, *reserved],
+    )
+    memory_mib = (machine.memory_mib or 0) * len(spec.devices) // len(machine.devices)
+    return StagedLaunch(
+        name=name,
+        environment=spec.environment,
+        settings=settings,
+        program=tuple(expand(spec.resolved_command, values)),
+        env=env,
+        secrets={name: value for name, value in spec.secrets.items() if name not in reserved},
+        scratch_name=files.scratch_name,
+        mounts=files.mounts,
+        own_folders=files.own_folders,
+        passthrough=passthrough,
+        cpus=cpus,
+        # Loader workers and NCCL pass data through /dev/shm. It is a ceiling, and costs nothing until used.
+        shm_mib=spec.shm_mib or max(1024, memory_mib // 2),
+        # Docker's containers are outside a Slurm job's control group, so its limit is put on them again.
+        memory_limit_mib=spec.memory_limit_mib or (memory_mib if machine.scheduler == "slurm" else None),
+        fabric=runtime.node.fabric if spec.network else None,
+        labels={
+            OWNER_LABEL: this_owner(),
+            "orch.run": spec.job.run_id,
+            "orch.benchmark": spec.job.benchmark,
+            "orch.launch": spec.job.launch,
+            "orch.job": machine.job_id or "",
+        },
+    )
+
+
+def _place_files(spec: LaunchSpec, runtime: Runtime, machine: Machine, name: str, cores: int) -> _Files:
+    """Send the node a launch's code, inputs and job, and make the launch's own folders there."""
+    node, environment = runtime.node, spec.environment
     mounts = [Mount(node.place(Path(source)), target) for source, target in environment.mounts.items()]
 
     def seen(source: str, target: str, *, writable: bool = False) -> str:
@@ -46,71 +114,25 @@ def stage(spec: LaunchSpec, runtime: Runtime, machine: Machine) -> StagedLaunch:
         key: seen(new.get(key, each.path), f"{_INSIDE}/folders/{key}", writable=each.scratch)
         for key, each in spec.folders.items()
     }
-    job = _write_job(spec, machine, len(cpus), inputs, folders)
+    job = _write_job(spec, machine, cores, inputs, folders)
     results = seen(node.open_results(spec.folder), f"{_INSIDE}/results", writable=True)
     scratch_there = new_scratch_path(node.workspace)
-    scratch = "/tmp/orch" if runtime.mounts_folders else str(scratch_there)
     own_folders = list(new.values())
     if environment.image_digest and not runtime.gives_tmp:  # someone else's image may have none
         own_folders.append(str(scratch_there))
         seen(str(scratch_there), "/tmp", writable=True)
     for folder in own_folders:
         node.make_folder(folder)
-    values = placeholder_values(job, results)
-    workdir = environment.workdir if runtime.mounts_folders else node.place(Path(environment.workdir))
-    ours = {
-        "ORCH_JOB": f"{results}/{JOB}",
-        "ORCH_RESULTS": results,
-        "ORCH_RUN": job.run_id,
-        "ORCH_LAUNCH": name,
-    }
-    ours |= {f"ORCH_INPUT_{key.upper()}": path for key, path in inputs.items()}
-    passthrough = node.passthrough(spec.devices)
-    vendors = {k: v.replace("$HOME", scratch) for k, v in LAUNCH_VARIABLES.get(machine.arch, {}).items()}
-    env, later = _split_for_supervisor(
-        _usual_variables(job, scratch) | vendors | environment.env | spec.env | ours, environment
-    )
-    reserved = {*ours, *passthrough.process_env, *passthrough.container_env}
-    settings = SupervisorSettings(
-        workdir=str(Path(workdir, *expand([spec.workdir] if spec.workdir else [], values))),
-        scratch=scratch,
-        site_scratch=[folders[key] for key in new],
-        log=f"{results}/{LOG}",
-        streams=[f"{results}/{stream}" for stream in (STDOUT, STDERR) if spec.is_tool],
-        env=later,
-        secret_files={},
-        cpus=list(cpus),
-        startup_seconds=spec.limits.startup_seconds,
-        stall_seconds=spec.limits.stall_seconds,
-        total_seconds=spec.limits.total_seconds,
-        grace_seconds=GRACE_SECONDS,
-        public=None if runtime.mounts_folders else [*env, *reserved],
-    )
-    memory_mib = (machine.memory_mib or 0) * len(spec.devices) // len(machine.devices)
-    return StagedLaunch(
-        name=name,
-        environment=environment,
-        settings=settings,
-        program=tuple(expand(spec.resolved_command, values)),
-        env=env,
-        secrets={name: value for name, value in spec.secrets.items() if name not in reserved},
+    return _Files(
+        job=job,
+        inputs=inputs,
+        results=results,
+        workdir=environment.workdir if runtime.mounts_folders else node.place(Path(environment.workdir)),
+        scratch="/tmp/orch" if runtime.mounts_folders else str(scratch_there),
         scratch_name=scratch_there.name,
+        site_scratch=[folders[key] for key in new],
         mounts=tuple(mounts),
         own_folders=tuple(own_folders),
-        passthrough=passthrough,
-        cpus=cpus,
-        # Loader workers and NCCL pass data through /dev/shm. It is a ceiling, and costs nothing until used.
-        shm_mib=spec.shm_mib or max(1024, memory_mib // 2),
-        # Docker's containers are outside a Slurm job's control group, so its limit is put on them again.
-        memory_limit_mib=spec.memory_limit_mib or (memory_mib if machine.scheduler == "slurm" else None),
-        fabric=node.fabric if spec.network else None,
-        labels={
-            OWNER_LABEL: this_owner(),
-            "orch.run": job.run_id,
-            "orch.benchmark": job.benchmark,
-            "orch.launch": job.launch,
-            "orch.job": machine.job_id or "",
-        },
     )
 
 
@@ -146,6 +168,17 @@ def _split_for_supervisor(
     return first | ({"LD_PRELOAD": ""} if "LD_PRELOAD" in later else {}), later
 
 
+def _orch_variables(files: _Files, name: str) -> dict[str, str]:
+    """Return the variables that tell a launch where its files are. Nothing overrides them."""
+    return {
+        "ORCH_JOB": f"{files.results}/{JOB}",
+        "ORCH_RESULTS": files.results,
+        "ORCH_RUN": files.job.run_id,
+        "ORCH_LAUNCH": name,
+        **{f"ORCH_INPUT_{key.upper()}": path for key, path in files.inputs.items()},
+    }
+
+
 def _usual_variables(job: Job, scratch: str) -> dict[str, str]:
     """Return every launch's variables. Caches start empty, so that no time depends on what ran before."""
     return {
@@ -162,4 +195,5 @@ def _usual_variables(job: Job, scratch: str) -> dict[str, str]:
         "PYTHONFAULTHANDLER": "1",
         "HF_HUB_OFFLINE": "1",
         "HF_HUB_DISABLE_TELEMETRY": "1",
+        **{name: text.replace("$HOME", scratch) for name, text in LAUNCH_VARIABLES.get(job.arch, {}).items()},
     }

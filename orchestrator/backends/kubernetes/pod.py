@@ -13,6 +13,7 @@ from orchestrator.backends.kubernetes import manifests
 from orchestrator.backends.kubernetes.kubectl import Kubectl, Object
 from orchestrator.backends.kubernetes.site import CONTAINER
 from orchestrator.backends.nodes.remote import RemoteNode, Route
+from orchestrator.backends.nodes.running import RunningCommand
 from orchestrator.backends.runtimes.base import Runtime, StagedLaunch
 from orchestrator.backends.staging import stage
 from orchestrator.hardware.machine import Machine
@@ -39,8 +40,12 @@ class Exec(Route):
         self._lent = {self.python: manifests.LENT_PYTHON, **lent} if is_foreign else {}
 
     def wrap(self, command: Sequence[str]) -> list[str]:
+        return [*self._exec, *self.resolve(command)]
+
+    def resolve(self, command: Sequence[str]) -> list[str]:
+        """Return the command as the pod runs it. Someone else's image is lent the programs that orch needs."""
         program, *arguments = command
-        return [*self._exec, *self._lent.get(program, (program,)), *arguments]
+        return [*self._lent.get(program, (program,)), *arguments]
 
 
 class PodNode(RemoteNode):
@@ -48,10 +53,13 @@ class PodNode(RemoteNode):
 
     def __init__(self, route: Exec, job: str, base: str | None, ours: Workspace) -> None:
         super().__init__(route, base or manifests.BASE, ours)
-        self.job = job
+        self.job, self._resolve = job, route.resolve
         self._placed[Path(manifests.WORKDIR)] = manifests.WORKDIR
         self._agent.ask("hold_open", path=manifests.LIFELINE)
         self._code: str | None = None
+
+    def start(self, command: Sequence[str]) -> RunningCommand:
+        return super().start(self._resolve(command))
 
     def receive_code(self, environment: Environment) -> None:
         """Send the files of a workload whose image orch didn't build, and so does not hold them."""
@@ -80,7 +88,7 @@ class InPod(Runtime):
         return list(launch.command)
 
     def stage(self, spec: LaunchSpec, machine: Machine) -> StagedLaunch:
-        """Stage a launch. `kubectl exec` can't set variables, so the supervisor does, and reads the pod's Secret."""
+        """Stage a launch. The supervisor sets its variables, which the pod lacks, and reads the pod's Secret."""
         python = manifests.LENT_PYTHON if spec.environment.image_digest else ()
         environment = spec.environment.model_copy(update={"mounts": {}, "supervisor_python": python})
         launch = stage(replace(spec, environment=environment), self, machine)
