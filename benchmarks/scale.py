@@ -25,7 +25,7 @@ from unittest.mock import patch
 
 from orchestrator.analysis.verify.verify import audit_run
 from orchestrator.backends.nodes.local import LocalNode
-from orchestrator.backends.nodes.remote import Route
+from orchestrator.backends.nodes.route import Route
 from orchestrator.context import Context
 from orchestrator.execution.run import run
 from orchestrator.execution.sources import NewRun
@@ -151,7 +151,7 @@ def simulate(
     (fleet := Fleet(seconds, hung)).start()
     try:
         with patch(
-            "orchestrator.backends.cluster.RemoteNode",
+            "orchestrator.backends.nodes.remote.RemoteNode",
             lambda route, _, ours: SimulatedNode(route, ours, fleet),
         ):
             return run(NewRun.of(request), Context(Workspace(scratch / "base"), Progress()))

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import click
 
+from orchestrator.catalog.benchmark import Benchmark
 from orchestrator.catalog.catalog import Catalog
 from orchestrator.catalog.selection import choose
 from orchestrator.catalog.suite import SuiteFile, shipped_suites
-from orchestrator.catalog.workload import Benchmark, Workload
+from orchestrator.catalog.workload import Workload
 from orchestrator.cli.main import orch
 from orchestrator.schema.yaml_file import read_model
 

@@ -22,8 +22,7 @@ from orchestrator.backends.nodes import slurm
 from orchestrator.backends.nodes.hostlist import expand_hosts
 from orchestrator.backends.nodes.local import LocalNode
 from orchestrator.backends.nodes.node import Node
-from orchestrator.backends.nodes.remote import RemoteNode, Route
-from orchestrator.backends.nodes.ssh import Ssh, read_system
+from orchestrator.backends.nodes.route import Route
 from orchestrator.backends.preflight import check_condition
 from orchestrator.backends.runtimes.registry import choose_runtime
 from orchestrator.builder import providers
@@ -192,12 +191,7 @@ def connect(
     with ExitStack() as connections:
 
         def reach(route: Route | None) -> tuple[Node, Machine]:
-            node = (
-                RemoteNode(route, options.remote_base, context.workspace)
-                if route
-                else LocalNode(context.workspace)
-            )
-            connections.enter_context(closing(node))
+            node = connections.enter_context(closing(_open_node(route, options, context)))
             return node, node.survey(split_arch(options.arch)[0], options.devices, options.cpu_devices)
 
         if routes:
@@ -253,6 +247,14 @@ def _connect_to_pods(
         if resumed:
             launchers = _in_their_places(launchers, absent, resumed, context.progress)
         yield Cluster(launchers, target, cast(RuntimeName, options.runtime), namespace.options, absent)
+
+
+def _open_node(route: Route | None, options: ClusterOptions, context: Context) -> Node:
+    if route is None:
+        return LocalNode(context.workspace)
+    from orchestrator.backends.nodes.remote import RemoteNode
+
+    return RemoteNode(route, options.remote_base, context.workspace)
 
 
 def _in_their_places(
@@ -322,16 +324,18 @@ def _allow_many_pipes() -> None:
 
 def _routes(options: ClusterOptions, progress: Progress) -> tuple[Sequence[Route], ClusterOptions]:
     """Return the way to each other node, and the options with what a system file adds to them."""
+    if not (options.hosts or options.system):
+        return slurm.allocation(os.environ), options
+    from orchestrator.backends.nodes.ssh import Ssh, read_system
+
     ssh_options = ("-F", options.ssh_config) if options.ssh_config else ()
     if options.hosts and options.system:
         raise InputError("--hosts and --system both name the nodes.", "Give one.")
-    if options.hosts:
+    if not options.system:
         hosts = expand_hosts(",".join(options.hosts))
         if not hosts:
             raise InputError("--hosts is empty.", "Name some, or leave it out.")
         return [Ssh(host, host, ssh_options) for host in hosts], options
-    if not options.system:
-        return slurm.allocation(os.environ), options
     routes, file = read_system(Path(options.system), ssh_options)
     if file.ignored:
         progress.say(f"Of {options.system}, orch ignores: {', '.join(file.ignored)}.")

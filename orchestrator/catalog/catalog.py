@@ -9,7 +9,8 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from orchestrator.catalog.workload import DEFINITION, USUAL_SIZES, Benchmark, Dataset, Workload, WorkloadFile
+from orchestrator.catalog.benchmark import Benchmark
+from orchestrator.catalog.workload import DEFINITION, USUAL_SIZES, Dataset, Workload, WorkloadFile
 from orchestrator.errors import InputError, UnknownNameError
 from orchestrator.paths import shipped
 from orchestrator.schema.yaml_file import line_of, read_model

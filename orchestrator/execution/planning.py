@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from orchestrator.catalog.benchmark import Benchmark
 from orchestrator.catalog.catalog import CatalogEntry, require_known_size
 from orchestrator.catalog.command import require_values
 from orchestrator.catalog.fingerprint import fingerprint, fingerprint_parts
 from orchestrator.catalog.likely import LikelyDefinition
 from orchestrator.catalog.selection import Choice
 from orchestrator.catalog.suite import Defaults
-from orchestrator.catalog.workload import Benchmark
 from orchestrator.errors import InputError
 from orchestrator.execution.pairing import pair_rounds
 from orchestrator.execution.skips import devices_per_copy, why_skipped

@@ -15,7 +15,7 @@ from orchestrator.execution.run_folder import open_run_folder, record_environmen
 from orchestrator.execution.scheduler import Scheduler
 from orchestrator.execution.signals import held_signals
 from orchestrator.execution.sources import Schedule, Source
-from orchestrator.report.publish import publish
+from orchestrator.report.publish import preload_reports, publish
 from orchestrator.results.reader import Run
 
 
@@ -41,7 +41,7 @@ def run(
     """
     with (
         debug_log(source.secrets) as log,  # records every command that orch starts
-        connect(source.request.where, context, source.resumed) as reached,  # this machine, ssh or Slurm
+        connect(source.request.where, context, source.resumed) as reached,  # this machine, or other nodes
     ):
         reached.preflight(context.progress)  # checks each node's driver, engine, disk and devices
         # A new plan leaves out the nodes that failed those checks. A resumed one already has its nodes.
@@ -62,11 +62,14 @@ def run(
                 send_to_nodes(cluster, artifacts, context.progress)
 
                 # Keep other runs off these devices, and run the trials. Each launch is saved as it ends.
-                with lock_devices(cluster, schedule.plan.run_id, context.progress):
+                with (
+                    lock_devices(cluster, schedule.plan.run_id, context.progress),
+                    preload_reports(context.workspace.cache),
+                ):
                     Scheduler(cluster, folder, artifacts, source.secrets, budget, context).run(schedule)
             finally:
                 with held_signals():  # whatever has finished gets its reports
-                    finished = publish(folder, context.workspace.cache)
+                    finished = publish(folder)
                     on_end(finished)
     return finished
 

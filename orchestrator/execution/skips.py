@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 
 from orchestrator.builder.stacks import supports, this_platform
+from orchestrator.catalog.benchmark import Benchmark
 from orchestrator.catalog.catalog import CatalogEntry
-from orchestrator.catalog.workload import Benchmark
 from orchestrator.hardware.machine import Machine
 from orchestrator.results.metrics import MAX_CASES
 from orchestrator.schema.environment import Target, traits

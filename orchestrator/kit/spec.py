@@ -15,9 +15,10 @@ from orchestrator.builder.cache import BuildCache
 from orchestrator.builder.images.export import Exporter
 from orchestrator.builder.packages.locks import lock_for
 from orchestrator.builder.stacks import choose_target
+from orchestrator.catalog.benchmark import Pretrained
 from orchestrator.catalog.catalog import require_known_size
 from orchestrator.catalog.selection import Choice
-from orchestrator.catalog.workload import Pretrained, Workload
+from orchestrator.catalog.workload import Workload
 from orchestrator.context import Context
 from orchestrator.errors import InputError, NotReadyError
 from orchestrator.execution.images import pinned

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -22,7 +23,11 @@ FORMATS = {
 
 
 def render(run: Run, format: str = "text") -> str:
+    return renderer(format)(run)
+
+
+def renderer(format: str) -> Callable[[Run], str]:
     if format not in FORMATS:
         raise UnknownNameError("format", format, FORMATS)
     module, function = FORMATS[format]
-    return getattr(import_module(f"{__name__}.{module}"), function)(run)
+    return getattr(import_module(f"{__name__}.{module}"), function)

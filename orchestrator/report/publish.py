@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
+from threading import Thread
 
-from orchestrator.report import render
+from orchestrator.report import render, renderer
 from orchestrator.results.checksums import write_checksums
 from orchestrator.results.reader import SUMMARY, Run
 from orchestrator.results.writer import RunFolder
@@ -12,13 +16,25 @@ from orchestrator.results.writer import RunFolder
 REPORTS = {SUMMARY: "json", "report.md": "md", "report.html": "html"}
 
 
-def publish(folder: RunFolder, cache: Path | None = None) -> Run:
+@contextmanager
+def preload_reports(cache: Path) -> Iterator[None]:
+    """Import what `publish` needs while orch waits for launches, and keep its compiled templates in `cache`."""
+
+    def load() -> None:
+        import_module("orchestrator.report.html_page").cache_templates(cache / "templates")
+        for format in REPORTS.values():
+            renderer(format)
+
+    (loading := Thread(target=load, daemon=True)).start()
+    try:
+        yield
+    finally:
+        loading.join()
+
+
+def publish(folder: RunFolder) -> Run:
     """Write the summary, the reports and the checksums, from what is on disk. It may be called again."""
     run = folder.read()
-    if cache:
-        from orchestrator.report.html_page import cache_templates  # Jinja would slow every audit
-
-        cache_templates(cache / "templates")
     folder.write_timings(run.results)
     for name, format in REPORTS.items():
         folder.write_file(name, render(run, format))

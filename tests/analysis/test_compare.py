@@ -15,7 +15,8 @@ from orchestrator.results import archive
 from orchestrator.schema.contract import Contract
 from tests.analysis.runs import finished
 from tests.results.milabench import folders
-from tests.results.runs import Bench, drooping, write_run
+from tests.results.runs import Bench, write_run
+from tests.results.tampers import drooping
 
 
 @pytest.fixture

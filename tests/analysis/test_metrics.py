@@ -11,7 +11,8 @@ from orchestrator.analysis.verify import screen
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.metric import Cases, Metric
 from tests.analysis.runs import edit, finished, invoke, refresh, seal
-from tests.results.runs import WAIT, Bench, latencies, sweep
+from tests.results.runs import WAIT, Bench
+from tests.results.tampers import latencies, sweep
 
 P90 = WAIT.model_copy(update={"statistic": "p90"})
 MINE = Bench("mine", metrics=(P90,), primary="wait")

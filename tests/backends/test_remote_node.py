@@ -9,12 +9,13 @@ import psutil
 import pytest
 
 from orchestrator.backends.nodes import remote
+from orchestrator.backends.nodes.route import Route
 from orchestrator.errors import NotReadyError
 from orchestrator.execution.debug_log import debug_log
 from orchestrator.paths import Workspace
 
 
-class Here(remote.Route):
+class Here(Route):
     name, test, python = "near", "", sys.executable
 
     def wrap(self, command):

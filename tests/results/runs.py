@@ -140,48 +140,6 @@ def write_run(path, benches=None, *, published=True, **options):
     return path
 
 
-def latencies(typical, slower=None, each=15, spread=0.02):
-    """A `tamper` that adds observations of `wait`. `slower` has a factor by slot, and warm-up is far slower."""
-
-    def tamper(draft):
-        chance = random.Random(f"{draft.job['run_id']} {draft.job['launch']}")
-        for step, sample in enumerate(draft.samples):
-            level = typical * (slower or {}).get(draft.slot, 1) * (1 if step else 50)
-            sample["observations"] = {"wait": [level * chance.lognormvariate(0, spread) for _ in range(each)]}
-
-    return tamper
-
-
-def drooping(heat_steps, droop=0.08, steps=25):
-    """A `tamper` for a card that starts `droop` too fast, and loses that with a time constant of so many steps."""
-
-    def tamper(draft):
-        for step, sample in enumerate(draft.samples):
-            sample["units"] *= 1 + droop * math.exp(-step / steps)
-            sample["phase"] = "heat" if step < heat_steps else "measure"
-
-    return tamper
-
-
-def sweep(cases=(1, 8, 64)):
-    """A `tamper` that writes cases. Each has a slow first step, and the rate climbs from each to the next."""
-
-    def tamper(draft):
-        chance = random.Random(draft.repeat)
-        draft.samples = [
-            {
-                "units": case if step else case / 50,
-                "seconds": 0.1,
-                "case": case,
-                "observations": {"wait": [case * (1 if step else 99) + chance.random() for _ in range(25)]},
-            }
-            for case in cases
-            for step in range(21)
-        ]
-
-    return tamper
-
-
 def _digest(*parts):
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 

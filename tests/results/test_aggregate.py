@@ -7,7 +7,8 @@ from scipy import stats
 from orchestrator.harness import Measure
 from orchestrator.results.reader import load_run
 from orchestrator.results.score import geometric_mean
-from tests.results.runs import Bench, drooping, write_run
+from tests.results.runs import Bench, write_run
+from tests.results.tampers import drooping
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ import pytest
 
 from orchestrator import load_run, report
 from orchestrator.schema.metric import Cases, Metric
-from tests.results.runs import WAIT, Bench, latencies, sweep, write_run
+from tests.results.runs import WAIT, Bench, write_run
+from tests.results.tampers import latencies, sweep
 
 MINE = Bench("mine", metrics=(WAIT,), primary="wait")
 

@@ -12,7 +12,8 @@ from orchestrator.backends.base import LaunchSpec
 from orchestrator.backends.kubernetes import manifests
 from orchestrator.backends.kubernetes.kubectl import Kubectl, Object
 from orchestrator.backends.kubernetes.site import CONTAINER
-from orchestrator.backends.nodes.remote import RemoteNode, Route
+from orchestrator.backends.nodes.remote import RemoteNode
+from orchestrator.backends.nodes.route import Route
 from orchestrator.backends.nodes.running import RunningCommand
 from orchestrator.backends.runtimes.base import Runtime, StagedLaunch
 from orchestrator.backends.staging import stage

@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tarfile
 import threading
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -21,6 +20,7 @@ from orchestrator.backends import commands
 from orchestrator.backends.nodes.agent_client import AgentClient
 from orchestrator.backends.nodes.agent_command import AgentCommand
 from orchestrator.backends.nodes.node import Sensors
+from orchestrator.backends.nodes.route import Route
 from orchestrator.backends.nodes.running import RunningCommand, spawn
 from orchestrator.errors import NotReadyError
 from orchestrator.files import CHUNK_BYTES, source_files, value_sha256
@@ -31,23 +31,6 @@ from orchestrator.paths import Workspace
 STALL_SECONDS = 900.0
 """An engine takes minutes to unpack an image, and reads nothing meanwhile."""
 _SPACE = "Check the space under its base, or choose another with --remote-base."
-
-
-class Route(ABC):
-    """The way to one node."""
-
-    name: str
-    test: str
-    """The words that tell the user how to try the route by hand."""
-    address: str | None = None
-    """The address by which other nodes reach it, where the route knows better than the node."""
-    python = "python3"
-    shares_files = False
-    """Whether this machine's paths are valid there."""
-
-    @abstractmethod
-    def wrap(self, command: Sequence[str]) -> list[str]:
-        """Return the local command that runs `command` there, with its input and output connected."""
 
 
 class RemoteNode:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 
 from orchestrator.backends.nodes.hostlist import expand_hosts
-from orchestrator.backends.nodes.remote import Route
+from orchestrator.backends.nodes.route import Route
 from orchestrator.programs import captured
 
 _SLURMS = re.compile(r"(SLURMD?|SRUN)_.*")

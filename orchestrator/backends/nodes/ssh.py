@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from orchestrator.backends.nodes.remote import Route
+from orchestrator.backends.nodes.route import Route
 from orchestrator.errors import InputError
 from orchestrator.schema.fields import OneOrMore, UserModel, Word
 from orchestrator.schema.yaml_file import read_model

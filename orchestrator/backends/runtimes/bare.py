@@ -7,7 +7,6 @@ import site
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.backends.nodes.remote import RemoteNode
 from orchestrator.backends.runtimes.base import Runtime, StagedLaunch
 from orchestrator.errors import NotReadyError
 from orchestrator.files import folder_sha256
@@ -26,6 +25,8 @@ class BareRuntime(Runtime):
 
     def transfer(self, environments: Sequence[Environment], progress: Progress) -> None:
         """Send the code. Python and the harness must be in the same places there, since they can't be moved."""
+        from orchestrator.backends.nodes.remote import RemoteNode
+
         node, remedy = self.node, "Without a shared file system, use --runtime docker, podman or apptainer."
         assert isinstance(node, RemoteNode)
         for python in {environment.python for environment in environments}:

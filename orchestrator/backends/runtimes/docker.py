@@ -12,7 +12,6 @@ from functools import partial
 
 from orchestrator.backends.commands import ask
 from orchestrator.backends.nodes.node import Node
-from orchestrator.backends.nodes.remote import RemoteNode
 from orchestrator.backends.runtimes import engine_checks
 from orchestrator.backends.runtimes.base import Mount, Runtime, StagedLaunch
 from orchestrator.backends.runtimes.engine_info import QUESTION, EngineInfo, json_line
@@ -35,6 +34,8 @@ class DockerRuntime(Runtime):
         self.version, self.limits_memory = self._info.version, self._info.has_memory_limits
 
     def transfer(self, environments: Sequence[Environment], progress: Progress) -> None:
+        from orchestrator.backends.nodes.remote import RemoteNode
+
         node, missing = self.node, []
         assert isinstance(node, RemoteNode)
         for environment in environments:

@@ -15,7 +15,7 @@ import requests
 
 from orchestrator.builder import network
 from orchestrator.builder.weights.source import ModelFile, ModelListing, UnavailableError, wanted_names
-from orchestrator.catalog.workload import Pretrained
+from orchestrator.catalog.benchmark import Pretrained
 from orchestrator.errors import InputError, NotReadyError
 from orchestrator.files import CHUNK_BYTES
 

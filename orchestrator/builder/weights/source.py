@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Protocol
 
-from orchestrator.catalog.workload import Pretrained
+from orchestrator.catalog.benchmark import Pretrained
 from orchestrator.files import chunks_of, source_files
 
 

@@ -18,7 +18,7 @@ from orchestrator.builder.weights.source import (
     ModelSource,
     UnavailableError,
 )
-from orchestrator.catalog.workload import Pretrained
+from orchestrator.catalog.benchmark import Pretrained
 from orchestrator.errors import BuildError, InputError, NotReadyError
 from orchestrator.files import exclusive, file_sha256, value_sha256, write_atomically
 from orchestrator.paths import Workspace

@@ -18,7 +18,8 @@ from orchestrator.errors import InputError
 from orchestrator.schema.metric import Cases, Metric
 from tests import support
 from tests.analysis.history.fleets import DAY, FIRST_NIGHT
-from tests.results.runs import Bench, latencies, sweep, write_run
+from tests.results.runs import Bench, write_run
+from tests.results.tampers import latencies, sweep
 
 WAIT = Metric(name="wait", unit="ms", better="lower", statistic="p50")
 

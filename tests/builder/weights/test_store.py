@@ -8,7 +8,7 @@ import pytest
 import requests.certs
 
 from orchestrator.builder.weights import store
-from orchestrator.catalog.workload import Pretrained
+from orchestrator.catalog.benchmark import Pretrained
 from orchestrator.errors import BuildError, InputError, NotReadyError
 from orchestrator.files import CHUNK_BYTES
 from orchestrator.paths import Workspace

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from orchestrator.catalog.workload import Benchmark
+from orchestrator.catalog.benchmark import Benchmark
 from orchestrator.results.evaluate import judge
 from orchestrator.results.reader import read_run
 from orchestrator.schema.launch import Ending

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from pydantic import ValidationError
 
-from orchestrator.catalog.workload import Benchmark
+from orchestrator.catalog.benchmark import Benchmark
 from orchestrator.harness.capped_log import CUT_NOTICE
 from orchestrator.results.tool_output import patterns
 from orchestrator.schema.tool import Tool

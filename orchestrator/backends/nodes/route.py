@@ -1,0 +1,23 @@
+"""Define how a command reaches another node, as through ssh or srun."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+
+class Route(ABC):
+    """The way to one node."""
+
+    name: str
+    test: str
+    """The words that tell the user how to try the route by hand."""
+    address: str | None = None
+    """The address by which other nodes reach it, where the route knows better than the node."""
+    python = "python3"
+    shares_files = False
+    """Whether this machine's paths are valid there."""
+
+    @abstractmethod
+    def wrap(self, command: Sequence[str]) -> list[str]:
+        """Return the local command that runs `command` there, with its input and output connected."""
