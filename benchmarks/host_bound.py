@@ -2,7 +2,8 @@
 
 Each runs on the stand-in for CUDA, whose kernels cost nothing, so a step's processor time is the host's alone.
 Beside it stands the roofline of that step's device operations (tests/standins/roofline.py). A benchmark with
-several ranks runs as the first of eight. It needs no GPU, and measures none.
+several ranks runs as the first of eight. It needs no GPU, and measures none. It fails if the host takes over
+half of the roofline in a weighted benchmark that is not declared host-bound.
 """
 
 import argparse
@@ -17,6 +18,8 @@ from typing import Any
 
 import yaml
 
+from orchestrator.catalog.catalog import Catalog
+from orchestrator.catalog.selection import choose
 from orchestrator.paths import shipped
 from tests.standins.cuda import CudaMachine
 from tests.workloads.launching import SHAPED_BY_VALUES, WorkloadUnderTest
@@ -31,6 +34,14 @@ HEADINGS = (
     "Waits",
     "GiB used, reserved, declared",
 )
+WEIGHTS = {
+    entry.name: entry.benchmark.weight
+    for suite in ("standard", "tender")
+    for entry in choose(Catalog.load(), suite).entries
+    if entry.benchmark.weight
+}
+MAX_RATIO = 0.5
+"""With this share of an H100's time, the host still keeps ahead of a device that is twice as fast."""
 LISTED = 25
 """How many operators and functions `--detail` lists."""
 
@@ -38,7 +49,9 @@ LISTED = 25
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="benchmarks or workloads; by default, all that use torch")
-    parser.add_argument("--weighted", action="store_true", help="leave out the benchmarks of weight 0")
+    parser.add_argument(
+        "--weighted", action="store_true", help="only those that `standard` or `tender` weights"
+    )
     parser.add_argument("--size", default="standard")
     parser.add_argument("--compile", action="store_true", help="as in `orch run --compile`")
     parser.add_argument("--set", action="append", default=[], metavar="ARGUMENT=VALUE")
@@ -57,17 +70,18 @@ def chosen(options: argparse.Namespace, scratch: Path) -> Iterator[tuple[Any, st
         ):
             unknown -= {name, folder}
             among_all = entry.layout != "multi-node" and (folder in options.names or not options.names)
-            if (name in options.names or among_all) and (entry.weight or not options.weighted):
+            if (name in options.names or among_all) and (name in WEIGHTS or not options.weighted):
                 yield workload, name
     if unknown:
         raise SystemExit(f"No torch benchmark or workload is called {', '.join(sorted(unknown))}.")
 
 
-def report(workload: Any, name: str, machine: Any, options: argparse.Namespace) -> None:
-    weight = f"{workload.definition.benchmarks[name].weight:g}"
+def report(workload: Any, name: str, machine: Any, options: argparse.Namespace) -> float:
+    """Print a benchmark's rows, and return the host's share of the roofline in its last case."""
+    weight, ratio = f"{WEIGHTS.get(name, 0):g}", 0.0
     if name in SHAPED_BY_VALUES:
         print(row(name, weight, "its shapes depend on values, which the stand-in lacks"))
-        return
+        return ratio
     args = {key: yaml.safe_load(value) for key, _, value in (each.partition("=") for each in options.set)}
     job, ranks, declared_gib = workload.standin_job(
         name, options.size, steps=10**9, args=args, compile=options.compile, checks=False
@@ -79,7 +93,8 @@ def report(workload: Any, name: str, machine: Any, options: argparse.Namespace) 
         label = (
             name + (f" at {cost['case']}" if cost["case"] else "") + (f", {ranks} ranks" if ranks > 1 else "")
         )
-        figures = (f"{host:,.1f}", f"{device:,.1f}", f"{host / device:.2f}" if device else "")
+        ratio = host / device if device else 0.0
+        figures = (f"{host:,.1f}", f"{device:,.1f}", f"{ratio:.2f}" if device else "")
         counts = (f"{sum(cost['calls'].values()):,}", f"{cost['waits']:.0f}")
         print(row(label, weight, *figures, *counts, memory), flush=True)
     if options.detail and facts["step_costs"]:
@@ -89,6 +104,7 @@ def report(workload: Any, name: str, machine: Any, options: argparse.Namespace) 
         print("Waits:", facts["waits"])
         profile = pstats.Stats(os.environ["ORCH_TEST_PROFILE"]).strip_dirs()
         profile.sort_stats("tottime").print_stats(LISTED).sort_stats("cumtime").print_stats(2 * LISTED)
+    return ratio
 
 
 def row(*cells: str) -> str:
@@ -96,7 +112,7 @@ def row(*cells: str) -> str:
 
 
 def main() -> None:
-    options, failed = parse(), []
+    options, failed, missed = parse(), [], []
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         benchmarks = list(chosen(options, scratch))
@@ -106,12 +122,17 @@ def main() -> None:
         print(row(*HEADINGS), "|---" * len(HEADINGS) + "|", sep="\n")
         for workload, name in benchmarks:
             try:
-                report(workload, name, machine, options)
+                ratio = report(workload, name, machine, options)
             except AssertionError as output:
                 print(*str(output).splitlines()[-LISTED:], sep="\n", file=sys.stderr)
                 failed.append(name)
+                continue
+            if ratio > MAX_RATIO and name in WEIGHTS and not workload.definition.benchmarks[name].host_bound:
+                missed.append(name)
     if failed:
         raise SystemExit(f"These did not run: {', '.join(failed)}.")
+    if missed:
+        raise SystemExit(f"The host takes over {MAX_RATIO:g} of the roofline in: {', '.join(missed)}.")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 # Images carry this file and the harness alone, so everything else is imported on first use.
 _EXPORTS = {"load_run": "orchestrator.results.reader"}

@@ -22,13 +22,15 @@ benchmarks:
   serve-8b-bf16-short: {weight: 6}
   serve-8b-fp8-long: {weight: 6}
   serve-70b-fp8-short: {weight: 8}
-  pretrain-gpus: {weight: 8, min_duration_seconds: 30}
+  pretrain-gpus: {weight: 9, min_duration_seconds: 30}
   pretrain-moe-gpus: {weight: 8, min_duration_seconds: 30}
-  long-attention: {weight: 2, min_duration_seconds: 30}
   all-reduce-sweep-gpus: {weight: 1}
+  all-gather-sweep-gpus: {weight: 1}
   all-to-all-sweep-gpus: {weight: 1}
-  # If your users train in fp8, add this. It takes 15 minutes more.
+  # If your users train in fp8, add this. It takes 16 minutes more.
   # pretrain-fp8-gpus: {weight: 4, min_duration_seconds: 30}
+  # If they use long contexts, add this. It takes 12 minutes more.
+  # long-attention: {weight: 2, min_duration_seconds: 30}
   # For a cluster, add these. Each bid then needs two nodes.
   # pretrain-nodes: {weight: 4, min_duration_seconds: 30}
   # pretrain-moe-nodes: {weight: 4, min_duration_seconds: 30}

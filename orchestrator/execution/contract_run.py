@@ -64,7 +64,9 @@ class ContractRun(Source):
             seconds := self.needs.duration_seconds(planned.name, measure)
         ):
             measure = replace(measure, duration_seconds=seconds)
-        limits = launch_limits(self.request, self.entries[planned.name].benchmark, measure)
+        limits = launch_limits(
+            self.request, self.entries[planned.name].benchmark, measure, planned.likely.cases
+        )
         return planned.model_copy(update={"measure": measure, "limits": limits, "weight": like.weight})
 
 

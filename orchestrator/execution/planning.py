@@ -185,6 +185,7 @@ def _plan_benchmark(
         *(["compile"] if request.compile and entry.workload.stack == "torch" else []),
         *(["pretrained"] if request.pretrained and size in benchmark.pretrained else []),
     )
+    likely = benchmark.likely.get(size, LikelyDefinition()).planned(entry.args_at(size))
     return PlannedBenchmark(
         name=entry.name,
         workload=entry.workload.name,
@@ -208,8 +209,8 @@ def _plan_benchmark(
         image_digest=entry.workload.image_digest,
         ngpu=1,
         measure=benchmark.with_observations(measure),
-        limits=launch_limits(request, benchmark, measure),
-        likely=benchmark.likely.get(size, LikelyDefinition()).planned(entry.args_at(size)),
+        limits=launch_limits(request, benchmark, measure, likely.cases),
+        likely=likely,
     )
 
 
@@ -232,21 +233,23 @@ def _require_command(entry: CatalogEntry, size: str) -> None:
         raise InputError(f"For {entry.name}, {error}") from None
 
 
-def launch_limits(request: Request, benchmark: Benchmark, measure: Measure) -> Limits:
-    """Return how long a launch may take."""
+def launch_limits(request: Request, benchmark: Benchmark, measure: Measure, cases: int) -> Limits:
+    """Return how long a launch may take, if it measures this many cases."""
     total = request.timeout_seconds or benchmark.timeout_seconds
     if benchmark.tool:  # it writes no samples, and C holds back its output, so nothing shows its progress
         total = total or request.startup_timeout_seconds or STARTUP_SECONDS
         return Limits(startup_seconds=total, stall_seconds=total, total_seconds=total)
-    if total and (measure.duration_seconds or 0) >= total:
+    if total and (measuring := cases * (measure.duration_seconds or 0)) >= total:
         raise InputError(
-            f"A launch would be stopped after {total:g} s, before its {measure.duration_seconds:g} s of measuring.",
+            f"A launch would be stopped after {total:g} s, before its {measuring:g} s of measuring.",
             "Raise --timeout, or lower --duration.",
         )
     # A program that reports only at its end is starting up all along, so a stated total covers that phase too.
     startup = request.startup_timeout_seconds or total or STARTUP_SECONDS
     stall = request.stall_timeout_seconds or STALL_SECONDS
-    total = total or startup + measure.worst_case_seconds + STALL_SECONDS
+    total = (
+        total or startup + measure.worst_case_seconds + (cases - 1) * measure.limit_seconds + STALL_SECONDS
+    )
     return Limits(startup_seconds=startup, stall_seconds=stall, total_seconds=total)
 
 

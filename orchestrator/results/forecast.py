@@ -11,8 +11,9 @@ LIKELY_STARTUP_SECONDS = 45.0
 """An allowance for imports, building the model and the checks. It was not measured on an accelerator."""
 LIKELY_DEBUG_STARTUP_SECONDS = 10.0
 LIKELY_COMPILE_SECONDS = 120.0
-LIKELY_HEAT_SECONDS = 120.0
-"""The mean heating of a launch in the simulations of `benchmarks.accuracy`."""
+LIKELY_HEAT_SECONDS = 122.0
+LIKELY_NODE_HEAT_SECONDS = 144.0
+"""The mean heating of one L40S, and of eight that wait for each other, as `benchmarks.accuracy` simulates it."""
 WARM_UP_FACTOR = 1.5
 """The likely measuring time of a steady benchmark, warm-up included, as a multiple of its shortest window."""
 
@@ -58,21 +59,22 @@ def obstacle(plan: Plan, needed: Iterable[str]) -> str | None:
 
 def forecast_time(plan: Plan, trials: Sequence[PlannedTrial]) -> TimeForecast:
     """Return the likely time and the worst case of some of a plan's trials."""
-    benchmarks = [plan.benchmark(name) for name, _, _ in {trial.turn: None for trial in trials}]
+    turns = [(plan.benchmark(each.benchmark), each) for each in {each.turn: each for each in trials}.values()]
     return TimeForecast(
-        likely_seconds=sum(map(_likely_seconds, benchmarks)),
-        worst_seconds=sum(b.limits.total_seconds for b in benchmarks) * (1 + plan.request.retries),
+        likely_seconds=sum(_likely_seconds(benchmark, trial) for benchmark, trial in turns),
+        worst_seconds=sum(b.limits.total_seconds for b, _ in turns) * (1 + plan.request.retries),
     )
 
 
-def _likely_seconds(benchmark: PlannedBenchmark) -> float:
+def _likely_seconds(benchmark: PlannedBenchmark, trial: PlannedTrial) -> float:
     measure, likely = benchmark.measure, benchmark.likely
     usual = LIKELY_DEBUG_STARTUP_SECONDS if benchmark.size == "debug" else LIKELY_STARTUP_SECONDS
     startup = likely.startup_seconds or usual
     if benchmark.tool:  # it decides itself how long it measures
         return min(startup + likely.cases * (likely.case_seconds or 0), benchmark.limits.total_seconds)
     compiling = likely.compile_seconds or (LIKELY_COMPILE_SECONDS if "compile" in benchmark.variant else 0)
-    heating = min(measure.max_heat_seconds, LIKELY_HEAT_SECONDS)
+    is_alone = sum(len(launch.positions) for launch in trial.launches) == 1
+    heating = min(measure.max_heat_seconds, LIKELY_HEAT_SECONDS if is_alone else LIKELY_NODE_HEAT_SECONDS)
     window = likely.case_seconds or min(WARM_UP_FACTOR * measure.min_seconds, measure.max_seconds)
     measuring = likely.cases * (measure.duration_seconds or window)
     return min(startup + compiling + heating + measuring, benchmark.limits.total_seconds)

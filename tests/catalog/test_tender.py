@@ -42,6 +42,16 @@ def test_three_repeats_of_eight_weighted_benchmarks_take_two_hours_at_most_on_ei
     assert 60 * int(hours) + int(minutes) <= 120
 
 
+def test_a_sweeps_time_limit_allows_for_the_duration_of_every_case(dry_run, orch):
+    sweep = ("--select", "all-reduce-sweep-gpus", "--duration", "240")
+
+    hours = re.search(r"all-devices +8 +1 +(\d+) h", dry_run(*sweep)[0])[1]
+
+    assert int(hours) >= 2  # 30 sizes of four minutes each
+    with pytest.raises(AssertionError, match="before its 7200 s of measuring"):
+        dry_run(*sweep, "--timeout", "3600")
+
+
 @pytest.mark.parametrize("name", WEIGHTED)
 def test_each_is_bound_by_the_device_and_declares_its_compilation_and_its_sweep(name):
     benchmark = WEIGHTED[name]

@@ -7,7 +7,7 @@ import pytest
 from benchmarks import whole_runs
 from orchestrator.execution.temperatures import Temperatures
 from orchestrator.harness import Measure
-from orchestrator.results.forecast import LIKELY_HEAT_SECONDS
+from orchestrator.results.forecast import LIKELY_HEAT_SECONDS, LIKELY_NODE_HEAT_SECONDS
 
 
 def rising(seconds):
@@ -56,6 +56,13 @@ def test_whole_runs_are_measured_at_the_sustained_rate_in_three_minutes_a_launch
     assert abs(found.bias) < 0.003 and found.within_1_pct >= 0.98 and found.seconds <= 180
     assert found.covered >= 0.9 and found.half_width < 0.006
     assert found.heating_seconds == pytest.approx(LIKELY_HEAT_SECONDS, rel=0.2)
+
+
+@pytest.mark.slow
+def test_the_estimate_of_a_runs_time_allows_for_the_heating_of_a_whole_node(monkeypatch):
+    monkeypatch.setattr(whole_runs, "LAUNCHES_A_RUN", 5)
+    found = whole_runs.simulate_runs(whole_runs.CARDS["L40S"], 1, cards=8)
+    assert found.heating_seconds == pytest.approx(LIKELY_NODE_HEAT_SECONDS, rel=0.1)
 
 
 @pytest.mark.parametrize("gap_seconds", [5, 120])

@@ -6,7 +6,7 @@ benchmarks:
     tags: [diagnostic, bandwidth, communication, collectives, multigpu, extended]
     layout: all-devices
     min_devices: 2
-    brief_seconds: 1.5
+    brief_seconds: 1
     unit: GB/s
     across_devices: mean
     metrics:

@@ -26,8 +26,8 @@ benchmarks:
       precision: bf16
       input_tokens: 1024
       output_tokens: 256
-      concurrency: [256, 1024, 32, 4]
-      max_points: 7
+      concurrency: [256, 1024, 16]
+      max_points: 6
     sizes:
       debug: &debug
         model: tiny
@@ -42,11 +42,11 @@ benchmarks:
       small: {model: llama-3.2-1b, <<: &8b-limits {max_ttft_ms: 2000, max_tpot_ms: 100}}
       standard: {model: llama-3.1-8b, <<: *8b-limits}
     memory_gib: {small: 7, standard: 21}
-    # Start-up times are guesses. The others at standard size follow a roofline model of vLLM on H100s.
+    # Estimates for H100s, which no GPU has confirmed. Start-up includes vLLM's compilation and graph capture.
     likely:
       debug: &likely-debug {startup_seconds: 3, cases: concurrency, case_seconds: 1.2}
-      small: {startup_seconds: 70, cases: 7, case_seconds: 18}
-      standard: {startup_seconds: 90, cases: 7, case_seconds: 31}
+      small: {startup_seconds: 70, cases: max_points, case_seconds: 18}
+      standard: {startup_seconds: 90, cases: max_points, case_seconds: 31}
 
   serve-8b-bf16-long: &8b-long
     <<: *8b-short
@@ -56,10 +56,11 @@ benchmarks:
       input_tokens: 8192
       output_tokens: 1024
       concurrency: [32, 512, 8]
+      max_points: 7
     likely:
       debug: *likely-debug
-      small: {startup_seconds: 70, cases: 7, case_seconds: 26}
-      standard: {startup_seconds: 90, cases: 7, case_seconds: 44}
+      small: {startup_seconds: 70, cases: max_points, case_seconds: 26}
+      standard: {startup_seconds: 90, cases: max_points, case_seconds: 44}
 
   serve-8b-fp8-short:
     <<: *8b-short
@@ -89,8 +90,8 @@ benchmarks:
     sharded_memory_gib: {small: 18, standard: 147}
     likely:
       debug: *likely-debug
-      small: {startup_seconds: 110, cases: 7, case_seconds: 25}
-      standard: {startup_seconds: 160, cases: 7, case_seconds: 34}
+      small: {startup_seconds: 110, cases: max_points, case_seconds: 25}
+      standard: {startup_seconds: 160, cases: max_points, case_seconds: 34}
 
   serve-70b-bf16-long: &70b-long
     <<: *70b-short
@@ -98,8 +99,8 @@ benchmarks:
     args: *long
     likely:
       debug: *likely-debug
-      small: {startup_seconds: 110, cases: 7, case_seconds: 30}
-      standard: {startup_seconds: 160, cases: 7, case_seconds: 80}
+      small: {startup_seconds: 110, cases: max_points, case_seconds: 30}
+      standard: {startup_seconds: 160, cases: max_points, case_seconds: 80}
 
   serve-70b-fp8-short:
     <<: *70b-short
@@ -107,11 +108,6 @@ benchmarks:
     requires: fp8
     args: {<<: *short, precision: fp8}
     sharded_memory_gib: &70b-fp8 {small: 11, standard: 76}
-    likely:
-      debug: *likely-debug
-      small: {startup_seconds: 110, cases: 7, case_seconds: 20}
-      # Eight H100s should meet the limits at every listed load, and then measure only those four.
-      standard: {startup_seconds: 160, cases: 7, case_seconds: 19}
 
   serve-70b-fp8-long:
     <<: *70b-long
@@ -133,8 +129,8 @@ benchmarks:
     sharded_memory_gib: {small: 64, standard: 482}
     likely:
       debug: *likely-debug
-      small: {startup_seconds: 150, cases: 7, case_seconds: 25}
-      standard: {startup_seconds: 240, cases: 7, case_seconds: 34}
+      small: {startup_seconds: 150, cases: max_points, case_seconds: 25}
+      standard: {startup_seconds: 240, cases: max_points, case_seconds: 34}
 
   serve-moe-bf16-long: &moe-long
     <<: *moe-short
@@ -142,8 +138,8 @@ benchmarks:
     args: *long
     likely:
       debug: *likely-debug
-      small: {startup_seconds: 150, cases: 7, case_seconds: 30}
-      standard: {startup_seconds: 240, cases: 7, case_seconds: 70}
+      small: {startup_seconds: 150, cases: max_points, case_seconds: 30}
+      standard: {startup_seconds: 240, cases: max_points, case_seconds: 70}
 
   serve-moe-fp8-short:
     <<: *moe-short
