@@ -4,11 +4,13 @@ import os
 import select
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
 
-from orchestrator.backends.nodes import remote
+from orchestrator.backends.base import GRACE_SECONDS
+from orchestrator.backends.nodes import agent, remote
 from orchestrator.backends.nodes.route import Route
 from orchestrator.errors import NotReadyError
 from orchestrator.execution.debug_log import debug_log
@@ -84,3 +86,73 @@ def test_commands_are_stopped_when_the_controller_goes_though_the_agent_hangs(no
     node._agent._process.stdin.close()
 
     assert stopped.read_text() == "stopped\n" and not deaf.ended()
+    for child in psutil.Process(node._agent._process.pid).children():  # or closing would wait for them
+        child.kill()
+
+
+def test_a_question_that_comes_late_or_is_wrong_does_not_lose_the_node(node, tmp_path):
+    (folder := tmp_path / "launch").mkdir()
+    node.open_results(folder)
+    node.close_results(folder)
+    closed = node.start(["sleep", "60"])
+    closed.close_input()
+
+    node.signal(folder, "stop")
+    node.close_results(folder)
+    closed.write("late")
+    closed.kill()
+
+    assert (end_of(closed)[0], end_of(node.start(["nul\0"]))[0]) == (-9, 127)
+    with pytest.raises(NotReadyError, match="near: it has no device cpu9"):
+        node._agent.ask("passthrough", ids=["cpu9"])
+    assert node.fault is None
+
+
+@pytest.mark.parametrize("how", ["close", "SIGTERM"])
+def test_the_agent_outlives_a_launch_that_tidies_up_and_then_removes_its_results(node, tmp_path, how):
+    (folder := tmp_path / "launch").mkdir()
+    there = node.open_results(folder)
+    node.start(["sh", "-c", 'cat; sleep 1.1; test -d "$0" && touch "$1"', there, str(tmp_path / "tidied")])
+    node.exists("/")
+
+    node.close() if how == "close" else node._agent._process.terminate()
+    node._agent._process.wait()
+
+    assert (tmp_path / "tidied").exists() and not Path(there).exists()
+    assert agent.WIND_DOWN_SECONDS > GRACE_SECONDS
+
+
+@pytest.fixture
+def data(tmp_path):
+    (data := tmp_path / "data").mkdir()
+    (data / "a").write_bytes(bytes(30_000))
+    (data / "b").hardlink_to(data / "a")
+    (data / "c").symlink_to("nowhere")
+    return data
+
+
+@pytest.mark.parametrize(
+    ("kept_bytes", "words"),
+    [(0, "data did not arrive"), (20_480, r"data/a arrived with \d+ of its 30000 bytes")],
+)
+def test_inputs_whose_stream_dropped_with_exit_code_0_are_refused_and_sent_again(
+    node, data, monkeypatch, kept_bytes, words
+):
+    dropping = ["sh", "-c", f'head -c {kept_bytes} | "$@"; cat >/dev/null', "sh"]
+    with monkeypatch.context() as patch, pytest.raises(NotReadyError, match=f"not be sent to near: {words}"):
+        patch.setattr(Here, "wrap", lambda _, command: [*dropping * (command[0] == "tar"), *command])
+        node.place(data)
+
+    assert list((node.workspace.cache / "received").iterdir()) == []
+    there = Path(node.place(data))
+    assert (there / "b").stat().st_size == 30_000 and (there / "c").is_symlink()
+
+
+def test_inputs_may_lose_the_race_into_their_place_but_not_fail_to_get_there(node, data, tmp_path):
+    (partial := tmp_path / "partial").mkdir()
+
+    node._agent.ask("put_in_place", folder=str(partial), home=str(data))
+
+    assert (data / "a").exists()
+    with pytest.raises(NotReadyError, match="Not a directory"):
+        node._agent.ask("put_in_place", folder=str(partial), home=str(data / "a"))

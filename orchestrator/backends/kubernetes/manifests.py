@@ -33,7 +33,7 @@ KEPT_SECONDS = 60
 BASE, LIFELINE, SECRETS, TOOLBOX = "/orch/base", "/orch/base/lifeline", "/orch/secrets", "/orch/toolbox"
 WORKDIR = f"{WORKLOAD_PREFIX}/{CODE}"
 OWN_PYTHON = f"{WORKLOAD_PREFIX}/bin/python"
-LENT_PROGRAMS = ("tar", "mkdir", "mv", "rm", "stat", "test")
+LENT_PROGRAMS = ("tar", "mkdir", "rm", "stat", "test")
 LENT_LOADER = (f"{TOOLBOX}/bin/ld.so", "--library-path", f"{TOOLBOX}/lib")
 LENT_PYTHON = (*LENT_LOADER, f"{TOOLBOX}/bin/orch-python", "-B", "-Xutf8")
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import tarfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
 from orchestrator.backends.base import LaunchSpec
 from orchestrator.backends.kubernetes import manifests
@@ -64,15 +62,9 @@ class PodNode(RemoteNode):
 
     def receive_code(self, environment: Environment) -> None:
         """Send the files of a workload whose image orch didn't build, and so does not hold them."""
-
-        def pack(pipe: IO[bytes]) -> None:
-            with tarfile.open(fileobj=pipe, mode="w|") as archive:
-                for path in Path(source).iterdir():
-                    archive.add(path, path.name)
-
         for source, target in environment.mounts.items():
             if target == manifests.WORKDIR and source != self._code:
-                self.feed(["tar", "-x", "--no-same-owner", "-C", target], pack, "The workload's files")
+                self.unpack(Path(source).iterdir(), target, "The workload's files")
                 self._code = source
 
 

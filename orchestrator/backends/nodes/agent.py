@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.backends.nodes.running import ChildCommand, kill_strays, spawn
-from orchestrator.errors import OrchError
+from orchestrator.errors import NotReadyError, OrchError
 from orchestrator.files import create_empty, folder_sha256
 from orchestrator.hardware import discovery, fabric
 from orchestrator.hardware.host import shared_memory_mib
@@ -37,6 +37,9 @@ MARK = "orch-agent: "
 """The text that starts each message, since a login shell may print things too."""
 LIVE_FILES = ("samples.jsonl", "output.log", "ready", "enough")
 MAX_RELAYED_BYTES = 512 << 20
+WIND_DOWN_SECONDS = 20.0
+"""How long commands get to end after the controller has gone: a workload's grace, and its supervisor's tidying."""
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 _CHUNK_BYTES = 1 << 18
 _TICK_SECONDS = 0.2
 _EXIT_SECONDS = 0.005
@@ -118,6 +121,8 @@ class Agent:
         return asdict(machine)
 
     def passthrough(self, ids: list[str]) -> dict[str, Any]:
+        if unknown := [each for each in ids if each not in self._devices]:
+            raise NotReadyError(f"it has no device {unknown[0]}.")
         return asdict(discovery.passthrough([self._devices[each] for each in ids]))
 
     def telemetry(self) -> list[dict[str, Any]]:
@@ -138,6 +143,22 @@ class Agent:
     def make_folder(self, path: str) -> None:
         Path(path).mkdir(parents=True)
 
+    def check_files(self, folder: str, sizes: dict[str, int | None]) -> str | None:
+        """Return how a folder falls short of a listing, or None. Only a plain file has a size."""
+        for name, size in sizes.items():
+            if not os.path.lexists(path := Path(folder, name)):
+                return f"{name} did not arrive"
+            if size is not None and (arrived := path.lstat().st_size) != size:
+                return f"{name} arrived with {arrived} of its {size} bytes"
+        return None
+
+    def put_in_place(self, folder: str, home: str) -> None:
+        try:
+            Path(folder).rename(home)
+        except OSError:
+            if not Path(home).is_dir():  # nodes that share a home folder race to fill it
+                raise
+
     def hold_open(self, path: str) -> None:
         """Write nothing to a named pipe for as long as this agent lives, so that its reader learns of the end."""
         while not Path(path).is_fifo():
@@ -152,10 +173,12 @@ class Agent:
         return str(folder)
 
     def signal(self, key: str, name: str) -> None:
-        create_empty(self._results[key].folder / name)
+        if results := self._results.get(key):  # a sibling may signal a launch that has just ended
+            create_empty(results.folder / name)
 
     def close_results(self, key: str) -> None:
-        results = self._results.pop(key)
+        if not (results := self._results.pop(key, None)):
+            return
         written = (Path(parent, name) for parent, _, names in os.walk(results.folder) for name in names)
         results.relay([*LIVE_FILES, *(path.relative_to(results.folder).as_posix() for path in written)])
         shutil.rmtree(results.folder, ignore_errors=True)
@@ -199,7 +222,7 @@ class Agent:
                 self._to_answer[question["about"]["key"]] = question["id"]
             else:
                 say(id=question["id"], answer=answer)
-        except (OrchError, OSError) as error:
+        except (OrchError, OSError, ValueError) as error:
             say(id=question["id"], error=str(error))
         _ANSWERING.clear()
 
@@ -230,12 +253,24 @@ class Agent:
                         self._answer(line)
                 self._tick()
         finally:
-            for results in self._results.values():
-                shutil.rmtree(results.folder, ignore_errors=True)
+            self._wind_down()
+
+    def _wind_down(self) -> None:
+        """Let the commands stop and tidy up. A Slurm step or a pod ends with the agent, and kills what is left."""
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        _ANSWERING.set()
+        deadline, running = time.monotonic() + WIND_DOWN_SECONDS, list(self._commands.values())
+        for command in running:
+            command.close_input()
+        while (running := [each for each in running if not each.ended()]) and time.monotonic() < deadline:
+            time.sleep(_TICK_SECONDS / 4)
+        for results in self._results.values():
+            shutil.rmtree(results.folder, ignore_errors=True)
 
 
 def main() -> None:
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: sys.exit(1))
     threading.Thread(target=_pulse, daemon=True).start()
     with suppress(BrokenPipeError):

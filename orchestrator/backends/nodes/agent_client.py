@@ -22,7 +22,7 @@ from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from orchestrator.backends.nodes.agent import MARK
+from orchestrator.backends.nodes.agent import MARK, WIND_DOWN_SECONDS
 from orchestrator.errors import NotReadyError
 from orchestrator.paths import PACKAGE
 from orchestrator.results.layout import JOB, RESULT, TELEMETRY
@@ -60,6 +60,7 @@ class AgentClient:
         self._name, self._on_loss = name, on_loss
         self._ids = count()
         self._awaited: dict[int, Future[Any]] = {}
+        self._commands: set[Future[Any]] = set()
         self._lock = threading.Lock()
         self._noise: deque[str] = deque(maxlen=3)
         source = Path(__file__).with_name("agent_bootstrap.py").read_text()
@@ -75,6 +76,9 @@ class AgentClient:
                 answer.set_exception(NotReadyError(self.fault))
                 return answer
             self._awaited[number := next(self._ids)] = answer
+            if question == "run":
+                self._commands.add(answer)
+                answer.add_done_callback(self._commands.discard)
         self._write(json.dumps({"id": number, "ask": question, "about": about}).encode() + b"\n")
         return answer
 
@@ -93,10 +97,12 @@ class AgentClient:
             self._process.stdin.flush()
 
     def close(self) -> None:
+        """Hang up. Killing an srun kills its step, so an agent that still has commands gets time to stop them."""
         assert self._process.stdin
+        patience_seconds = 1 + (WIND_DOWN_SECONDS if self._commands else 0)
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             self._process.stdin.close()
-            self._process.wait(1)
+            self._process.wait(patience_seconds)
         self._process.kill()
 
     def _listen(self) -> None:

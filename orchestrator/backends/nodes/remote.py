@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tarfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -117,6 +117,33 @@ class RemoteNode:
                 _SPACE,
             )
 
+    def unpack(self, paths: Iterable[Path], folder: str, what: str) -> None:
+        """Copy files and folders into a folder there. Raise NotReadyError unless the agent finds them whole.
+
+        An exit code is no proof: `kubectl exec` can give 0 after its stream has dropped.
+        """
+        sizes: dict[str, int | None] = {}
+        is_packed = False
+
+        def note(member: tarfile.TarInfo) -> tarfile.TarInfo:
+            sizes[member.name] = member.size if member.isreg() else None
+            return member
+
+        def pack(pipe: IO[bytes]) -> None:
+            nonlocal is_packed
+            with tarfile.open(fileobj=pipe, mode="w|") as archive:
+                for path in paths:
+                    archive.add(path, path.name, filter=note)
+                is_packed = True
+
+        self.feed(["tar", "-x", "--no-same-owner", "-C", folder], pack, what)
+        shortfall = self._agent.send("check_files", folder=folder, sizes=sizes).result()
+        if shortfall or not is_packed:
+            raise NotReadyError(
+                f"{what} could not be sent to {self.name}: {shortfall or 'the stream ended early'}.",
+                "Check the connection to it, and the space under its base.",
+            )
+
     def place(self, path: Path) -> str:
         if path not in self._placed:
             is_there = self._route.shares_files and self.exists(str(path))
@@ -161,12 +188,8 @@ class RemoteNode:
             partial = f"{home}.{secrets.token_hex(4)}.partial"
             commands.ask(self, ["mkdir", "-p", "--", partial], _SPACE)
             try:
-                self.feed(
-                    ["tar", "-x", "--no-same-owner", "-C", partial], lambda pipe: _pack(path, pipe), path.name
-                )
-                if not self.exists(str(home)):  # nodes that share a home folder race to fill it
-                    with self.spawn(["mv", "-T", "--", partial, str(home)]) as move:
-                        move.communicate()
+                self.unpack([path], partial, path.name)
+                self._agent.ask("put_in_place", folder=partial, home=str(home))
             finally:
                 commands.ask(self, ["rm", "-rf", "--", partial], _SPACE)
         return str(home / path.name)
@@ -210,8 +233,3 @@ def _killed_if_stalled(process: subprocess.Popen[bytes]) -> Iterator[None]:
         yield
     finally:
         ended.set()
-
-
-def _pack(path: Path, pipe: IO[bytes]) -> None:
-    with tarfile.open(fileobj=pipe, mode="w|") as archive:
-        archive.add(path, path.name)

@@ -76,6 +76,8 @@ class ChildCommand:
         return ended
 
     def write(self, text: str) -> None:
+        if self._input.closed:
+            return
         with suppress(BrokenPipeError):  # its output will say why it didn't start
             os.write(self._input.fileno(), text.encode())
 
