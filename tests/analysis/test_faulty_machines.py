@@ -1,9 +1,14 @@
 """The ways in which a faulty or a lesser machine could get through an acceptance, and doesn't."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
 
 from orchestrator.analysis.check.check import check
+from orchestrator.analysis.check.inventory import unmeasured_clauses
 from orchestrator.analysis.check.sections import parts_table
+from orchestrator.hardware.machine import Device
 from orchestrator.harness import Measure
 from orchestrator.results.reader import read_run
 from orchestrator.schema.contract import Contract
@@ -107,6 +112,32 @@ def test_a_sound_card_cannot_stand_in_for_a_listed_one(bid, deliver):
     folder = deliver(nodes=NODES)
     edit(folder / "env.json", lambda env: env["nodes"][1]["machine"]["devices"][0].update(id="GPU-faulty"))
     assert unmet(seal(folder), bid) == {"devices": ("inconclusive", "n1")}
+
+
+@pytest.mark.parametrize(
+    ("listed", "used", "others"),
+    [
+        (None, [("n0", "A"), ("n0", None), ("n0", "A")], 0),
+        ("A", [("n0", None), ("moved", "A")], 0),
+        ("A", [("n0", "B")], 1),
+        (None, [("n0", "A"), ("n0", "B"), ("n0", "B")], 2),
+        (None, [("spare", "B")], 1),
+        ("A", [("spare", None)], 1),
+    ],
+)
+def test_a_serial_number_that_went_unread_neither_makes_nor_hides_another_card(listed, used, others):
+    card = Device(arch="hpu", index=0, id="0000:1a:00.0", name="HL-325", serial=listed)
+    node = SimpleNamespace(name="n0", machine=SimpleNamespace(hostname="n0", devices=[card]))
+    results = [
+        SimpleNamespace(
+            node="n0", hostname=host, devices=[replace(card, serial=serial)], start_unix_seconds=at
+        )
+        for at, (host, serial) in enumerate(used)
+    ]
+    clauses = unmeasured_clauses(SimpleNamespace(env=SimpleNamespace(nodes=[node]), counted=results))
+
+    found = [part.found for clause in clauses for part in clause.parts]
+    assert found == [f"other cards in {others} of its launches"] * bool(others)
 
 
 def test_a_measurement_too_short_to_heat_the_devices_decides_nothing(bid, deliver):

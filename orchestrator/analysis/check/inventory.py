@@ -50,20 +50,36 @@ def device_clauses(
 
 
 def unmeasured_clauses(run: Run) -> Iterator[Clause]:
-    """Yield a clause if a resumed run went on with other cards, whose results say nothing of those listed."""
-    listed = {node.name: {(d.id, d.serial) for d in node.machine.devices} for node in run.env.nodes}
-    elsewhere = Counter(
-        result.node
-        for result in run.counted
-        if any((d.id, d.serial) not in listed.get(result.node, ()) for d in result.devices)
-    )
+    """Yield a clause if launches had other cards than those listed, as in a resumed run or a new pod."""
+    hosts = {node.name: node.machine.hostname for node in run.env.nodes}
+    serials = {(node.name, d.id): d.serial for node in run.env.nodes for d in node.machine.devices}
+
+    def is_listed(node: str, hostname: str | None, device: Device) -> bool:
+        if (place := (node, device.id)) not in serials:
+            return False
+        if serials[place] and device.serial:
+            return serials[place] == device.serial
+        # NVIDIA's IDs are unique. A PCI address stands for the same card only on the same machine.
+        if device.arch not in ("cuda", "cpu") and hostname not in (None, hosts[node]):
+            return False
+        # Not every image can read a serial number. The first that is read holds for the later launches.
+        serials[place] = serials[place] or device.serial
+        return True
+
+    elsewhere: Counter[str] = Counter()
+    for result in sorted(run.counted, key=lambda result: result.start_unix_seconds):
+        if [d for d in result.devices if not is_listed(result.node, result.hostname, d)]:
+            elsewhere[result.node] += 1
     if elsewhere:
         parts = tuple(
             Part(name=node, outcome="inconclusive", found=f"other cards in {launches} of its launches")
             for node, launches in elsewhere.most_common()
         )
-        reason = f"The run was resumed with other cards in place of those of {some(list(elsewhere), 4)}."
-        evidence = unknown(f"{reason} Run it afresh.").model_copy(update={"parts": parts})
+        reason = (
+            f"Some launches had other cards than those listed for {some(list(elsewhere), 4)}, "
+            "as when a run is resumed elsewhere or its pods hold only part of a node."
+        )
+        evidence = unknown(f"{reason} Run it afresh, on whole nodes.").model_copy(update={"parts": parts})
         yield clause("devices", None, "each one measured", evidence)
 
 

@@ -57,6 +57,8 @@ def _inventory(acceptance: Acceptance, run: Run) -> Table:
         *((result.node, result.devices) for result in run.results),
     ):
         devices |= {(node, device.id, device.serial): device for device in used}
+    named = {(node, device_id) for node, device_id, serial in devices if serial}  # not every image reads it
+    devices = {key: device for key, device in devices.items() if device.serial or key[:2] not in named}
     unmet = {name: found[0][1].outcome for name, found in sections.unmet_parts(acceptance).items()}
     groups = {node: unmet[name] for name in reversed(unmet) if " + " in name for node in name.split(" + ")}
 
