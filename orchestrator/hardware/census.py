@@ -21,19 +21,23 @@ class Census:
     """The number of cards that a device cgroup or a container keeps from this process."""
 
 
-def take(vendor: Vendor, found: Discovery, others: Iterable[Vendor]) -> Census:
-    """Compare the devices that a vendor's driver offers with the cards on the bus."""
+def take(vendor: Vendor, found: Discovery, others: Iterable[Vendor], *, whole_node: bool = False) -> Census:
+    """Compare the devices that a vendor's driver offers with the cards on the bus.
+
+    A process that was given the `whole_node` should see every card, so none counts as hidden.
+    """
     offered = {device.pci_address for device in found.devices}
     explained = offered | {card.pci_address for card in found.unused}
     present = vendor.cards()
     absent = [address for address in present if address not in explained]
-    unexplained = [address for address in absent if not _is_hidden(vendor, address)]
+    unexplained = [address for address in absent if whole_node or not _is_hidden(vendor, address)]
     # A driver gives no address for a device that it denies, and in a sandbox may give another than the bus has.
     working = (device for device in found.devices if not (device.fault or device.integrated))
     unplaced = {device.part_of or device.id for device in working if device.pci_address not in present}
-    hidden = max(found.denied, len(absent) - len(unexplained))
-    if len(absent) <= found.denied + len(unplaced):
-        unexplained = []
+    denied = 0 if whole_node else found.denied
+    hidden = max(denied, len(absent) - len(unexplained))
+    if len(absent) <= denied + len(unplaced):
+        unexplained = [address for address in unexplained if sysfs.is_off_the_bus(address)]
     models = {sysfs.text(sysfs.pci_folder(address) / "device") for address in offered}
     unused = [*found.unused, *(_missing(vendor, address, models) for address in unexplained)]
     unused += [
@@ -49,7 +53,7 @@ def _is_hidden(vendor: Vendor, address: str) -> bool:
 
     The kernel applies a device cgroup to access(2) as it does to open(2).
     """
-    if sysfs.driver(address) not in vendor.DRIVERS:
+    if sysfs.driver(address) not in vendor.DRIVERS or sysfs.is_off_the_bus(address):
         return False
     file = vendor.device_file(address)
     return file is not None and not os.access(sysfs.path(file), os.R_OK | os.W_OK)
@@ -59,6 +63,8 @@ def _missing(vendor: Vendor, address: str, models: set[str | None]) -> UnusedCar
     folder, driver = sysfs.pci_folder(address), sysfs.driver(address)
     if sysfs.is_off_the_bus(address):
         reason = "it has fallen off the bus"
+    elif _is_hidden(vendor, address):
+        reason = "it is not among the cards that the node offers"
     elif driver in vendor.DRIVERS:
         reason = "its driver does not offer it"
     else:

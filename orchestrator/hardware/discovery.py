@@ -35,15 +35,23 @@ LAUNCH_VARIABLES: dict[Arch, dict[str, str]] = {
 """What each arch's runtime needs in a launch's environment. `$HOME` is the launch's scratch folder."""
 
 
-def survey(arch: Arch | None = None, devices: Sequence[str] = (), cpu_devices: int | None = None) -> Machine:
+def survey(
+    arch: Arch | None = None,
+    devices: Sequence[str] = (),
+    cpu_devices: int | None = None,
+    *,
+    whole_node: bool = False,
+) -> Machine:
     """Describe this node and the devices that a run may use.
 
-    Without `arch`, the devices are those of the first vendor that has any.
+    Without `arch`, the devices are those of the first vendor that has any. `whole_node` says that a scheduler has
+    given this process all the cards that it knows of, so that any other on the bus is lost.
     """
     arch, found = _discover(arch, cpu_devices)
     vendor, allowed, counted = VENDORS[arch], list(found.devices), census.Census()
     if arch != "cpu":
-        counted = census.take(vendor, found, (other for other in VENDORS.values() if other is not vendor))
+        others = (other for other in VENDORS.values() if other is not vendor)
+        counted = census.take(vendor, found, others, whole_node=whole_node)
         allowed = visibility.permitted(vendor, found.devices, os.environ, counted.hidden)
     if not devices:
         allowed = [device for device in allowed if not device.integrated] or allowed
@@ -55,7 +63,9 @@ def survey(arch: Arch | None = None, devices: Sequence[str] = (), cpu_devices: i
         )
     working = sum(not device.fault for device in found.devices)
     is_named = bool(devices) and "all" not in map(str.lower, devices)
-    has_a_share = counted.hidden or visibility.asks_for_at_most(working, vendor, os.environ)
+    has_a_share = not whole_node and (
+        counted.hidden or visibility.asks_for_at_most(working, vendor, os.environ)
+    )
     if (lost := [card for card in counted.unused if card.lost]) and not (is_named or has_a_share):
         raise NotReadyError(
             " ".join(f"{card}." for card in lost),

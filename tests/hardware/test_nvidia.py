@@ -245,6 +245,21 @@ def test_a_card_that_somebody_hid_is_not_missed(three, how):
     assert ask(three, "survey().unused_cards") == []
 
 
+@pytest.mark.parametrize(
+    ("config", "whole_node", "why"),
+    [
+        (b"\xff" * 64, False, "it has fallen off the bus"),
+        (b"\xde\x10" * 32, True, "it is not among the cards that the node offers"),
+    ],
+)
+def test_a_pod_misses_a_card_that_is_dead_or_that_it_should_have_been_given(three, config, whole_node, why):
+    (three.plug_in(3) / "config").write_bytes(config)
+    (three.sysroot.folder / "proc/driver/nvidia/gpus/0000:4a:00.0/information").unlink()
+    assert f"0000:4a:00.0 is lost: {why}." in ask(three, f"survey(whole_node={whole_node})")["error"]
+    named = ask(three, f"survey(None, ['0-2'], whole_node={whole_node})")
+    assert [card["lost"] for card in named["unused_cards"]] == [True]
+
+
 def test_a_gpu_whose_address_nvml_withholds_is_not_taken_for_a_lost_one(three):
     three.set(1, bus_id=None)
     assert ask(three, "survey().unused_cards") == []

@@ -114,8 +114,10 @@ class Agent:
             "fabric": asdict(fabric.find_fabric(address or "".join(reached_at) or os.uname().nodename)),
         }
 
-    def survey(self, arch: Any, devices: list[str], cpu_devices: int | None) -> dict[str, Any]:
-        machine = discovery.survey(arch, devices, cpu_devices)
+    def survey(
+        self, arch: Any, devices: list[str], cpu_devices: int | None, whole_node: bool
+    ) -> dict[str, Any]:
+        machine = discovery.survey(arch, devices, cpu_devices, whole_node=whole_node)
         self._devices = {device.id: device for device in machine.devices}
         self._monitor = Monitor(machine.devices)
         return asdict(machine)

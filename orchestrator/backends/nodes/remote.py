@@ -64,8 +64,12 @@ class RemoteNode:
     def free_bytes(self) -> int:
         return self._free_bytes
 
-    def survey(self, arch: Arch | None, devices: Sequence[str], cpu_devices: int | None) -> Machine:
-        found = self._agent.ask("survey", arch=arch, devices=list(devices), cpu_devices=cpu_devices)
+    def survey(
+        self, arch: Arch | None, devices: Sequence[str], cpu_devices: int | None, *, whole_node: bool = False
+    ) -> Machine:
+        found = self._agent.ask(
+            "survey", arch=arch, devices=list(devices), cpu_devices=cpu_devices, whole_node=whole_node
+        )
         return TypeAdapter(Machine).validate_python(found)
 
     def passthrough(self, devices: Sequence[Device]) -> Passthrough:
