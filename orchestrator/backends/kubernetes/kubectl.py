@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -17,6 +18,9 @@ Object = dict[str, Any]
 
 PATIENCE_SECONDS = 60.0
 _OWN_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_ASIDE = re.compile(r"[IWEF]\d{4} \d\d:\d\d:|Warning: ")
+"""How kubectl's own log lines and the server's warnings begin."""
+_MOST_CHARACTERS = 2000
 _NO_CLUSTER = "Set KUBECONFIG to your cluster's file, and choose a context with --kube-context."
 
 
@@ -87,7 +91,14 @@ def _run(command: list[str], what: str, given: Object | None = None) -> str:
             raise
     if not process.returncode:
         return output.decode(errors="replace")
-    said = errors.decode(errors="replace").strip().rpartition("\n")[2][:1000]
-    if "(Forbidden)" in said and " cannot " in said:
+    said = _complaint(errors.decode(errors="replace"))
+    if re.search(r"\(Forbidden\).* cannot \w+ (resource|path) ", said):
         raise Forbidden(said, "Have an administrator give you orch's Role, as the Kubernetes guide says.")
     raise NotReadyError(f"`kubectl {what}` failed: {said}")
+
+
+def _complaint(errors: str) -> str:
+    """Return kubectl's error on one line. A policy's refusal or a failed validation takes several."""
+    lines = [line for line in errors.splitlines() if line.strip()]
+    own = [line for line in lines if not _ASIDE.match(line)] or lines[-1:]
+    return " ".join(" ".join(own).split())[:_MOST_CHARACTERS]

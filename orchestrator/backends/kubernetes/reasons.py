@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from orchestrator.backends.kubernetes.kubectl import Object
+from orchestrator.backends.kubernetes.site import CONTAINER
 
 OUT_OF_MEMORY = "OOMKilled"
 _STARTING = ("ContainerCreating", "PodInitializing")
@@ -16,6 +17,7 @@ _REMEDIES = {  # the first pattern that the cluster's words match
     r"must specify|LimitRange|(minimum|maximum) \w+ usage": "Set the pod's `resources` with --pod-template.",
     r"exceeded quota": "Ask for less, or have the namespace's quota raised.",
     r"^FailedCreate": "See the pod with --dry-run, and adapt it with --pod-template.",
+    r"^DeadlineExceeded": "Keep this machine awake and connected, and go on with --resume and --retry-failed.",
     r"^Suspended": "Wait for longer with --pod-timeout.",
     r"^FailedScheduling.*Insufficient": "Wait for longer with --pod-timeout, or ask for less, as with --gpu-resource.",
     r"^FailedScheduling.*untolerated taint": "If you may use that node, give its taint with --toleration.",
@@ -54,8 +56,13 @@ class Reason(NamedTuple):
         return next(remedy for pattern, remedy in _REMEDIES.items() if re.search(pattern, str(self)))
 
 
+def container(pod: Object) -> Object:
+    """Return orch's container. A webhook may have put others before or after it."""
+    return next(each for each in pod["spec"]["containers"] if each["name"] == CONTAINER)
+
+
 def is_running(pod: Object) -> bool:
-    return any("running" in status["state"] for status in pod["status"].get("containerStatuses", ()))
+    return any(each["name"] == CONTAINER and "running" in each["state"] for each in _statuses(pod))
 
 
 def obstacle(job: Object | None, pod: Object | None, events: Sequence[Object]) -> Reason | None:
@@ -109,13 +116,21 @@ def ending(pod: Object | None) -> Reason | None:
         return Reason("Deleted", "someone else deleted the pod", final=True)
     for each in _statuses(pod):
         ended = each["state"].get("terminated")
-        if ended and (ended["exitCode"] or each in status.get("containerStatuses", ())):
-            limit = pod["spec"]["containers"][0]["resources"].get("limits", {}).get("memory")
+        if ended and (fatal := _ends_the_pod(pod, each["name"], ended["exitCode"])):
+            limit = fatal.get("resources", {}).get("limits", {}).get("memory")
             words = [f"exit code {ended['exitCode']}", ended.get("message", "")[-400:]]
             if ended.get("reason") == OUT_OF_MEMORY:
                 words = [f"its limit is {limit}" if limit else "the node's memory was used up"]
             return Reason(ended.get("reason", "Error"), ", ".join(filter(None, words)), final=True)
     return None
+
+
+def _ends_the_pod(pod: Object, name: str, exit_code: int) -> Object | None:
+    """Return the container of this name, if orch can't go on after its end, as it can after a sidecar's."""
+    if name == CONTAINER:
+        return container(pod)
+    steps = (each for each in pod["spec"].get("initContainers", ()) if each.get("restartPolicy") != "Always")
+    return next((each for each in steps if each["name"] == name and exit_code), None)
 
 
 def _statuses(pod: Object) -> list[Object]:

@@ -30,6 +30,7 @@ def test_a_run_outlives_a_pod_out_of_memory_and_a_kill_and_leaves_nothing_after_
     secrets = [each for each in objects if each["kind"] == "Secret"]
     assert base64.b64decode(secrets[-1]["data"]["HUSH"]).decode() == SECRET
     assert "sesame" not in json.dumps(objects)
+    assert all(each["spec"]["activeDeadlineSeconds"] for each in objects if each["kind"] == "Job")
     until(lambda: not tenant.running_pods())
     assert all(job["spec"]["ttlSecondsAfterFinished"] for job in tenant.objects("jobs"))
 
