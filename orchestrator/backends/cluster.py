@@ -15,7 +15,8 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar, cast
 
-from orchestrator.backends.base import Capabilities, Launcher, TrialNeeds
+from orchestrator.backends import places
+from orchestrator.backends.base import Launcher, TrialNeeds
 from orchestrator.backends.launcher import CommandLauncher
 from orchestrator.backends.lost import LostLauncher
 from orchestrator.backends.nodes import slurm
@@ -213,7 +214,7 @@ def connect(
         _say_lost(absent, context.progress)
         launchers: dict[str, Launcher] = {launcher.name: launcher for launcher in opened.values()}
         if resumed:
-            launchers = _in_their_places(launchers, absent, resumed, context.progress)
+            launchers = places.in_their_places(launchers, absent, resumed, context.progress)
         cluster = Cluster(launchers, target, runtime, options, absent)
         if options.memory_limit_mib:
             cluster.require_memory_limits("--memory-limit")
@@ -234,18 +235,26 @@ def _connect_to_pods(
 
     _allow_many_pipes()
     with closing(Namespace(options, context)) as namespace:
-        opened, failed = _in_parallel(namespace.prepare(), namespace.launcher)
+        stored = [node.name for node in resumed.nodes] if resumed else []
+        opened, failed = _in_parallel(namespace.prepare(stored), namespace.launcher)
         _require_any(opened, failed)
-        failed |= _unlike_most({each.name: each.machine for each in opened.values()})
+        machines = {each.name: each.machine for each in opened.values()}
+        if resumed:
+            failed |= {
+                name: NotReadyError(why) for name, why in places.unfit_spares(machines, resumed).items()
+            }
+        failed |= _unlike_most({name: machine for name, machine in machines.items() if name not in failed})
         for unlike in failed.keys() & opened.keys():
             opened[unlike].close()
         launchers: dict[str, Launcher] = {
             each.name: each for each in opened.values() if each.name not in failed
         }
         target = choose_target(options.arch, options.platform, next(iter(launchers.values())).machine)
-        _say_lost(absent := {name: str(error) for name, error in failed.items()}, context.progress)
+        absent = {name: str(error) for name, error in failed.items()}
+        absent |= places.unreplaced(launchers, failed, resumed) if resumed else {}
+        _say_lost(absent, context.progress)
         if resumed:
-            launchers = _in_their_places(launchers, absent, resumed, context.progress)
+            launchers = places.in_their_places(launchers, absent, resumed, context.progress)
         yield Cluster(launchers, target, cast(RuntimeName, options.runtime), namespace.options, absent)
 
 
@@ -255,25 +264,6 @@ def _open_node(route: Route | None, options: ClusterOptions, context: Context) -
     from orchestrator.backends.nodes.remote import RemoteNode
 
     return RemoteNode(route, options.remote_base, context.workspace)
-
-
-def _in_their_places(
-    own: dict[str, Launcher], absent: Mapping[str, str], run: Provenance, progress: Progress
-) -> dict[str, Launcher]:
-    """Return the launchers under a stored run's names, if there are enough. A requeued job may get other hosts."""
-    names, capabilities = [node.name for node in run.nodes], Capabilities(remote=True, limits_memory=True)
-    own |= {
-        node.name: LostLauncher(node.name, node.machine, capabilities, absent[node.name])
-        for node in run.nodes
-        if node.name in absent
-    }
-    if not len(names) <= len(own) <= len(names) + len(run.absent_nodes):
-        return own
-    spare = (launcher for name, launcher in own.items() if name not in names)
-    placed = {name: own.get(name) or next(spare) for name in names}
-    for launcher in spare:
-        progress.say(f"The run's plan has no place for {launcher.name}. Test it with --like and --hosts.")
-    return placed
 
 
 def _remove_orphans(launcher: Launcher, progress: Progress) -> None:

@@ -17,9 +17,10 @@ from orchestrator.backends.base import Capabilities, Exit, Handle, LaunchSpec, S
 from orchestrator.backends.kubernetes.jobs import Jobs
 from orchestrator.backends.kubernetes.kubectl import Object
 from orchestrator.backends.kubernetes.manifests import JOB_LABEL, PodContents
-from orchestrator.backends.kubernetes.placement import Placement
+from orchestrator.backends.kubernetes.placement import Placement, holds_every_card
 from orchestrator.backends.kubernetes.pod import Exec, InPod, PodNode
 from orchestrator.backends.kubernetes.reasons import OUT_OF_MEMORY
+from orchestrator.backends.kubernetes.site import Site
 from orchestrator.backends.launcher import file_system
 from orchestrator.backends.nodes.node import Sensors
 from orchestrator.backends.process import CommandHandle
@@ -34,6 +35,8 @@ from orchestrator.schema.request import ClusterOptions
 from orchestrator.terminal import Progress
 
 RUNTIME: RuntimeName = "kubernetes"
+LEAST_MEMLOCK_BYTES = 1 << 30
+"""For RDMA. A container usually gets 8 MiB or less, or else no limit."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +75,7 @@ class PodLauncher:
         if gpus and seen < (gpus.count or 0) and not self._shared.options.devices:
             detail = f"The pod holds {gpus.count} {gpus.name} and sees {seen}, so other pods may share them."
             findings.append(warning("busy", detail, "Use nodes without time-slicing or MPS."))
-        return findings
+        return [*findings, *self._check_memlock()]
 
     def ensure(self, environments: Sequence[Environment], inputs: Sequence[Path], progress: Progress) -> None:
         """Do nothing. The images are in the registry, and `stand_by` sends each pod its own inputs."""
@@ -124,6 +127,7 @@ class PodLauncher:
 
     def close(self) -> None:
         self._pod.close()
+        self._jobs.release(self._pod.job)
 
     def after_launch(self, exit: Exit) -> Future[tuple[str, bool]] | None:
         """Note how a launch ended. Return the inquiry into the pod's loss, if it was lost."""
@@ -149,6 +153,9 @@ class PodLauncher:
     def _node_info(self) -> Object:
         return self._shared.nodes.get(self._pod.name, {}).get("status", {}).get("nodeInfo", {})
 
+    def _check_memlock(self) -> list[Finding]:
+        return check_memlock(self._jobs.site, self._pod.user[0], self._pod.fabric.memlock_bytes)
+
     def _contents_for(self, needs: TrialNeeds) -> PodContents:
         environment = needs.environment
         assert environment.pushed_as
@@ -165,13 +172,15 @@ class PodLauncher:
         return (self._contents, self._secrets) == (self._contents_for(needs), needs.secrets)
 
     def _replace_pod(self, needs: TrialNeeds) -> None:
-        before = self.machine.devices
+        before, was_warned = self.machine.devices, self._check_memlock()
         if self._pod.fault:
             self.loss().result()
             self._jobs.progress.say(f"Starting a new pod on {self.name} for the next trial.")
         self._pod.close()
         self._jobs.delete(self._pod.job)
         self._start_pod(self._contents_for(needs), needs.secrets, self._pod.job)
+        for finding in () if was_warned else self._check_memlock():  # another image may have another user
+            self._jobs.progress.say(f"Warning: {self.name}: {finding}")
         if len(now := self.machine.devices) != len(before):
             raise NotReadyError(f"{self.name} had {len(before)} devices, and its new pod sees {len(now)}.")
         if {device.id for device in now} != {device.id for device in before}:
@@ -187,8 +196,11 @@ class PodLauncher:
             self._pod = PodNode(route, job, options.remote_base, self._shared.workspace)
             self._contents, self._secrets, self._is_spent = contents, secrets, False
             self._loss = None
+            whole_node = holds_every_card(self._shared.nodes.get(route.name), self._placement.gpus)
             self.machine = self._of_the_node(
-                self._pod.survey(self._placement.arch, options.devices, options.cpu_devices)
+                self._pod.survey(
+                    self._placement.arch, options.devices, options.cpu_devices, whole_node=whole_node
+                )
             )
 
     def _of_the_node(self, seen: Machine) -> Machine:
@@ -209,6 +221,20 @@ class PodLauncher:
         return replace(
             seen, hostname=name, os=system, scheduler=RUNTIME, job_id=self._pod.job.rpartition("-")[0]
         )
+
+
+def check_memlock(site: Site, user_id: int, memlock_bytes: int) -> list[Finding]:
+    """Warn if RDMA can't lock its buffers. Kubernetes gives a capability only to root, and has no ulimits."""
+    if not (site.rdma and user_id and 0 <= memlock_bytes < LEAST_MEMLOCK_BYTES):
+        return []
+    detail = (
+        f"RDMA may fail: the pod's user {user_id} may lock only {memlock_bytes / 2**20:g} MiB of memory, "
+        "and IPC_LOCK lifts that limit only for root."
+    )
+    remedy = (
+        "Set `runAsUser: 0` in --pod-template, or have LimitMEMLOCK raised for the node's container runtime."
+    )
+    return [warning("access", detail, remedy)]
 
 
 class _PodHandle:

@@ -34,12 +34,24 @@ BASE, LIFELINE, SECRETS, TOOLBOX = "/orch/base", "/orch/base/lifeline", "/orch/s
 WORKDIR = f"{WORKLOAD_PREFIX}/{CODE}"
 OWN_PYTHON = f"{WORKLOAD_PREFIX}/bin/python"
 LENT_PROGRAMS = ("tar", "mkdir", "rm", "stat", "test")
-LENT_LOADER = (f"{TOOLBOX}/bin/ld.so", "--library-path", f"{TOOLBOX}/lib")
-LENT_PYTHON = (*LENT_LOADER, f"{TOOLBOX}/bin/orch-python", "-B", "-Xutf8")
+GKE_DRIVER = "/usr/local/nvidia/lib64"
+"""Where GKE mounts NVIDIA's libraries."""
+
+
+def lent(program: str, *libraries: str) -> tuple[str, ...]:
+    """Return the command for one of the toolbox's programs. Its loader ignores LD_LIBRARY_PATH."""
+    path = ":".join([f"{TOOLBOX}/lib", *libraries])
+    return (f"{TOOLBOX}/bin/ld.so", "--library-path", path, f"{TOOLBOX}/{program}")
+
+
+def lent_python(*libraries: str) -> tuple[str, ...]:
+    return (*lent("bin/orch-python", *libraries), "-B", "-Xutf8")
+
 
 _UNDISTURBED = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     "karpenter.sh/do-not-disrupt": "true",
+    "linkerd.io/inject": "disabled",
 }
 _CAPABILITIES = {"xpu": ["SYS_PTRACE"], "hpu": ["SYS_NICE"]}
 """As under Docker: oneCCL's ranks exchange handles, and Gaudi's runtime sets priorities."""
@@ -60,7 +72,7 @@ class PodContents:
 
 
 def job(name: str, command_id: str, placement: Placement, contents: PodContents, site: Site) -> Object:
-    """Return a Job of one pod that is never restarted. Its deadline holds until orch has connected."""
+    """Return a Job of one pod that is never restarted. Once orch has connected, it renews the deadline."""
     labels = {**MANAGED, COMMAND_LABEL: command_id, JOB_LABEL: name}
     defaults = {
         "metadata": {"labels": {"sidecar.istio.io/inject": "false"}, "annotations": _UNDISTURBED},
@@ -162,7 +174,7 @@ def _container(placement: Placement, contents: PodContents, site: Site) -> Objec
     limits = {resource.name: str(resource.count or 1) for resource in asked}
     limits |= {"memory": f"{contents.memory_limit_mib}Mi"} if contents.memory_limit_mib else {}
     added = [*_CAPABILITIES.get(placement.arch or "", ()), *(["IPC_LOCK"] if site.rdma else ())]
-    python = LENT_PYTHON if contents.toolbox else (OWN_PYTHON,)
+    python = lent_python() if contents.toolbox else (OWN_PYTHON,)
     keeper = Path(__file__).with_name("keeper.py").read_text()
     return {
         "name": CONTAINER,
@@ -182,10 +194,8 @@ def _variables(placement: Placement, contents: PodContents) -> dict[str, str]:
     variables = {"LD_PRELOAD": ""} if contents.toolbox else {}  # the launch gets it back
     if placement.arch == "cuda":
         variables["NVIDIA_DRIVER_CAPABILITIES"] = "compute,utility"
-        if not (
-            contents.toolbox or contents.tuned
-        ):  # GKE mounts the driver here. NVIDIA's images look already.
-            variables["LD_LIBRARY_PATH"] = "/usr/local/nvidia/lib64"
+        if not (contents.toolbox or contents.tuned):  # NVIDIA's images look there already
+            variables["LD_LIBRARY_PATH"] = GKE_DRIVER
     elif placement.arch or not placement.gpus:
         variables["NVIDIA_VISIBLE_DEVICES"] = "void"  # NVIDIA's images ask for every GPU, even other pods'
     return variables

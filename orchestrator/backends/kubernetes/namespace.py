@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.backends.kubernetes import manifests
 from orchestrator.backends.kubernetes.jobs import Jobs
 from orchestrator.backends.kubernetes.kubectl import Kubectl
 from orchestrator.backends.kubernetes.launcher import RUNTIME, PodLauncher, Shared
-from orchestrator.backends.kubernetes.placement import Placement, list_nodes, place, untolerated
+from orchestrator.backends.kubernetes.placement import Placement, for_resuming, list_nodes, place, untolerated
 from orchestrator.backends.kubernetes.rights import check_rights
 from orchestrator.backends.kubernetes.site import Site
 from orchestrator.builder import providers
@@ -40,12 +40,17 @@ class Namespace:
         self._toolboxes: dict[str, str] = {}
         self._launchers: list[PodLauncher] = []
 
-    def prepare(self) -> dict[str, Placement]:
-        """Check the user's rights and push the first image. Return where the pods go, by name."""
+    def prepare(self, stored: Sequence[str] = ()) -> dict[str, Placement]:
+        """Check the user's rights and push the first image. Return where the pods go, by name.
+
+        `stored` names the nodes of a run that is being resumed.
+        """
         require_registry(self.options.build)
         if (rights := check_rights(self._kubectl)).status == "problem":
             raise NotReadyError(rights.detail, rights.remedy)
         placements = place(self.options, self._site, self._nodes)
+        if stored:
+            placements = for_resuming(placements, stored)
         for platform in {placement.platform for placement in placements if not placement.fault}:
             self._toolboxes[platform] = self._push_toolbox(platform)
         self._jobs.remove_orphans()

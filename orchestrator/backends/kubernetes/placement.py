@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -22,6 +23,8 @@ RESOURCES: dict[str, Arch] = {
     "habana.ai/gaudi": "hpu",
 }
 """What each vendor's device plugin calls a whole card."""
+_PARTS = re.compile(r"nvidia\.com/(mig-.*|gpu\.shared)|amd\.com/\wpx.*")
+"""The names under which a node offers its sliced, shared or partitioned cards."""
 ANY_NODE = "any node"
 _OR_LIST = f"or have an administrator give you the ClusterRole in {CLUSTER_ROLE}."
 
@@ -85,6 +88,27 @@ def place(options: ClusterOptions, site: Site, nodes: Mapping[str, Object] | Non
         else replace(blind, node=name, fault=f"The cluster has no node {name}. {suggestion(name, nodes)}")
         for name in hosts or nodes
     ]
+
+
+def holds_every_card(node: Object | None, gpus: ResourceRequest | None) -> bool:
+    """Return whether a pod with these resources has all the cards that a node offers, under any name."""
+    if not (node and gpus and gpus.name in RESOURCES):
+        return False
+    offered = {
+        name: _count(node, "capacity", name)
+        for name in node["status"].get("capacity", ())
+        if name in RESOURCES or _PARTS.fullmatch(name)
+    }
+    return sum(offered.values()) == offered.get(gpus.name) == gpus.count
+
+
+def for_resuming(placements: Sequence[Placement], stored: Sequence[str]) -> list[Placement]:
+    """Keep a stored run's nodes, and one spare for each that is no longer there. A pool may have grown."""
+    own = [each for each in placements if each.name in stored]
+    spares = sorted(
+        (each for each in placements if each.name not in stored), key=lambda each: bool(each.fault)
+    )
+    return [*own, *spares[: len(stored) - len(own)]]
 
 
 def untolerated(taints: Sequence[Object], tolerations: Sequence[Object]) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.backends.base import LaunchSpec
-from orchestrator.backends.kubernetes import manifests
+from orchestrator.backends.kubernetes import manifests, reasons
 from orchestrator.backends.kubernetes.kubectl import Kubectl, Object
 from orchestrator.backends.kubernetes.site import CONTAINER
 from orchestrator.backends.nodes.remote import RemoteNode
@@ -32,11 +32,14 @@ class Exec(Route):
         self._exec = kubectl.command(
             "exec", "--stdin", pod["metadata"]["name"], f"--container={CONTAINER}", "--"
         )
-        lent = {
-            name: (*manifests.LENT_LOADER, f"{manifests.TOOLBOX}/programs/{name}")
-            for name in manifests.LENT_PROGRAMS
-        }
-        self._lent = {self.python: manifests.LENT_PYTHON, **lent} if is_foreign else {}
+        self.container = reasons.container(pod)
+        # The agent loads the driver's library, from where the site says it is or where GKE has it.
+        sites = [
+            each.get("value") for each in self.container.get("env", ()) if each["name"] == "LD_LIBRARY_PATH"
+        ]
+        python = manifests.lent_python(*filter(None, sites), manifests.GKE_DRIVER)
+        lent = {name: manifests.lent(f"programs/{name}") for name in manifests.LENT_PROGRAMS}
+        self._lent = {self.python: python, **lent} if is_foreign else {}
 
     def wrap(self, command: Sequence[str]) -> list[str]:
         return [*self._exec, *self.resolve(command)]
@@ -52,7 +55,7 @@ class PodNode(RemoteNode):
 
     def __init__(self, route: Exec, job: str, base: str | None, ours: Workspace) -> None:
         super().__init__(route, base or manifests.BASE, ours)
-        self.job, self._resolve = job, route.resolve
+        self.job, self.container, self._resolve = job, route.container, route.resolve
         self._placed[Path(manifests.WORKDIR)] = manifests.WORKDIR
         self._agent.ask("hold_open", path=manifests.LIFELINE)
         self._code: str | None = None
@@ -73,6 +76,7 @@ class InPod(Runtime):
 
     mounts_folders = False
     gives_tmp = True
+    node: PodNode
 
     def transfer(self, environments: Sequence[Environment], progress: Progress) -> None:
         """Do nothing, since the kubelet has pulled the image."""
@@ -82,11 +86,25 @@ class InPod(Runtime):
 
     def stage(self, spec: LaunchSpec, machine: Machine) -> StagedLaunch:
         """Stage a launch. The supervisor sets its variables, which the pod lacks, and reads the pod's Secret."""
-        python = manifests.LENT_PYTHON if spec.environment.image_digest else ()
+        python = manifests.lent_python() if spec.environment.image_digest else ()
         environment = spec.environment.model_copy(update={"mounts": {}, "supervisor_python": python})
         launch = stage(replace(spec, environment=environment), self, machine)
         settings = launch.settings.copy()
         settings["env"] = launch.env | launch.passthrough.process_env | settings["env"]
         settings["secret_files"] = {name: f"{manifests.SECRETS}/{name}" for name in launch.secrets}
-        settings["public"] = None  # as in any container, nothing is inherited from the user
+        settings["public"] = public_variables(
+            self.node.container, [*settings["env"], *(settings["public"] or ())]
+        )
         return replace(launch, settings=settings, secrets={})
+
+
+def public_variables(container: Object, own: Sequence[str]) -> list[str] | None:
+    """Return the variables that a launch's log may show, or None if the container takes none from a Secret.
+
+    orch may not read a Secret to learn which names `envFrom` brings, so it hides all that it doesn't know.
+    """
+    variables = container.get("env", ())
+    secret = {each["name"] for each in variables if "secretKeyRef" in each.get("valueFrom", {})}
+    if not (secret or any("secretRef" in source for source in container.get("envFrom", ()))):
+        return None
+    return [*own, *(each["name"] for each in variables if each["name"] not in secret)]

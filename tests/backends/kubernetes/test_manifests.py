@@ -43,6 +43,9 @@ def pod_of(contents=None, **given):
         "orch-1-1", "1", placement, contents or PodContents(image=IMAGE), Site.of(options(**given))
     )
     assert job["spec"]["backoffLimit"] == 0 and job["spec"]["template"]["spec"]["restartPolicy"] == "Never"
+    metadata = job["spec"]["template"]["metadata"]
+    assert metadata["labels"]["sidecar.istio.io/inject"] == "false"
+    assert metadata["annotations"]["linkerd.io/inject"] == "disabled"
     return job["spec"]["template"]["spec"]
 
 
@@ -184,7 +187,7 @@ def test_waiting_is_for_a_quota_or_a_queue_and_not_for_a_missing_image():
 
     job, backing_off = (
         {"spec": {}},
-        {"state": {"waiting": {"reason": "ImagePullBackOff", "message": "Back-off"}}},
+        {"name": "orch", "state": {"waiting": {"reason": "ImagePullBackOff", "message": "Back-off"}}},
     )
     pod = {"metadata": {}, "status": {"containerStatuses": [backing_off]}}
     over_quota = reasons.obstacle(job, None, event("FailedCreate", "forbidden: exceeded quota: gpus"))
