@@ -67,7 +67,7 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
-	$(BIN)/mypy orchestrator benchmarks scripts
+	$(BIN)/mypy --explicit-package-bases orchestrator benchmarks scripts
 	@# One at a time, since each has a module called main.
 	@set -e; for folder in workloads/*/; do echo "mypy $$folder"; $(BIN)/mypy --no-error-summary $$folder; done
 

@@ -32,7 +32,7 @@ def main() -> None:
     from tests.standins.nvidia import NvidiaMachine
 
     with tempfile.TemporaryDirectory() as folder:
-        env = {**os.environ, **NvidiaMachine(Path(folder)).env}  # type: ignore[no-untyped-call]
+        env = {**os.environ, **NvidiaMachine(Path(folder)).env}
         subprocess.run([sys.executable, "-m", "benchmarks.telemetry"], env=env, check=True)
 
 

@@ -48,7 +48,7 @@ def stage(spec: LaunchSpec, runtime: Runtime, machine: Machine) -> StagedLaunch:
     passthrough = runtime.node.passthrough(spec.devices)
     ours = _orch_variables(files, name)
     env, later = _split_for_supervisor(
-        _usual_variables(files.job, files.scratch) | spec.environment.env | spec.env | ours, spec.environment
+        _usual_variables(files, machine) | spec.environment.env | spec.env | ours, spec.environment
     )
     reserved = {*ours, *passthrough.process_env, *passthrough.container_env}
     settings = SupervisorSettings(
@@ -179,8 +179,9 @@ def _orch_variables(files: _Files, name: str) -> dict[str, str]:
     }
 
 
-def _usual_variables(job: Job, scratch: str) -> dict[str, str]:
+def _usual_variables(files: _Files, machine: Machine) -> dict[str, str]:
     """Return every launch's variables. Caches start empty, so that no time depends on what ran before."""
+    job, scratch, vendors = files.job, files.scratch, LAUNCH_VARIABLES.get(machine.arch, {})
     return {
         "HOME": scratch,
         "USER": "orch",  # without it, a uid that has no passwd entry breaks getpass.getuser()
@@ -195,5 +196,5 @@ def _usual_variables(job: Job, scratch: str) -> dict[str, str]:
         "PYTHONFAULTHANDLER": "1",
         "HF_HUB_OFFLINE": "1",
         "HF_HUB_DISABLE_TELEMETRY": "1",
-        **{name: text.replace("$HOME", scratch) for name, text in LAUNCH_VARIABLES.get(job.arch, {}).items()},
+        **{name: text.replace("$HOME", scratch) for name, text in vendors.items()},
     }

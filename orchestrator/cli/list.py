@@ -22,7 +22,7 @@ from orchestrator.terminal import Progress, columns
 def command(suites: bool, as_json: bool, **given: Any) -> None:
     """List the benchmarks: all of them, or those that a suite or a selection picks."""
     if suites:
-        items = [
+        items: list[dict[str, Any]] = [
             {"name": n, "description": read_model(p, SuiteFile).description}
             for n, p in shipped_suites().items()
         ]
@@ -35,7 +35,8 @@ def command(suites: bool, as_json: bool, **given: Any) -> None:
         shown = ("name", "workload", "layout", "unit", "weight", "tags")
         if not as_json:
             items = [
-                item | {"tags": item["tags"] + ["(host-bound)"] * bool(item["host_bound"])} for item in items
+                item | {"tags": [*item["tags"], "(host-bound)"]} if item["host_bound"] else item
+                for item in items
             ]
     table = [shown, *([_cell(item[key]) for key in shown] for item in items)]
     click.echo(json.dumps(items, indent=2) if as_json else columns(table))
