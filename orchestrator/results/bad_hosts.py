@@ -13,7 +13,11 @@ from orchestrator.schema.result import LaunchResult
 
 FAR_BEHIND = 0.25
 """Where most nodes are slow, none is under the median. So a node this far behind the fastest is listed too."""
-_CHECKS_OF_TIMING = {"own-launch", "positive-samples", "claimed-seconds", "climbing-rate", "datasheet-peak"}
+_CHECKS_OF_TIMING = {
+    *("own-launch", "positive-samples", "claimed-seconds", "climbing-rate", "datasheet-peak", "same-cases"),
+    *("client-kept-up", "separate-cores", "no-failed-requests", "streamed-replies", "exact-lengths"),
+    *("no-cache-hits", "no-speculation", "even-routing", "seeded-weights", "uncached"),
+}
 """These reject a measurement. Every other check says that the arithmetic was wrong."""
 _FAULTS = {
     kind.word

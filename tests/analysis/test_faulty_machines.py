@@ -10,6 +10,8 @@ from orchestrator.analysis.check.inventory import unmeasured_clauses
 from orchestrator.analysis.check.sections import parts_table
 from orchestrator.hardware.machine import Device
 from orchestrator.harness import Measure
+from orchestrator.harness.serving.checks import CHECKS
+from orchestrator.results.bad_hosts import bad_hosts
 from orchestrator.results.reader import read_run
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.plan import PlannedScore
@@ -67,6 +69,18 @@ def test_a_retry_does_not_clear_a_faulty_device(bid, deliver, tamper):
     assert unmet(folder, bid, DELIVERY.model_copy(update={"no_hardware_errors": False})) == {
         "attempts": ("fail", "GPU 1")
     }
+
+
+@pytest.mark.parametrize("name", [*CHECKS, "separate-cores", "even-routing", "seeded-weights", "uncached"])
+def test_a_retry_clears_a_rejected_measurement_but_not_wrong_logits(deliver, name):
+    def fail(draft):
+        draft.facts["checks"].append({"name": name, "passed": False})
+
+    folder = deliver(tamper=at_first(fail), retries=1, repeats=1)
+
+    is_arithmetic = name.endswith("-logits")
+    assert list(bad_hosts(read_run(folder))) == ["node1"] * is_arithmetic
+    assert ("attempts" in unmet(folder, None, Contract(repeats=1))) == is_arithmetic
 
 
 def test_a_retry_does_not_clear_a_device_whose_first_loss_stood_apart(bid, deliver):
