@@ -5,6 +5,8 @@
 `vllm` runs it and `vllm bench serve` against one llama.cpp server. They run at the same time, with as many users
 each, so that whatever else slows the machine slows both. It builds both serving stacks as virtual environments,
 which take about 12 GB under $ORCH_BASE.
+
+It fails if a figure differs by more than 2% from the known one, or by more than 5% from vLLM's.
 """
 
 import asyncio
@@ -38,6 +40,7 @@ SETTINGS = Settings(
     max_ttft_ms=60e3,
     max_tpot_ms=60e3,
 )
+KNOWN_TOLERANCE, VLLM_TOLERANCE = 0.02, 0.05
 TTFT_MS, TPOT_MS = 1000, 100
 USERS, REQUESTS = 2, 300
 """For each of the two clients on llama.cpp."""
@@ -56,11 +59,15 @@ def figures(samples: Iterable[Mapping[str, Any]]) -> Figures:
     return tokens / seconds, median(seen["ttft"]), median(seen["tpot"])
 
 
-def show(title: str, reference: Figures, ours: Figures) -> None:
+def compare(title: str, reference: Figures, ours: Figures, tolerance: float) -> None:
+    """Print both sets of figures, and exit if any differs by more than the tolerance."""
     print(f"| | {title} | orch | Difference |\n|---|---|---|---|")
     names = ("Output tokens/s", "Median TTFT (ms)", "Median TPOT (ms)")
     for name, theirs, found in zip(names, reference, ours, strict=True):
         print(f"| {name} | {theirs:,.2f} | {found:,.2f} | {found / theirs - 1:+.2%} |")
+    gaps = {name: abs(found / theirs - 1) for name, theirs, found in zip(names, reference, ours, strict=True)}
+    if apart := [name for name, gap in gaps.items() if not gap <= tolerance]:
+        raise SystemExit(f"These differ by more than {tolerance:.0%}: {', '.join(apart)}.")
 
 
 def known(folder: Path) -> None:
@@ -73,8 +80,9 @@ def known(folder: Path) -> None:
         raise SystemExit(f"{failed[0]['name']}: {failed[0]['detail']}. Try again on an idle machine.")
     (users,), tokens = SETTINGS.concurrency, SETTINGS.output_tokens
     truth = 1000 * users * tokens / (TTFT_MS + (tokens - 1) * TPOT_MS), TTFT_MS, TPOT_MS
-    show("The truth", truth, figures(map(json.loads, (folder / "samples.jsonl").read_text().splitlines())))
-    print(f"The client used {facts['client'][str(users)]['cpu_share']:.0%} of its core.")
+    print(f"The client used {facts['client'][str(users)]['cpu_share']:.0%} of its core.\n")
+    ours = figures(map(json.loads, (folder / "samples.jsonl").read_text().splitlines()))
+    compare("The truth", truth, ours, KNOWN_TOLERANCE)
 
 
 def environment(arch: str) -> Path:
@@ -143,7 +151,8 @@ def vllm(folder: Path) -> None:
         raise SystemExit(f"vLLM's client completed {theirs['completed']} requests, of the lengths {lengths}.")
     end = min(theirs["start_times"]) + theirs["duration"]  # both read the system's monotonic clock
     reference = theirs["output_throughput"], theirs["median_ttft_ms"], theirs["median_tpot_ms"]
-    show("`vllm bench serve`", reference, figures(s for s in samples if s["start"] + s["seconds"] <= end))
+    ours = figures(s for s in samples if s["start"] + s["seconds"] <= end)
+    compare("`vllm bench serve`", reference, ours, VLLM_TOLERANCE)
 
 
 def main() -> None:

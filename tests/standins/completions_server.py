@@ -6,6 +6,7 @@ It needs only the standard library, so a workload's folder may hold a copy: `pyt
 import asyncio
 import json
 import os
+import random
 import signal
 import sys
 from collections import Counter
@@ -13,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 FIRST_FAULTY_REQUEST = 6
-"""Most faults wait for this request, so that the client meets them under load and not in its probe."""
+"""Most faults wait for this request under load. Those of the probe, which ask for log-probabilities, don't count."""
 
 
 @dataclass
@@ -25,10 +26,15 @@ class CompletionsServer:
     tokens_per_chunk: int = 1
     counts_in_chunks: bool = True
     """Whether each chunk has a count and no text, as vLLM's have, or text and no count, as llama.cpp's."""
+    first_chunk_tokens: int = 1
+    logprob_noise: float = 0.0
+    """The deviation between two answers to one prompt, as with experts that are chosen at random."""
     fault: str = ""
 
     def __post_init__(self):
-        self.in_flight = self.most_in_flight = 0
+        self.in_flight = self.most_in_flight = self.under_load = 0
+        self.is_dying = False
+        self._chance = random.Random(0)
         self.prompts = Counter()
 
     def tokens_per_second(self, users, output_tokens):
@@ -43,7 +49,7 @@ class CompletionsServer:
         with suppress(ConnectionError, asyncio.IncompleteReadError, asyncio.CancelledError):
             head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
             if head.startswith("get"):
-                _send_page(writer, 200, self._page(head.split()[1]))
+                _send_page(writer, 503 if self.is_dying else 200, self._page(head.split()[1]))
             else:
                 body = await reader.readexactly(int(head.partition("content-length:")[2].split()[0]))
                 await self._complete(json.loads(body), reader, writer)
@@ -60,7 +66,10 @@ class CompletionsServer:
 
     async def _complete(self, request, reader, writer):
         self.prompts[tuple(request["prompt"])] += 1
-        fault = self.fault if self.prompts.total() == FIRST_FAULTY_REQUEST else ""
+        self.under_load += not request.get("logprobs")
+        fault = self.fault if self.under_load == FIRST_FAULTY_REQUEST else ""
+        if fault == "out-of-memory":
+            return self._die(writer)
         if fault == "refusal":
             return _send_page(writer, 503, "the queue is full")
         if fault == "forgetting":
@@ -82,6 +91,14 @@ class CompletionsServer:
         finally:
             self.in_flight -= 1
 
+    def _die(self, writer):
+        """As vLLM does: the engine's error, one for each request, and a clean exit a little later."""
+        print("(EngineCore) ERROR torch.OutOfMemoryError: CUDA out of memory.", flush=True)
+        print("(APIServer) ERROR EngineDeadError: the engine is gone.", flush=True)
+        self.is_dying = True
+        asyncio.get_running_loop().call_later(2, os._exit, 0)
+        _send_page(writer, 500, "the engine is gone")
+
     async def _events(self, request, fault):
         loop, wanted, sent = asyncio.get_running_loop(), request["max_tokens"], 0
         total = wanted - (fault == "early-stop" or not request.get("ignore_eos"))
@@ -91,22 +108,32 @@ class CompletionsServer:
             "prompt_tokens_details": {"cached_tokens": len(request["prompt"]) * is_hit},
         }
         due = loop.time() + self.ttft_ms / 1000
+        is_probe = request.get("logprobs")  # it is answered at once, and so in one piece
+        first = total if is_probe or fault == "one-merged-reply" else self.first_chunk_tokens
         for count in range(1, total + 1):
-            await asyncio.sleep(due - loop.time())
+            await asyncio.sleep(0 if is_probe else due - loop.time())
             due += (self.tpot_ms + self.in_flight * self.tpot_ms_per_user) / 1000
-            if count == total or (fault != "buffering" and (count - 1) % self.tokens_per_chunk == 0):
+            if count == total or (count >= first and (count - first) % self.tokens_per_chunk == 0):
                 yield self._chunk(request, count - sent, usage | {"completion_tokens": count})
                 sent = count
             if fault == "error-event":
                 yield {"error": {"message": "the engine died"}}
-        yield {"choices": [], "usage": usage | {"completion_tokens": total}}
+        timings = {"cache_n": 5 * (fault == "llama-cache"), "draft_n": 3 * (fault == "llama-drafts")}
+        yield {"choices": [], "usage": usage | {"completion_tokens": total}, "timings": timings}
         yield "[DONE]"
 
     def _chunk(self, request, tokens, usage):
         choice = {"text": "" if self.counts_in_chunks else " word" * tokens}
         if request.get("logprobs"):
-            choice["logprobs"] = {"token_logprobs": [None if self.fault == "nan" else -6.9] * tokens}
+            choice["logprobs"] = {"token_logprobs": [self._logprob(request["prompt"])] * tokens}
         return {"choices": [choice], "usage": usage if self.counts_in_chunks else None}
+
+    def _logprob(self, prompt):
+        has_drifted = self.fault == "drift" and self.under_load > 0
+        sound = random.Random(sum(prompt) + has_drifted).gauss(-7, 0.35) + self._chance.gauss(
+            0, self.logprob_noise
+        )
+        return {"nan": None, "uniform-logits": -6.9, "zero-logprobs": 0.0}.get(self.fault, sound)
 
 
 def _send_page(writer, code, text):

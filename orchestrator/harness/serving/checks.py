@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from orchestrator.harness.percentiles import percentile
 from orchestrator.harness.serving.reply import Reply
 from orchestrator.harness.serving.settings import Settings
 
@@ -18,8 +17,15 @@ CHECKS = (
     "streamed-replies",
     "no-speculation",
     "finite-logits",
+    "varied-logits",
+    "steady-logits",
     "client-kept-up",
 )
+MIN_LOGPROB_SPREAD = 1e-3
+DRIFT_FLOOR, DRIFT_OVER_NOISE = 0.1, 3
+"""How far the log-probabilities may move: this floor, and this many times what rounding alone moved them."""
+MAX_ONE_PIECE_SHARE = 0.5
+"""Up to here, the median latencies are still those of replies that were timed token by token."""
 MAX_CLIENT_CPU = 0.8
 """The share of a core above which the client may be what limits the rate."""
 _COUNTERS = {
@@ -51,15 +57,30 @@ def check_reply(reply: Reply, settings: Settings) -> None:
             f"a request for {settings.input_tokens} tokens in and {settings.output_tokens} out had "
             f"{found[0]} in and {found[1]} out, in {reply.chunks} chunks",
         )
-    if reply.chunks < 2:
-        raise CheckError("streamed-replies", "a reply came in one piece, so its tokens can't be timed")
+
+
+def check_streaming(in_one_piece: int, replies: int) -> None:
+    """Raise CheckError if most replies were not streamed. vLLM merges the chunks of a few fast ones."""
+    if in_one_piece > MAX_ONE_PIECE_SHARE * replies:
+        detail = f"{in_one_piece} of {replies} replies came in one piece, so their tokens can't be timed"
+        raise CheckError("streamed-replies", detail)
 
 
 def check_logprobs(logprobs: Sequence[Any]) -> None:
-    """Raise CheckError unless each is a log-probability. A NaN arrives as null, or as vLLM's floor of -9999."""
+    """Raise CheckError unless these are log-probabilities, and differ. A NaN arrives as null, or as vLLM's -9999."""
     for value in logprobs or [None]:
         if not (isinstance(value, int | float) and math.isfinite(value) and -9999 < value <= 1e-3):
             raise CheckError("finite-logits", f"the likeliest token has the log-probability {value}")
+    if max(logprobs) - min(logprobs) < MIN_LOGPROB_SPREAD:
+        detail = f"whatever the prompt, the likeliest token has the log-probability {logprobs[0]:.4g}"
+        raise CheckError("varied-logits", detail)
+
+
+def check_drift(gap: float, noise: float) -> None:
+    """Raise CheckError if the sweep moved the log-probabilities by much more than `noise`, as rounding does."""
+    if gap > (allowed := DRIFT_FLOOR + DRIFT_OVER_NOISE * noise):
+        detail = f"after the sweep, the same prompts' log-probabilities had moved by {gap:.2f}"
+        raise CheckError("steady-logits", f"{detail}, and may move by {allowed:.2f}")
 
 
 def check_counters(page: str) -> None:
@@ -70,9 +91,9 @@ def check_counters(page: str) -> None:
             raise CheckError(check, f"the server counts {total:.0f} {what}")
 
 
-def check_client(lags_seconds: Sequence[float], cpu_share: float, settings: Settings) -> None:
+def check_client(lag_ms: float, cpu_share: float, settings: Settings) -> None:
     """Raise CheckError if the client, and not the server, may have set the pace."""
-    if (lag_ms := 1000 * percentile(sorted(lags_seconds), 0.99)) > settings.max_client_lag_ms:
+    if lag_ms > settings.max_client_lag_ms:
         raise CheckError(
             "client-kept-up",
             f"the client was {lag_ms:.0f} ms late at the 99th percentile, and may be {settings.max_client_lag_ms:g}",

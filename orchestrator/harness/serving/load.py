@@ -9,6 +9,7 @@ from collections import defaultdict
 from contextlib import aclosing
 from typing import Self
 
+from orchestrator.harness.percentiles import percentile
 from orchestrator.harness.serving import checks
 from orchestrator.harness.serving.completions import Endpoint, RequestError
 from orchestrator.harness.serving.reply import Reply
@@ -36,7 +37,7 @@ class Load:
         self._failure: BaseException | None = None
         self._settled = False
         self._newest_done_due = 0.0
-        self._tokens = 0
+        self._tokens = self._replies = self._in_one_piece = 0
         self._observations: defaultdict[str, list[float]] = defaultdict(list)
         self._lags_seconds = [0.0]
 
@@ -78,12 +79,18 @@ class Load:
         self._tokens, self._observations = 0, defaultdict(list)
         return found
 
-    def check(self) -> dict[str, float]:
-        """Check the time since the load settled, and return how hard the client had to work in it."""
+    def effort(self) -> dict[str, float]:
+        """Return how hard the client has had to work since the load settled."""
         cpu_share = (time.process_time() - self._started[1]) / (time.perf_counter() - self._started[0])
-        checks.check_client(self._lags_seconds, cpu_share, self._settings)
+        lags_ms = sorted(1000 * lag for lag in self._lags_seconds)
+        return {"cpu_share": cpu_share, "p99_lag_ms": percentile(lags_ms, 0.99), "max_lag_ms": lags_ms[-1]}
+
+    def check(self) -> None:
+        """Raise CheckError if this load's figures can't be trusted."""
+        effort = self.effort()
+        checks.check_client(effort["p99_lag_ms"], effort["cpu_share"], self._settings)
+        checks.check_streaming(self._in_one_piece, self._replies)
         checks.check_none_forgotten(self._in_flight, self._newest_done_due, self._settings)
-        return {"cpu_share": cpu_share, "max_lag_ms": 1000 * max(self._lags_seconds)}
 
     def _hides_a_late_request(self) -> bool:
         """Return whether a request is past the limit for its first token, and no latency of this step shows that.
@@ -146,6 +153,8 @@ class Load:
     def _finish(self, reply: Reply) -> None:
         checks.check_reply(reply, self._settings)
         self._in_flight.remove(reply)
+        self._replies += 1
+        self._in_one_piece += reply.is_in_one_piece
         self._newest_done_due = max(self._newest_done_due, reply.due)
         if tpot := reply.tpot:
             self._observations["tpot"].append(1000 * tpot)

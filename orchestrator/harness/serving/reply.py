@@ -57,12 +57,22 @@ class Reply:
         return len(choice.get("token_ids") or ()) or bool(choice.get("text"))
 
     @property
+    def is_in_one_piece(self) -> bool:
+        return self.first == self.last
+
+    @property
     def tpot(self) -> float | None:
-        """Return a whole reply's time per output token, or None if too little of it came under the full load."""
+        """Return a whole reply's time per output token, or None if too little of it came under the full load.
+
+        A server gains nothing by holding tokens back. Those in the first chunk don't count, and a reply in one
+        piece is given all the time since it was due.
+        """
         if not (self.timed_from and self.last):
             return None
         start, before = self.timed_from
+        if self.is_in_one_piece:
+            return (self.last - self.due) / (self.tokens - 1)
         if start == self.first:
-            return (self.last - start) / (self.tokens - 1) if self.last > start else None
+            return (self.last - start) / (self.tokens - before)
         later = self.tokens * (1 - before / self.streamed)
         return (self.last - start) / later if later >= min(MIN_TIMED_TOKENS, self.tokens / 2) else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import os
+import re
 import resource
 import signal
 import socket
@@ -20,7 +21,10 @@ from orchestrator.harness.serving.completions import HOST, Endpoint, RequestErro
 
 STOP_SECONDS = 20.0
 POLL_SECONDS = 0.1
+NOTICE_SECONDS = 1.0
+"""How long a server gets to notice that its engine has died."""
 LOG_LINES = 20_000
+_EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception): .*")
 _NO_REPORTING = {"DO_NOT_TRACK": "1", "VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
@@ -47,6 +51,8 @@ class Server:
         self.cpus, self.client_cpus = divide_cores()
         self.log: list[str] = []
         """The first lines of its output."""
+        self._is_ready = False
+        self._cause = ""
         with socket.create_server((HOST, 0)) as free:
             self._port = free.getsockname()[1]
         self._command = [word.replace("{port}", str(self._port)) for word in command]
@@ -92,22 +98,46 @@ class Server:
             self.require_running()
             with suppress(RequestError):
                 await bare.get("/health")
-                return Endpoint(self._port, json.loads(await bare.get("/v1/models"))["data"][0]["id"])
+                model = json.loads(await bare.get("/v1/models"))["data"][0]["id"]
+                self._is_ready, self._cause = True, ""
+                return Endpoint(self._port, model)
             await asyncio.sleep(POLL_SECONDS)
 
     def require_running(self) -> None:
         """Exit if the server has."""
         if (code := self._process.poll()) is not None:
             self._relay.join(1)
-            # vLLM's last error only points to the one before.
-            errors = [
-                line.strip() for line in self.log if "error" in line.lower() and "cause above" not in line
-            ]
-            raise SystemExit(f"The server exited with {code}{f': {errors[-1][:300]}' if errors else '.'}")
+            raise self._failure(f"exited with {code}")
+
+    async def require_healthy(self) -> None:
+        """Exit if the server has died or is dying. Its requests fail some seconds before its last process ends."""
+        await asyncio.sleep(NOTICE_SECONDS)
+        try:
+            await asyncio.wait_for(Endpoint(self._port).get("/health"), STOP_SECONDS)
+        except (RequestError, TimeoutError):
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(STOP_SECONDS)
+            self.require_running()
+            raise self._failure("no longer answers /health with 200") from None
+
+    def _failure(self, what: str) -> SystemExit:
+        return SystemExit(f"The server {what}{f': {self._cause[:300]}' if self._cause else '.'}")
+
+    def _note_cause(self, line: str) -> None:
+        """Keep the last error, or under load the first exception, since every request then reports another."""
+        if self._is_ready and _EXCEPTION.match(self._cause):
+            return
+        if self._is_ready and (exception := _EXCEPTION.search(line)):
+            self._cause = exception[0].strip()
+        elif (
+            "error" in line.lower() and "cause above" not in line
+        ):  # vLLM's last only points to the one before
+            self._cause = line.strip()
 
     def _relay_output(self) -> None:
         assert self._process.stdout
         for line in self._process.stdout:
             if len(self.log) < LOG_LINES:
                 self.log.append(line)
+            self._note_cause(line)
             sys.stdout.write(line)

@@ -11,16 +11,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
+from orchestrator.harness.facts import read_facts
 from orchestrator.harness.job import Job
 from orchestrator.harness.percentiles import percentile
 from orchestrator.harness.recorder import SAMPLES
 from orchestrator.harness.sample import Sample
 from orchestrator.harness.serving import checks
 from orchestrator.harness.serving.completions import Endpoint, RequestError
-from orchestrator.harness.serving.load import Load, new_prompt
-from orchestrator.harness.serving.reply import Reply
+from orchestrator.harness.serving.load import Load
+from orchestrator.harness.serving.probe import Probe
 from orchestrator.harness.serving.server import Server
 from orchestrator.harness.serving.settings import Settings
 from orchestrator.harness.statistics import estimate
@@ -32,7 +32,7 @@ HOPELESS_QUANTILE = 0.9
 """A point whose latencies break a limit at this quantile would break it at the 99th percentile of any window."""
 MIN_REQUESTS = 10
 """However slow the server, a point measures for long enough that this many requests should end, for its medians."""
-PROBE_TOKENS = 8
+_SIGNS_OF_A_CRASH = ("no-failed-requests", "exact-lengths")
 
 
 def serve(
@@ -41,19 +41,24 @@ def serve(
     command: Sequence[str],
     env: Mapping[str, str] | None = None,
     check_log: Callable[[str], None] | None = None,
+    copies_agree: bool = False,
 ) -> None:
     """Start a server, sweep its load with a case for each number of users, and stop it.
 
     In `command`, `{port}` stands for the port. The launch's own variables win over `env`. `check_log` gets the
-    server's output once it has answered a request, and may record further checks.
+    server's output once it has answered a request, and may raise CheckError. `copies_agree` says that sound devices
+    compute nearly the same logits, so that the host may compare their first losses.
     """
 
     async def session(server: Server) -> None:
         endpoint, chance = await server.ready(), random.Random(job.seed)
-        await _probe(endpoint, settings, chance)
+        probe = Probe(endpoint, settings, chance)
+        first_loss = await probe.before()
+        job.record(first_loss=first_loss if copies_agree else None)
         if check_log:
             check_log("".join(server.log))
         await sweep(job, settings, endpoint, chance)
+        await probe.after()
         with suppress(RequestError):  # not every server has the page
             checks.check_counters((await endpoint.get("/metrics")).decode(errors="replace"))
 
@@ -67,11 +72,18 @@ def serve(
         try:
             asyncio.run(session(server))
         except checks.CheckError as error:
+            if error.check in _SIGNS_OF_A_CRASH:
+                asyncio.run(server.require_healthy())
             job.check(error.check, False, error.detail)
             return
         server.require_running()
     for name in checks.CHECKS:
         job.check(name, True)
+    job.check(
+        "client-kept-up",
+        True,
+        f"At most, {_effort_in_words(*read_facts(job.results_dir)['client'].values())}.",
+    )
     job.record(peak_memory_mib=None)  # the meter's is the client's, so the devices' telemetry is to speak
 
 
@@ -123,7 +135,14 @@ async def _measure(job: Job, settings: Settings, load: Load, users: int, is_firs
                 is_long_enough = meter.steps >= MIN_REQUESTS and time.perf_counter() - settled >= shortest
                 if may_give_up and is_long_enough and not _is_within(seen, settings, HOPELESS_QUANTILE):
                     break
-        job.record(client={users: load.check()})
+        job.record(client={users: (effort := load.effort())})
+        print(f"At a load of {users}, {_effort_in_words(effort)}.", flush=True)
+        load.check()
+
+
+def _effort_in_words(*efforts: Mapping[str, float]) -> str:
+    share, lag_ms = (max(effort[name] for effort in efforts) for name in ("cpu_share", "p99_lag_ms"))
+    return f"the client used {share:.0%} of its core, and was {lag_ms:.1f} ms late at the 99th percentile"
 
 
 def _is_within(seen: Mapping[str, list[float]], settings: Settings, quantile: float) -> bool:
@@ -147,25 +166,3 @@ def _latencies(job: Job, users: int) -> dict[str, list[float]]:
         for name, values in line.get("observations", {}).items():
             seen[name] += values
     return seen
-
-
-async def _probe(endpoint: Endpoint, settings: Settings, chance: random.Random) -> None:
-    """Send one prompt twice, which shows a cache that random prompts would never hit, and look at the logits."""
-    brief = replace(settings, output_tokens=min(settings.output_tokens, PROBE_TOKENS))
-    body = endpoint.request(new_prompt(brief, chance), brief.output_tokens, logprobs=1)
-    for _ in range(2):
-        reply, logprobs = Reply(time.perf_counter()), []
-        try:
-            async for event in endpoint.events(body):
-                reply.add(event, time.perf_counter())
-                logprobs += _logprobs(event)
-        except RequestError as error:
-            raise checks.CheckError("no-failed-requests", str(error)) from error
-        checks.check_reply(reply, brief)
-        checks.check_logprobs(logprobs)
-
-
-def _logprobs(event: Mapping[str, Any]) -> list[Any]:
-    """Return the log-probabilities of a chunk's tokens. llama.cpp gives them as the chat API does."""
-    given = (event.get("choices") or [{}])[0].get("logprobs") or {}
-    return given.get("token_logprobs") or [token.get("logprob") for token in given.get("content") or ()]

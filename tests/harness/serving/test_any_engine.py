@@ -1,6 +1,7 @@
 """Whole runs of an engine that orch knows nothing of, from the workload.yaml that docs/serving.md shows."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -18,6 +19,8 @@ CHECK_OF_FAULT = {
     "refusal": "no-failed-requests",
     "speculation": "no-speculation",
     "nan": "finite-logits",
+    "uniform-logits": "varied-logits",
+    "drift": "steady-logits",
     "stalling-the-client": "client-kept-up",
 }
 RELAXED = {"max_ttft_ms": 60000, "max_tpot_ms": 60000, "max_client_lag_ms": 60000, "allow_shared_cores": True}
@@ -61,10 +64,24 @@ def test_a_sound_server_is_scored_and_each_pitfall_is_invalid(orch):
     sound = found.pop("none")
     assert sound["status"] == "ok"
     assert sound["measurement"]["estimates"]["ttft_p50"]["value"] >= 10
+    assert sound["facts"]["first_loss"] is None
+    details = {check["name"]: check["detail"] for check in sound["facts"]["checks"]}
+    assert re.search(r"used \d+% of its core, and was [\d.]+ ms late", details["client-kept-up"])
     for fault, check in CHECK_OF_FAULT.items():
         assert found[fault]["status"] == "invalid", found[fault]["reason"]
         assert f"The check {check} failed" in found[fault]["reason"]
     orch("verify", "run")
+
+
+def test_a_server_that_dies_under_load_is_reported_by_its_cause(orch):
+    server = json.dumps({"ttft_ms": 10, "tpot_ms": 2, "fault": "out-of-memory"})
+    write_workload(orch.cwd / "engine", {"dying": {"server": server}})
+
+    found = results(orch, code=1)["dying"]
+
+    assert (found["status"], found["failed_check"]) == ("oom", None)
+    (log,) = (path.read_text() for path in orch.cwd.glob("run/dying/*/*.log") if "exited" in path.read_text())
+    assert "The server exited with 0: torch.OutOfMemoryError: CUDA out of memory." in log
 
 
 def test_a_server_that_does_not_start_fails_with_its_own_error(orch):

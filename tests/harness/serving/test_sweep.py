@@ -2,17 +2,21 @@
 
 import asyncio
 import json
+import os
 import random
 from statistics import median
 
 import pytest
 
+from benchmarks.serving import KNOWN_TOLERANCE, VLLM_TOLERANCE, compare
 from orchestrator.harness import Job, Measure
-from orchestrator.harness.serving import Settings
+from orchestrator.harness.facts import read_facts
+from orchestrator.harness.serving import Settings, serve
 from orchestrator.harness.serving import load as load_module
 from orchestrator.harness.serving.checks import CheckError, check_client
 from orchestrator.harness.serving.completions import Endpoint
 from orchestrator.harness.serving.load import Load
+from orchestrator.harness.serving.probe import Probe
 from orchestrator.harness.serving.sweep import points, sweep
 from tests.harness.serving import simulated_time
 from tests.standins.completions_server import CompletionsServer
@@ -91,6 +95,15 @@ def test_a_sweep_closes_in_on_the_load_at_which_a_limit_breaks(swept):
 
     assert list(by_users) == [2, 16, 1, 6, 3, 4, 5]
     assert [median(observed(by_users[users], "tpot")) for users in (4, 5)] == pytest.approx([95, 105], 0.02)
+
+
+@pytest.mark.parametrize(
+    ("tolerance", "near", "far"), [(KNOWN_TOLERANCE, 101.9, 97.9), (VLLM_TOLERANCE, 95.1, 105.1)]
+)
+def test_the_benchmark_of_the_client_fails_beyond_its_tolerance(tolerance, near, far):
+    compare("The truth", (100, 100, 100), (near, near, near), tolerance)
+    with pytest.raises(SystemExit, match=r"more than \d%: Median TTFT \(ms\)\.$"):
+        compare("The truth", (100, 100, 100), (near, far, near), tolerance)
 
 
 class Stalling(CompletionsServer):
@@ -181,9 +194,9 @@ def test_latency_counts_from_when_a_request_was_due_and_a_late_client_is_caught(
 
 
 def test_a_client_that_fills_its_core_is_caught_even_if_it_is_never_late():
-    check_client([0.001], 0.7, Settings.of(ARGS))
+    check_client(1, 0.7, Settings.of(ARGS))
     with pytest.raises(CheckError, match="used 95% of its core"):
-        check_client([0.001], 0.95, Settings.of(ARGS))
+        check_client(1, 0.95, Settings.of(ARGS))
 
 
 @pytest.mark.parametrize(
@@ -191,7 +204,8 @@ def test_a_client_that_fills_its_core_is_caught_even_if_it_is_never_late():
     [
         ("early-stop", "exact-lengths: .* had 8 in and 8 out"),
         ("truncation", "exact-lengths: .* had 7 in and 9 out"),
-        ("buffering", "streamed-replies"),
+        ("llama-cache", "no-cache-hits: 5 tokens"),
+        ("llama-drafts", "no-speculation: the server drafted 3 tokens"),
         ("refusal", "no-failed-requests: .*HTTP 503: the queue is full"),
         ("hanging-up", "no-failed-requests: the connection broke"),
         ("error-event", "no-failed-requests: .*the engine died"),
@@ -201,6 +215,65 @@ def test_a_client_that_fills_its_core_is_caught_even_if_it_is_never_late():
 def test_one_bad_reply_among_good_ones_is_caught(fault, complaint):
     with pytest.raises(CheckError, match=complaint):
         against(CompletionsServer(fault=fault), a_few_seconds)
+
+
+def test_one_merged_reply_passes_and_counts_with_all_of_its_time():
+    seen = against(CompletionsServer(fault="one-merged-reply"), a_few_seconds)
+
+    assert (median(seen["tpot"]), max(seen["tpot"])) == pytest.approx((20, (200 + 8 * 20) / 8))
+
+
+def test_a_server_that_streams_nothing_is_caught():
+    with pytest.raises(CheckError, match=r"streamed-replies: (\d+) of \1 replies"):
+        against(CompletionsServer(first_chunk_tokens=9), a_few_seconds)
+
+
+def test_tokens_held_back_for_the_first_chunk_do_not_shorten_the_time_per_token():
+    seen = against(CompletionsServer(first_chunk_tokens=7), a_few_seconds)
+
+    assert median(seen["tpot"]) == pytest.approx(20)
+
+
+def probed(server, seed=0):
+    async def around_a_load(endpoint, settings):
+        probe = Probe(endpoint, settings, random.Random(seed))
+        first_loss = await probe.before()
+        server.under_load += 1
+        await probe.after()
+        return first_loss
+
+    return against(server, around_a_load)
+
+
+@pytest.mark.parametrize(
+    ("server", "check"),
+    [
+        ({"fault": "nan"}, "finite-logits"),
+        ({"fault": "uniform-logits"}, "varied-logits"),
+        ({"fault": "zero-logprobs"}, "varied-logits"),
+        ({"fault": "drift"}, "steady-logits"),
+        ({"fault": "drift", "logprob_noise": 0.04}, "steady-logits"),
+    ],
+)
+def test_wrong_logits_are_caught(server, check):
+    with pytest.raises(CheckError, match=check):
+        probed(CompletionsServer(**server))
+
+
+@pytest.mark.parametrize("noise", [0, 0.04, 0.35])
+def test_a_sound_server_passes_the_probe_however_coarsely_it_rounds(noise):
+    server = CompletionsServer(logprob_noise=noise)
+
+    assert [probed(server, seed) for seed in range(3)] == pytest.approx([7] * 3, rel=0.05)
+
+
+def test_a_launch_with_one_cpu_is_invalid_before_any_server_starts(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORCH_RESULTS", str(tmp_path))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
+
+    serve(Job(benchmark="served", args={}, seed=0), Settings.of(ARGS), ["no-such-server"])
+
+    assert [(c["name"], c["passed"]) for c in read_facts(tmp_path)["checks"]] == [("separate-cores", False)]
 
 
 @pytest.mark.parametrize(
