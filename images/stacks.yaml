@@ -103,8 +103,8 @@ frameworks:
         wheels:
           - lock: serving-cu130
             note: >-
-              vLLM is its makers' wheel from PyPI and not their image, so it lacks FlashInfer's kernels. It may
-              serve more slowly, above all on Blackwell.
+              vLLM is its makers' wheel from PyPI and not their image, so it lacks FlashInfer's kernels. It
+              uses FlashAttention or Triton in their place, and may serve more slowly, above all on Blackwell.
       cu132: *vllm-cuda13
       cu129: &vllm-cuda12
         base: vllm/vllm-openai:v0.32.0-cu129

@@ -60,5 +60,21 @@ def test_vllm_accepts_every_command_model_and_request(image, tmp_path):
             "devices": launch["devices"],
             "is_fp8": [launch["args"]["precision"] == "fp8"] * 2,
             "caches_prefixes": False,
+            "loader": "SeededLoader",
+            "has_attention": True,
+            "routes_evenly": True,
             "unknown": [],
         }, launch
+
+
+def test_vllm_holds_weights_of_a_realistic_scale_in_each_precision(image, tmp_path):
+    script = Path(__file__).with_name("vllm_weights.py")
+    variables = {"VLLM_TARGET_DEVICE": "cpu", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+
+    output = run_in(image, tmp_path, 2, script, tmp_path, **variables)
+
+    assert json.loads(output.splitlines()[-1]) == {
+        f"{model} {precision}": {"deviations": [0.02], "norms_and_scales": [1], "is_fp8": precision == "fp8"}
+        for model in ("experts", "dense", "tied")
+        for precision in ("bf16", "fp8")
+    }

@@ -11,18 +11,31 @@ from models import MODELS, Model
 
 from orchestrator.harness import Job
 from orchestrator.harness.serving import Settings, serve
+from orchestrator.harness.serving.checks import CheckError
+
+
+def copies_agree(model: Model, precision: str) -> bool:
+    """Return whether sound devices agree on the first loss. Experts and 8 bits magnify the least rounding."""
+    return precision == "bf16" and not model.experts
 
 
 def on_accelerators(job: Job, model: Model, settings: Settings, folder: Path) -> None:
-    def check_routing(log: str) -> None:
-        is_even = vllm_server.EVEN_ROUTING in log
-        job.check("even-routing", is_even, "" if is_even else "vLLM did not route the tokens at random")
+    def check_log(log: str) -> None:
+        for name, fault in vllm_server.log_checks(model, log).items():
+            if fault:
+                raise CheckError(name, fault)
+            job.check(name, True)
 
-    precision = job.args["precision"]
-    job.record(precision=precision, versions={name: version(name) for name in ("vllm", "torch")})
-    command = vllm_server.command(model, precision, settings, folder, len(job.device_ids), job.seed)
+    precision, devices = job.args["precision"], len(job.device_ids)
+    attention = vllm_server.attention_backend(precision, job.arch)
+    job.record(
+        precision=precision,
+        versions={name: version(name) for name in ("vllm", "torch")},
+        tuning={"attention_backend": attention or "auto"},
+    )
+    command = vllm_server.command(model, precision, settings, folder, devices, job.seed, attention)
     env = vllm_server.variables(model, job.arch)
-    serve(job, settings, command, env, check_routing if model.experts else None)
+    serve(job, settings, command, env, check_log, copies_agree(model, precision))
 
 
 def on_cpu(job: Job, model: Model, settings: Settings, folder: Path) -> None:
@@ -30,7 +43,8 @@ def on_cpu(job: Job, model: Model, settings: Settings, folder: Path) -> None:
 
     precision = job.args["precision"]
     job.record(precision=llama_server.PRECISIONS[precision].name.lower())
-    serve(job, settings, llama_server.command(model, precision, settings, folder, job.seed))
+    command = llama_server.command(model, precision, settings, folder, job.seed)
+    serve(job, settings, command, copies_agree=copies_agree(model, precision))
 
 
 def main() -> None:
