@@ -2,6 +2,7 @@
 #   orch run --config acceptance --contract acceptance.yaml --hosts 'node[01-32]' --outdir arrived
 #   orch check arrived --contract acceptance.yaml -o acceptance.html
 # Add what you ordered under `devices`, such as `nodes: 32, count: 8, model: H100`.
+# With --folder storage=PATH, add checkpoint-write, checkpoint-restore and dataset-read under `benchmarks`.
 description: Acceptance of a cluster's cards, nodes and fabric
 size: standard
 repeats: 3
@@ -14,6 +15,8 @@ benchmarks:
   host-memory-bandwidth: {}
   device-to-device: {}
   all-reduce-gpus: {}
+  all-reduce-sweep-nodes: {}  # remove these two for a single node
+  all-to-all-sweep-nodes: {}
   resnet50: {}
   llm-lora-ddp-gpus: {}
 

@@ -69,7 +69,7 @@ _FIXED_BY_A_BASELINE |= {"auto_batch", "target_error", "duration_seconds"}
     "--contract",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="Run just what this contract needs, and give its verdict.",
+    help="Run what this contract needs, or all of --config, and give its verdict.",
 )
 @click.option(
     "--baseline",

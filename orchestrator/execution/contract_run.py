@@ -1,4 +1,4 @@
-"""The source of `orch run --contract`: a run of just what a contract needs."""
+"""The source of `orch run --contract`: a run of what a contract needs."""
 
 from __future__ import annotations
 
@@ -71,8 +71,16 @@ class ContractRun(Source):
 
 
 def _with_selection(needs: Requirements, request: Request) -> Request:
-    """Select the benchmarks that the contract needs. If it names none, the whole suite stays."""
+    """Select the benchmarks that the contract needs. If it names none, the whole suite stays.
+
+    So does a suite that the user named, except beside a named score, for which `--config` says where it is defined.
+    """
     names, config = list(needs.benchmarks), request.config
+    if config and not needs.score:
+        load_choice(
+            request.workload_dirs, config, [f"name:{name}" for name in names]
+        )  # raises if it lacks one
+        return request
     if needs.score or needs.whole_score:
         config = config or DEFAULT_SUITE
         suite = load_choice(request.workload_dirs, config)

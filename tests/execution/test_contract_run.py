@@ -1,20 +1,29 @@
 """`orch run --contract`: what it selects, what it says beforehand, and its verdict."""
 
+import shlex
+import shutil
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
+from click.testing import CliRunner
 
+from benchmarks.scale import Fleet, SimulatedNode, simulate
 from orchestrator.analysis.check.requirements import requirements
 from orchestrator.backends.cluster import connect
+from orchestrator.catalog.selection import load_choice
+from orchestrator.cli.run import command, print_plan
 from orchestrator.cli.run_contract import RunContract
 from orchestrator.context import Context
 from orchestrator.errors import InputError
 from orchestrator.execution.contract_run import ContractRun
 from orchestrator.execution.run import dry_run
+from orchestrator.hardware.machine import Device
 from orchestrator.paths import Workspace
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.request import Request
 from orchestrator.terminal import Progress
+from tests.support import ROOT
 
 
 @pytest.fixture
@@ -112,3 +121,70 @@ def test_a_delivery_repeats_its_baseline_and_ends_with_the_verdict(on_host, tmp_
         "Leave out --size"
         in on_host.orch("run", "--contract", "share.yaml", *here, "--size", "small", code=2).stderr
     )
+
+
+def test_a_suite_that_the_user_names_runs_whole_unless_it_only_defines_the_contracts_score(planned):
+    suite = {entry.name for entry in load_choice((), "standard").entries}
+
+    def names(terms, **options):
+        return {b.name for b in planned(terms, config="standard", **options).benchmarks}
+
+    assert names({"benchmarks": ["llama"]}) == suite
+    assert names({"benchmarks": ["llama"]}, exclude=("name:t5",)) == suite - {"t5"}
+    assert names({"benchmarks": ["llama"]}, select=("name:t5",)) == {"t5"}
+    assert names({"score": "device-24gb"}) < suite
+    with pytest.raises(InputError, match="Nothing in the suite standard matches 'name:dataset-read'"):
+        names({"benchmarks": ["dataset-read"]})
+
+
+class GpuNode(SimulatedNode):
+    def survey(self, *options):
+        cards = (
+            Device(arch="cuda", index=n, id=f"GPU-{self.name}-{n}", name="H100", memory_mib=81559)
+            for n in range(8)
+        )
+        return replace(super().survey(), arch="cuda", driver="580.65.06", devices=tuple(cards))
+
+
+@pytest.fixture
+def from_the_guide(monkeypatch, tmp_path):
+    """Dry-run the guide's first command that has these words, on simulated nodes."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(ROOT / "configs/contracts/acceptance.yaml", tmp_path)
+    guide = (ROOT / "docs/guides/accepting-a-cluster.md").read_text().splitlines()
+
+    def plan(words, node, *more):
+        line = next(each for each in guide if each.startswith(f"orch run {words}"))
+        monkeypatch.setattr(
+            "orchestrator.backends.nodes.remote.RemoteNode",
+            lambda route, _, ours: node(route, ours, Fleet(0, ())),
+        )
+        options = [*shlex.split(line)[2:], "--dry-run", "--runtime", "host", "--base", "base", *more]
+        with patch("orchestrator.cli.run.print_plan", wraps=print_plan) as printed:
+            done = CliRunner().invoke(command, options, catch_exceptions=False)
+        assert done.exit_code == 0 and "Will fail" not in done.output
+        return printed.call_args.args
+
+    return plan
+
+
+@pytest.mark.parametrize("folder", [(), ("--folder", "storage=/scratch")])
+def test_the_guides_one_command_plans_the_whole_acceptance_suite(from_the_guide, folder):
+    contract, schedule = from_the_guide("--config acceptance", GpuNode, *folder)
+
+    suite = {entry.name for entry in load_choice((), "acceptance").entries}
+    storage = {"checkpoint-write", "checkpoint-restore", "dataset-read"}
+    assert {b.name for b in schedule.benchmarks} == (suite if folder else suite - storage)
+    assert {*contract.terms.benchmarks} == suite - storage - {"all-reduce-pairs"}
+    assert schedule.plan.nodes_per_job("all-to-all-sweep-nodes") == 32
+
+
+@pytest.mark.slow
+def test_the_guides_command_for_repaired_nodes_keeps_the_jobs_that_spanned_the_cluster(
+    from_the_guide, tmp_path
+):
+    simulate(tmp_path, 5, seconds=0, benchmarks="  job: {layout: multi-node}\n").folder.rename("arrived")
+
+    _, schedule = from_the_guide("--like arrived", SimulatedNode, "--workloads", "simulated")
+
+    assert [len(trial.launches) for trial in schedule.trials] == [4]
