@@ -13,6 +13,7 @@ from typing import Any
 from orchestrator import safe_read
 from orchestrator.backends.base import GRACE_SECONDS, Exit, Handle, Launcher, LaunchSpec
 from orchestrator.errors import NotReadyError
+from orchestrator.execution.counters import Counters
 from orchestrator.execution.exit_status import DISK_FULL, Asked, explain
 from orchestrator.execution.torchrun import note_transport
 from orchestrator.harness.facts import FACTS
@@ -33,8 +34,9 @@ BACKSTOP_SECONDS = 60.0
 class ActiveLaunch:
     """A launch that has been started, or that failed to start."""
 
-    def __init__(self, spec: LaunchSpec, launcher: Launcher) -> None:
+    def __init__(self, spec: LaunchSpec, launcher: Launcher, counters: Counters) -> None:
         self.spec, self._launcher = spec, launcher
+        self._counters = counters.for_launch(["host", *(device.id for device in spec.devices)])
         self.recent: deque[Sample] = deque(maxlen=10)
         self.readings: list[dict[str, Any]] = []
         """The newest lines of its telemetry."""
@@ -98,8 +100,7 @@ class ActiveLaunch:
             self.handle.signal(signal)
 
     def note_telemetry(self, lines: Iterable[dict[str, Any]]) -> None:
-        own = {"host", *(device.id for device in self.spec.devices)}
-        self.readings = [line for line in lines if line["device"] in own]
+        self.readings = self._counters.own_lines(lines)
         self._append(TELEMETRY, "".join(json.dumps(line) + "\n" for line in self.readings))
 
     def _conclude(self, exit: Exit) -> Ending:

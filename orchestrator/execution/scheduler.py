@@ -15,6 +15,7 @@ from orchestrator.errors import BuildError, NotReadyError
 from orchestrator.execution.attempts import Attempts
 from orchestrator.execution.batch_search import BatchSearch
 from orchestrator.execution.budget import Budget, drop_incomplete_repeats
+from orchestrator.execution.counters import stored_counters
 from orchestrator.execution.device_locks import other_cpu_runs
 from orchestrator.execution.exit_status import DISK_FULL
 from orchestrator.execution.launch import ActiveLaunch
@@ -49,6 +50,8 @@ class Scheduler:
         self._budget, self._context = budget, context
         self._attempts = Attempts(cluster, folder)
         self._sensors = {name: launcher.sensors() for name, launcher in cluster.working.items()}
+        hostnames = {name: machine.hostname for name, machine in cluster.machines.items()}
+        self._counters = stored_counters(folder.read(), hostnames)
         self._hangs: Counter[str] = Counter()
         self._batches = (
             BatchSearch(cluster, folder, secrets, context) if folder.plan.request.auto_batch else None
@@ -163,7 +166,13 @@ class Scheduler:
         shown.starting(list(places))
         sensors = {name: self._sensors[name] for name in cluster.working}
         run_trial(
-            specs, cluster, sensors=sensors, deadline=self._budget.deadline, on_tick=tick, on_end=record
+            specs,
+            cluster,
+            sensors=sensors,
+            counters=self._counters,
+            deadline=self._budget.deadline,
+            on_tick=tick,
+            on_end=record,
         )
         shown.ended(results)
         failed = {result.node for result in results if result.ending.status == "failed"}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from orchestrator.backends.base import LaunchSpec, wait_for_any
 from orchestrator.backends.cluster import Cluster
 from orchestrator.backends.nodes.node import Sensors
+from orchestrator.execution.counters import Counters
 from orchestrator.execution.exit_status import JOB_ENDED, PEER_LOST
 from orchestrator.execution.launch import BARRIERS, ActiveLaunch
 from orchestrator.execution.signals import held_signals
@@ -32,16 +33,17 @@ def run_trial(
     cluster: Cluster,
     *,
     sensors: Mapping[str, Sensors] | None = None,
+    counters: Mapping[str, Counters] | None = None,
     deadline: float = float("inf"),
     on_tick: Callable[[Sequence[ActiveLaunch]], None] = lambda launches: None,
     on_end: Callable[[ActiveLaunch], None] = lambda launch: None,
 ) -> list[ActiveLaunch]:
     """Run launches together. This returns, or raises, only when nothing of them is left running.
 
-    `sensors` are by node. A first signal stops the launches with grace, and a second at once.
+    `sensors` and `counters` are by node. A first signal stops the launches with grace, and a second at once.
     `deadline`, on the monotonic clock, acts as a first signal.
     """
-    trial = _Trial(sensors or {}, deadline)
+    trial = _Trial(sensors or {}, counters or {}, deadline)
     with held_signals() as signals:
         try:
             trial.start(specs, cluster)
@@ -52,9 +54,12 @@ def run_trial(
 
 
 class _Trial:
-    def __init__(self, sensors: Mapping[str, Sensors], deadline: float) -> None:
+    def __init__(
+        self, sensors: Mapping[str, Sensors], counters: Mapping[str, Counters], deadline: float
+    ) -> None:
         self.launches: list[ActiveLaunch] = []
         self._sensors = sensors
+        self._counters = defaultdict(Counters, counters)
         self._deadline = deadline
         self._jobs: dict[int, list[ActiveLaunch]] = defaultdict(list)
         self._ended: Counter[int] = Counter()
@@ -64,10 +69,13 @@ class _Trial:
 
     def start(self, specs: Sequence[LaunchSpec], cluster: Cluster) -> None:
         before = {node: source.read() for node, source in self._sensors.items()}
+        for node, lines in before.items():
+            self._counters[node].note_if_first(lines)
         for spec in specs:
-            self.launches.append(launch := ActiveLaunch(spec, cluster.launchers[spec.node]))
-            self._jobs[spec.group].append(launch)
-            launch.note_telemetry(before.get(spec.node, ()))
+            self.launches.append(ActiveLaunch(spec, cluster.launchers[spec.node], self._counters[spec.node]))
+        for launch in self.launches:
+            self._jobs[launch.spec.group].append(launch)
+            launch.note_telemetry(before.get(launch.spec.node, ()))
         self._awaited = {
             name: [each for each in self.launches if each.spec.job.handshake] for name in BARRIERS
         }

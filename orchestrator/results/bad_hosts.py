@@ -111,7 +111,7 @@ def _faulty_hardware(run: Run) -> dict[str, str]:
     flagged = list(condition.flags_by_node(condition.machines_under_load(run.env, run.results)))
     faults = [(node, flag) for node, flag in flagged if flag.kind in _FAULTS]
     for result in run.results:
-        is_uncorrected = any(device.ecc_uncorrected for device in result.telemetry.devices)
+        is_uncorrected = any(device.had_uncorrected_errors for device in result.telemetry.devices)
         kinds = _FAULTS | {FlagKind.ECC_ERRORS.word} if is_uncorrected else _FAULTS
         faults += [(result.node, flag) for flag in result.flags if flag.kind in kinds]
     # A narrow link on every node is how they were designed.

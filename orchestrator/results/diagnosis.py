@@ -14,7 +14,7 @@ from orchestrator.results.telemetry import SLOWDOWNS, THROTTLE_REASONS
 from orchestrator.safe_read import text
 from orchestrator.schema.flags import Flag, FlagKind
 from orchestrator.schema.launch import Launch
-from orchestrator.schema.telemetry import DeviceTelemetry, Telemetry
+from orchestrator.schema.telemetry import DeviceTelemetry, ErrorsBefore, Telemetry
 
 IMPLAUSIBLE_SHARE = 1.5
 """The multiple of the datasheet peak above which a rate is wrong. Many peaks are second-hand, so it is wide."""
@@ -24,6 +24,7 @@ NOTABLE_SHORTFALL = 0.03
 NOTABLE_CELSIUS = 10
 REPLAYS_A_MINUTE = 8
 """A sound link corrects an error now and then. This is the most that NVIDIA's DCGM allows on PCIe."""
+DURING, BETWEEN = "during the launch", "between launches"
 
 _THROTTLING = {
     "thermal": "thermal throttling",
@@ -67,18 +68,19 @@ def implausible(telemetry: Telemetry) -> str | None:
 
 def flags(launch: Launch, telemetry: Telemetry) -> list[Flag]:
     found = [flag for device in telemetry.devices for flag in _device_flags(device, launch.wall_seconds)]
-    if ports := [f"{count} on {port}" for port, count in (telemetry.port_errors or {}).items() if count]:
-        evidence = f"{launch.node}'s network ports counted errors during the launch: {', '.join(ports)}"
-        found.append(FlagKind.PORT_ERRORS(evidence))
+    for when, counts in ((DURING, telemetry.port_errors), (BETWEEN, telemetry.port_errors_before)):
+        if ports := [f"{count} on {port}" for port, count in (counts or {}).items() if count]:
+            evidence = f"{launch.node}'s network ports counted errors {when}: {', '.join(ports)}"
+            found.append(FlagKind.PORT_ERRORS(evidence))
     return [*found, FlagKind.ABOVE_PEAK(_above_peak(telemetry))] if _share(telemetry) > 1 else found
 
 
-def driver_events(device: DeviceTelemetry) -> list[str]:
+def driver_events(device: DeviceTelemetry | ErrorsBefore) -> list[str]:
     """Return the faults that a device's driver reported, in words."""
     return [f"{name} ({n} times)" if n > 1 else name for name, n in (device.driver_events or {}).items() if n]
 
 
-def link_errors(device: DeviceTelemetry, seconds: float) -> list[str]:
+def link_errors(device: DeviceTelemetry | ErrorsBefore, seconds: float) -> list[str]:
     """Return the errors on a device's links in words, less the few that are normal in so many seconds."""
     allowed = dict.fromkeys((PCIE_REPLAYS, XGMI_REPLAYS), REPLAYS_A_MINUTE * max(1, seconds / 60))
     counts = (device.link_errors or {}).items()
@@ -115,19 +117,27 @@ def _device_flags(device: DeviceTelemetry, seconds: float) -> Iterator[Flag]:
     if slowdown := _slowdown(device):
         heat = f", at up to {device.max_temperature_celsius:.0f} °C" if device.max_temperature_celsius else ""
         yield FlagKind.THROTTLED(f"{device.label}: {slowdown}{heat}")
-    if device.ecc_corrected or device.ecc_uncorrected:
-        counts = {"uncorrected": device.ecc_uncorrected, "corrected": device.ecc_corrected}
-        errors = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)
-        yield FlagKind.ECC_ERRORS(f"{device.label} counted memory errors during the launch: {errors}")
-    if events := driver_events(device):
-        yield FlagKind.DRIVER_EVENT(f"{device.label}'s driver reported {', '.join(events)} during the launch")
-    if on_links := link_errors(device, seconds):
-        yield FlagKind.LINK_ERRORS(f"{device.label} counted {', '.join(on_links)} during the launch")
+    yield from _error_flags(device.label, device, seconds, DURING)
+    if before := device.errors_before:
+        yield from _error_flags(device.label, before, before.seconds, BETWEEN)
     # A lower generation is not flagged alone: a card that is newer than its host always has one.
     if device.pcie_width and device.pcie_max_width and device.pcie_width < device.pcie_max_width:
         yield FlagKind.SLOW_LINK(
             f"{device.label}'s PCIe link ran at x{device.pcie_width} of x{device.pcie_max_width}"
         )
+
+
+def _error_flags(
+    label: str, counted: DeviceTelemetry | ErrorsBefore, seconds: float, when: str
+) -> Iterator[Flag]:
+    if counted.ecc_corrected or counted.ecc_uncorrected:
+        counts = {"uncorrected": counted.ecc_uncorrected, "corrected": counted.ecc_corrected}
+        errors = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+        yield FlagKind.ECC_ERRORS(f"{label} counted memory errors {when}: {errors}")
+    if events := driver_events(counted):
+        yield FlagKind.DRIVER_EVENT(f"{label}'s driver reported {', '.join(events)} {when}")
+    if on_links := link_errors(counted, seconds):
+        yield FlagKind.LINK_ERRORS(f"{label} counted {', '.join(on_links)} {when}")
 
 
 def _slowdown(device: DeviceTelemetry) -> str | None:

@@ -14,7 +14,7 @@ from orchestrator.hardware.machine import Device
 from orchestrator.hardware.occupancy import SIGNS, other_use
 from orchestrator.results.layout import TELEMETRY
 from orchestrator.safe_read import SMALLEST, finite, text
-from orchestrator.schema.telemetry import DeviceTelemetry, Telemetry
+from orchestrator.schema.telemetry import DeviceTelemetry, ErrorsBefore, Telemetry
 
 MAX_FILE_BYTES = 2 << 30
 MAX_READINGS = 40_000
@@ -26,6 +26,9 @@ Window = tuple[float, float]
 SLOWDOWNS = ("thermal", "power brake", "hardware")
 """The reasons for throttling that mean a fault. A healthy device under load is often at its power cap."""
 THROTTLE_REASONS = (*SLOWDOWNS, "power cap", "clock setting")
+COUNTERS = ("link_errors", "port_errors", "driver_events", "ecc_corrected", "ecc_uncorrected")
+EARLIER = "earlier"
+"""In a launch's first reading of some counters, this field has their values at the end of the previous launch."""
 NEGLIGIBLE_FLOP_SHARE = 0.01
 MIN_COVERAGE = 0.5
 """The share of the window that the readings must span before they stand for all of it."""
@@ -90,6 +93,7 @@ def derive(
         host_cpu_pct=_mean(_values(host, "utilization_pct")),
         host_memory_mib=max(_values(host, "memory_used_mib"), default=None),
         port_errors=_increases(_of(lines, "host"), "port_errors"),
+        port_errors_before=_grown_before(_of(lines, "host"), "port_errors") or None,
         **(_against_peak(rate / ngpu, is_model, facts, datasheet) if rate and ngpu else {}),
     )
 
@@ -145,6 +149,7 @@ def _device(device: Device, lines: Sequence[Line], window: Window | None) -> Dev
         pcie_max_width=_most(lines, "pcie_max_width"),
         link_errors=_increases(lines, "link_errors"),
         driver_events=_increases(lines, "driver_events", absent=0),
+        errors_before=_errors_before(lines),
         busy_before=other_use(device, before),
         lost=any(line.get("lost") is True for line in lines),
     )
@@ -246,6 +251,37 @@ def _mean(values: Sequence[float]) -> float | None:
 
 def _most(lines: Iterable[Line], field: str) -> int | None:
     return int(max(_values(lines, field), default=0)) or None
+
+
+def _errors_before(lines: Sequence[Line]) -> ErrorsBefore | None:
+    if not (firsts := [line for line in lines if isinstance(line.get(EARLIER), dict)]):
+        return None
+    ecc = {
+        field: sum(_growth(line[EARLIER].get(field), line.get(field)) for line in firsts)
+        for field in ("ecc_corrected", "ecc_uncorrected")
+    }
+    links, events = _grown_before(firsts, "link_errors"), _grown_before(firsts, "driver_events", absent=0)
+    if not (links or events or any(ecc.values())):
+        return None
+    now = firsts[0]["unix_seconds"]
+    seconds = max(0, now - (finite(firsts[0][EARLIER].get("unix_seconds")) or now))
+    return ErrorsBefore(seconds=seconds, link_errors=links, driver_events=events, **ecc)
+
+
+def _grown_before(lines: Iterable[Line], field: str, absent: int | None = None) -> dict[str, int]:
+    """Return those of a field's named counters that grew between the previous launch and this one."""
+    grown = {}
+    for line in lines:
+        earlier = line[EARLIER].get(field) if isinstance(line.get(EARLIER), dict) else None
+        if isinstance(earlier, dict) and isinstance(now := line.get(field), dict):
+            grown |= {text(name, 40): _growth(earlier.get(name, absent), now[name]) for name in now}
+    return {name: count for name, count in grown.items() if count}
+
+
+def _growth(earlier: object, later: object) -> int:
+    """Return how much a counter grew between two launches. One that fell was restarted, which is no error."""
+    first, second = finite(earlier), finite(later)
+    return int(second - first) if first is not None and second is not None and 0 <= first < second else 0
 
 
 def _increases(lines: Sequence[Line], field: str, absent: int | None = None) -> dict[str, int] | None:

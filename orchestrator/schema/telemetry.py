@@ -2,7 +2,20 @@
 
 from __future__ import annotations
 
+from pydantic import Field
+
 from orchestrator.schema.base import Record
+
+
+class ErrorsBefore(Record):
+    """The errors that a device counted between its previous launch and this one."""
+
+    seconds: float
+    """The time between the two readings."""
+    ecc_corrected: int = 0
+    ecc_uncorrected: int = 0
+    link_errors: dict[str, int] = Field(default_factory=dict)
+    driver_events: dict[str, int] = Field(default_factory=dict)
 
 
 class DeviceTelemetry(Record):
@@ -34,9 +47,16 @@ class DeviceTelemetry(Record):
     """The errors during the launch on its PCIe link and its links to other GPUs, for each kind that was read."""
     driver_events: dict[str, int] | None = None
     """How often its driver reported each fault during the launch, such as `Xid 79`. It is null if unwatched."""
+    errors_before: ErrorsBefore | None = None
+    """It is null if no counter grew since the device's previous launch."""
     busy_before: str | None = None
     """The evidence that something else was using the device just before the launch."""
     lost: bool = False
+
+    @property
+    def had_uncorrected_errors(self) -> bool:
+        """Return whether its memory had an uncorrected error, during the launch or since its previous one."""
+        return bool(self.ecc_uncorrected or (self.errors_before and self.errors_before.ecc_uncorrected))
 
 
 class Telemetry(Record):
@@ -59,3 +79,5 @@ class Telemetry(Record):
     host_memory_mib: float | None = None
     port_errors: dict[str, int] | None = None
     """The errors during the launch on each of the node's RDMA ports whose counters were read."""
+    port_errors_before: dict[str, int] | None = None
+    """The errors on those ports between the node's previous launch and this one. It is null if there were none."""

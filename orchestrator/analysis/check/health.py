@@ -22,11 +22,11 @@ from orchestrator.hardware.machine import Device, Machine, Wear
 from orchestrator.hardware.vendor import NVLINK_ERRORS, PCIE_ERRORS, PCIE_REPLAYS, XGMI_ERRORS
 from orchestrator.report.tables import some
 from orchestrator.results.condition import name_of
-from orchestrator.results.diagnosis import driver_events, link_errors
+from orchestrator.results.diagnosis import BETWEEN, driver_events, link_errors
 from orchestrator.results.reader import Run
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.result import LaunchResult
-from orchestrator.schema.telemetry import DeviceTelemetry
+from orchestrator.schema.telemetry import DeviceTelemetry, ErrorsBefore
 
 _CONSUMER_CARD = re.compile(r"\b(GeForce|TITAN|Radeon RX)\b", re.IGNORECASE)
 """These have no ECC or have it switched off as sold, and older runs don't record whether a card has it."""
@@ -51,6 +51,8 @@ class HealthTerm:
     advice: str
     standing_faults: Callable[[Machine], Faults] = lambda machine: ()
     """The faults that a node had before the run began."""
+    faults_before: Callable[[ErrorsBefore], Sequence[str]] = lambda errors: ()
+    """The faults that a device counted between two launches."""
     covers_network: bool = False
 
     def foreseen(self, machines: dict[str, Machine]) -> Evidence | None:
@@ -66,7 +68,9 @@ class HealthTerm:
     def judged(self, run: Run) -> Evidence:
         """Fail on a fault in any attempt, or retrying would hide it. A pass needs every reading that can exist."""
         machines = {node.name: node.machine for node in run.env.nodes}
-        if parts := _parts(self._standing(_as_last_seen(run)), self._in_launches(run)):
+        if parts := _parts(
+            self._standing(_as_last_seen(run)), self._in_launches(run), self._between_launches(run)
+        ):
             return with_parts(fact(False, self.fault), parts)
         unread: Counter[str] = Counter()
         was_read = False
@@ -116,6 +120,19 @@ class HealthTerm:
         ports = result.telemetry.port_errors if self.covers_network else None
         if ports and any(ports.values()):
             yield result.node, [f"errors on {port}" for port, count in ports.items() if count]
+
+    def _between_launches(self, run: Run) -> Iterator[tuple[str, str]]:
+        """Yield each node or device that had faults between launches, with the first ones."""
+        found: dict[str, Sequence[str]] = {}
+        for result in run.results:
+            for device in result.telemetry.devices:
+                if device.errors_before and (faults := self.faults_before(device.errors_before)):
+                    name = f"{result.node} {device.label}" if len(run.env.nodes) > 1 else device.label
+                    found.setdefault(name, faults)
+            if self.covers_network and (ports := result.telemetry.port_errors_before):
+                found.setdefault(result.node, [f"errors on {port}" for port in ports])
+        for name, faults in found.items():
+            yield name, f"{', '.join(faults)} {BETWEEN}".lstrip()
 
 
 def _parts(*sources: Iterable[tuple[str, str]]) -> list[Part]:
@@ -200,6 +217,7 @@ _TERMS = (
         has_sensor=_counts_ecc_errors,
         advice="Check that ECC is switched on.",
         standing_faults=_worn_cards,
+        faults_before=lambda errors: [""] * bool(errors.ecc_uncorrected),
     ),
     HealthTerm(
         key="no_hardware_errors",
@@ -209,6 +227,7 @@ _TERMS = (
         has_sensor=lambda device: device.arch != "cpu",
         advice="A virtual machine may hide the counters, and an InfiniBand counter that is full must be cleared.",
         standing_faults=_lost_cards,
+        faults_before=lambda errors: [*driver_events(errors), *link_errors(errors, errors.seconds)],
         covers_network=True,
     ),
 )

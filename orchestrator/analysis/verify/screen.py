@@ -28,7 +28,7 @@ from orchestrator.harness.sample import Sample
 from orchestrator.harness.statistics import estimate
 from orchestrator.results.layout import JOB, RESULT, SAMPLES, TELEMETRY
 from orchestrator.results.reader import Run
-from orchestrator.results.telemetry import SLOWDOWNS
+from orchestrator.results.telemetry import EARLIER, SLOWDOWNS
 from orchestrator.schema.result import LaunchResult
 
 SPOT_CHECKS = 100
@@ -129,6 +129,9 @@ def _has_stated_health(result: LaunchResult, telemetry: bytes) -> bool:
 def _has_stated_errors(result: LaunchResult, telemetry: bytes) -> bool:
     """Return whether no device was lost and no error counter moved, and the result claims only those read."""
     found, devices = Counter(_COUNTERS.findall(telemetry)), result.telemetry.devices
+    states_earlier = result.telemetry.port_errors_before or any(device.errors_before for device in devices)
+    if states_earlier or f'"{EARLIER}"'.encode() in telemetry:
+        return False
     stated = {
         b"link_errors": [device.link_errors for device in devices],
         b"driver_events": [device.driver_events for device in devices],
