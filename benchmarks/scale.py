@@ -1,8 +1,9 @@
 """Measure how the controller's time and memory grow with the nodes: `python -m benchmarks.scale [NODES ...]`.
 
 A whole run, with its reports and its audit, goes through orch's own code down to `Node`. The nodes are simulated in
-the same process: a launch is a pair of real pipes, meets both barriers, and writes real files. So the figures leave
-out the ssh or srun processes, and what they carry.
+the same process: a launch is a pair of real pipes, meets both barriers, and writes real files. Each call for which
+a real node's agent must answer takes a round trip. The figures leave out the ssh or srun processes, and what
+they carry.
 """
 
 import io
@@ -18,6 +19,7 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -31,7 +33,7 @@ from orchestrator.execution.run import run
 from orchestrator.execution.sources import NewRun
 from orchestrator.hardware.discovery import survey
 from orchestrator.hardware.fabric import Fabric
-from orchestrator.hardware.machine import Device, Machine
+from orchestrator.hardware.machine import Device, Machine, Passthrough
 from orchestrator.harness.supervisor import REPORT_PREFIX
 from orchestrator.paths import Workspace
 from orchestrator.results.reader import Run
@@ -40,6 +42,7 @@ from orchestrator.terminal import Progress
 
 DEVICES = 8
 SECONDS = 3.0
+ROUND_TRIP_SECONDS = 0.05
 BENCHMARKS = """\
   devices: {layout: per-device}
   nodes: {layout: all-devices}
@@ -72,21 +75,25 @@ class Launch:
 class Fleet(threading.Thread):
     """Ends each launch at its own time, as real ones never end together."""
 
-    def __init__(self, seconds: float, hung: Collection[str]) -> None:
+    def __init__(self, seconds: float, hung: Collection[str], round_trip_seconds: float = 0) -> None:
         super().__init__(daemon=True)
         self.seconds, self.hung, self.random, self.is_on = seconds, hung, random.Random(0), True
+        self.round_trip_seconds = round_trip_seconds
         self._due: dict[int, list[Launch]] = {}
+        self._lock = threading.Lock()
 
     def end_later(self, launch: Launch) -> None:
         due = time.monotonic() + self.seconds * self.random.uniform(0.7, 1)
-        self._due.setdefault(int(due * 100) + 2, []).append(launch)
+        with self._lock:
+            self._due.setdefault(int(due * 100) + 2, []).append(launch)
 
     def run(self) -> None:
         while self.is_on:
             time.sleep(0.01)
-            for due in [due for due in list(self._due) if due < time.monotonic() * 100]:
-                for launch in self._due.pop(due):
-                    launch.end()
+            with self._lock:
+                ending = [self._due.pop(due) for due in list(self._due) if due < time.monotonic() * 100]
+            for launch in chain.from_iterable(ending):
+                launch.end()
 
 
 class SimulatedNode(LocalNode):
@@ -99,7 +106,23 @@ class SimulatedNode(LocalNode):
     def fabric(self) -> Fabric:
         return Fabric(address=self.name)
 
+    def round_trip(self, question: str) -> None:
+        """Wait as `RemoteNode` does when it asks its agent this question."""
+        time.sleep(self._fleet.round_trip_seconds)
+
+    def free_port(self) -> int:
+        self.round_trip("free_port")
+        return super().free_port()
+
+    def passthrough(self, devices: Sequence[Device]) -> Passthrough:
+        self.round_trip("passthrough")
+        return super().passthrough(devices)
+
+    def close_results(self, folder: Path) -> None:
+        self.round_trip("close_results")
+
     def survey(self, *options: Any) -> Machine:
+        self.round_trip("survey")
         devices = (replace(this_machine().devices[0], index=n, id=f"cpu{n}") for n in range(DEVICES))
         return replace(this_machine(), hostname=self.name, devices=tuple(devices))
 
@@ -107,11 +130,14 @@ class SimulatedNode(LocalNode):
         return self
 
     def read(self, *, brief: bool = False) -> list[dict[str, Any]]:
+        if not brief:
+            self.round_trip("telemetry")
         return [
             {"device": f"cpu{n}", "unix_seconds": time.time(), "power_watts": 500} for n in range(DEVICES)
         ]
 
     def open_results(self, folder: Path) -> str:
+        self.round_trip("open_results")
         self._folder = folder
         return str(folder)
 
@@ -135,7 +161,12 @@ class SimulatedNode(LocalNode):
 
 
 def simulate(
-    scratch: Path, nodes: int, seconds: float, hung: Collection[str] = (), benchmarks: str = BENCHMARKS
+    scratch: Path,
+    nodes: int,
+    seconds: float,
+    hung: Collection[str] = (),
+    benchmarks: str = BENCHMARKS,
+    round_trip_seconds: float = 0,
 ) -> Run:
     """Run benchmarks on the nodes n1, n2 and so on. Launches on `hung` ones time out."""
     (folder := scratch / "simulated").mkdir()
@@ -148,7 +179,7 @@ def simulate(
         runtime="host",
         hosts=(f"n[1-{nodes}]",),
     )
-    (fleet := Fleet(seconds, hung)).start()
+    (fleet := Fleet(seconds, hung, round_trip_seconds)).start()
     try:
         with patch(
             "orchestrator.backends.nodes.remote.RemoteNode",
@@ -159,23 +190,24 @@ def simulate(
         fleet.is_on = False
 
 
-def measure(nodes: int) -> tuple[float, float]:
-    """Return the CPU seconds of a run and its audit, and the process's peak memory in MiB."""
+def measure(nodes: int) -> tuple[float, float, float]:
+    """Return the CPU seconds of a run and its audit, the process's peak memory in MiB, and the wall seconds."""
     with tempfile.TemporaryDirectory() as folder, patch("sys.stderr", io.StringIO()):
-        began = time.process_time()
-        finished = simulate(Path(folder), nodes, SECONDS)
+        began, began_wall = time.process_time(), time.monotonic()
+        finished = simulate(Path(folder), nodes, SECONDS, round_trip_seconds=ROUND_TRIP_SECONDS)
         assert finished.summary.verdict == "PASS" and len(finished.results) == nodes * (DEVICES + 2)
         assert all(audit.passed for audit in audit_run(finished).verification.audits)
-        return time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        memory_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        return time.process_time() - began, memory_mib, time.monotonic() - began_wall
 
 
 if __name__ == "__main__":
     sizes = [int(word) for word in sys.argv[1:]] or [32, 256]
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         figures = dict(zip(sizes, pool.map(measure, sizes), strict=True))
-    for size, (seconds, memory_mib) in figures.items():
+    for size, (seconds, memory_mib, wall_seconds) in figures.items():
         print(
             f"{size} nodes, {size * (DEVICES + 2):,} launches: {seconds:.1f} s of CPU and {memory_mib:.0f} MiB, which "
             f"is {seconds / figures[sizes[0]][0]:.1f} x and {memory_mib / figures[sizes[0]][1]:.1f} x "
-            f"those of {sizes[0]} (target {size / sizes[0]:g})"
+            f"those of {sizes[0]} (target {size / sizes[0]:g}), in {wall_seconds:.1f} s of wall time"
         )

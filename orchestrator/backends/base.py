@@ -115,7 +115,10 @@ class Capabilities:
 
 
 class Handle(Protocol):
-    """A started launch. No method blocks, so one loop can watch any number of launches."""
+    """A started launch. No method waits for the workload, so one loop can watch any number of launches.
+
+    The `poll` that finds its end may wait for its node. Different nodes are called from different threads.
+    """
 
     @property
     def shm_mib(self) -> int | None:

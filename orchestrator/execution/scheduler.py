@@ -6,6 +6,7 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from orchestrator.execution.device_locks import other_cpu_runs
 from orchestrator.execution.exit_status import DISK_FULL
 from orchestrator.execution.launch import ActiveLaunch
 from orchestrator.execution.layouts import launch_specs, trial_needs
+from orchestrator.execution.parallel import at_once
 from orchestrator.execution.prepare import Artifacts
 from orchestrator.execution.progress import TrialProgress
 from orchestrator.execution.sources import Schedule
@@ -132,7 +134,7 @@ class Scheduler:
     def _attempt(
         self, trials: Sequence[PlannedTrial], artifacts: Artifacts, shown: TrialProgress
     ) -> list[LaunchResult]:
-        plan, cluster, specs = self._folder.plan, self._cluster, []
+        plan, cluster, begun = self._folder.plan, self._cluster, []
         cluster.stand_by(trial_needs(plan, artifacts, self._secrets), self._context.progress)
         places: dict[Path, Launch] = {}
         results: list[LaunchResult] = []
@@ -140,7 +142,11 @@ class Scheduler:
             running = self._on_working_nodes(trial)
             left_out, launches = self._attempts.begin(trial, running)
             results, places = results + left_out, places | launches
-            specs += launch_specs(cluster, plan, running, artifacts, list(launches), self._secrets)
+            begun.append(
+                partial(launch_specs, cluster, plan, running, artifacts, list(launches), self._secrets)
+            )
+        # Each job of a round of pairs asks one of its nodes for a port.
+        specs = [spec for of_trial in at_once(lambda lay_out: lay_out(), begun) for spec in of_trial]
         other_runs = other_cpu_runs(cluster, plan.run_id)
 
         def tick(launches: Sequence[ActiveLaunch]) -> None:

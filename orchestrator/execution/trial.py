@@ -5,20 +5,23 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from orchestrator.backends.base import LaunchSpec, wait_for_any
+from orchestrator.backends.base import Handle, LaunchSpec, wait_for_any
 from orchestrator.backends.cluster import Cluster
 from orchestrator.backends.nodes.node import Sensors
 from orchestrator.execution.counters import Counters
 from orchestrator.execution.exit_status import JOB_ENDED, PEER_LOST
 from orchestrator.execution.launch import BARRIERS, ActiveLaunch
+from orchestrator.execution.parallel import at_once
 from orchestrator.execution.signals import held_signals
 from orchestrator.results.layout import LOG
 from orchestrator.schema.launch import FAILURES
 
 if TYPE_CHECKING:
     from orchestrator.execution.temperatures import HeatWatch
+
+T = TypeVar("T")
 
 TICK_SECONDS = 0.2
 GATHER_SECONDS = 1e-4
@@ -68,11 +71,20 @@ class _Trial:
         self._stragglers_due: dict[int, float] = defaultdict(lambda: float("inf"))
 
     def start(self, specs: Sequence[LaunchSpec], cluster: Cluster) -> None:
-        before = {node: source.read() for node, source in self._sensors.items()}
+        readings = at_once(lambda source: source.read(), self._sensors.values())
+        before = dict(zip(self._sensors, readings, strict=True))
         for node, lines in before.items():
             self._counters[node].note_if_first(lines)
-        for spec in specs:
-            self.launches.append(ActiveLaunch(spec, cluster.launchers[spec.node], self._counters[spec.node]))
+        started: dict[int, ActiveLaunch] = {}
+
+        def start_on_node(own: Sequence[tuple[int, LaunchSpec]]) -> None:
+            for slot, spec in own:
+                started[slot] = ActiveLaunch(spec, cluster.launchers[spec.node], self._counters[spec.node])
+
+        try:
+            at_once(start_on_node, _by_node((spec.node, (slot, spec)) for slot, spec in enumerate(specs)))
+        finally:  # after an error too, so that they are stopped
+            self.launches = [started[slot] for slot in sorted(started)]
         for launch in self.launches:
             self._jobs[launch.spec.group].append(launch)
             launch.note_telemetry(before.get(launch.spec.node, ()))
@@ -99,9 +111,8 @@ class _Trial:
         while live:
             for launch in live if signals or time.monotonic() > self._deadline else ():
                 launch.stop("interrupt", at_once=len(signals) > 1)
-            ended = [launch for launch in live if launch.poll()]
-            self._read_telemetry(ended, brief=False)
-            for launch in ended:
+            at_once(self._poll_node, _by_node((launch.spec.node, launch) for launch in live))
+            for launch in [launch for launch in live if launch.ending]:
                 del live[launch]
                 for concluded in self._concluded_by(launch):
                     on_end(concluded)
@@ -121,14 +132,22 @@ class _Trial:
 
     def abandon(self) -> None:
         """Stop whatever still runs, as after an error in orch itself."""
-        running = [launch.handle for launch in self.launches if launch.handle]
-        for each in running:
-            each.stop()
+        handles = [(each.spec.node, each.handle) for each in self.launches if each.handle and not each.ending]
+        for _, handle in handles:
+            handle.stop()
         deadline = time.monotonic() + STRAGGLER_SECONDS
-        while running := [each for each in running if not each.poll()]:
-            for each in running if time.monotonic() > deadline else ():
-                each.kill()
-            wait_for_any(running, TICK_SECONDS)
+
+        def wait_on_node(running: list[Handle]) -> None:
+            while running := [each for each in running if not each.poll()]:
+                for each in running if time.monotonic() > deadline else ():
+                    each.kill()
+                wait_for_any(running, TICK_SECONDS)
+
+        at_once(wait_on_node, _by_node(handles))
+
+    def _poll_node(self, launches: Sequence[ActiveLaunch]) -> None:
+        """Poll one node's launches. Each that has ended waits for its last files, and then for a reading."""
+        self._read_telemetry([launch for launch in launches if launch.poll()], brief=False)
 
     def _read_telemetry(self, launches: Iterable[ActiveLaunch], *, brief: bool) -> None:
         lines: dict[str, list[dict[str, Any]]] = {}
@@ -159,6 +178,14 @@ class _Trial:
         self._ended[group] += 1
         job = self._jobs[group]
         return _first_failure_first(job) if self._ended[group] == len(job) else []
+
+
+def _by_node(pairs: Iterable[tuple[str, T]]) -> list[list[T]]:
+    """Return each node's items in their order, from pairs of a node's name and an item."""
+    groups: dict[str, list[T]] = defaultdict(list)
+    for node, item in pairs:
+        groups[node].append(item)
+    return list(groups.values())
 
 
 def _first_failure_first(launches: Sequence[ActiveLaunch]) -> list[ActiveLaunch]:

@@ -270,7 +270,7 @@ def _errors_before(lines: Sequence[Line]) -> ErrorsBefore | None:
 
 def _grown_before(lines: Iterable[Line], field: str, absent: int | None = None) -> dict[str, int]:
     """Return those of a field's named counters that grew between the previous launch and this one."""
-    grown = {}
+    grown: dict[str, int] = {}
     for line in lines:
         earlier = line[EARLIER].get(field) if isinstance(line.get(EARLIER), dict) else None
         if isinstance(earlier, dict) and isinstance(now := line.get(field), dict):
