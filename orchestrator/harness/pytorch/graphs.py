@@ -63,17 +63,26 @@ def capture(
     inputs = tree_map_only(torch.Tensor, torch.clone, inputs)
     graph = getattr(device.module, _GRAPH_CLASSES[device.where.type])()
     with _on_side_stream(device) as stream:
-        for _ in range(warm_ups):  # Libraries make their handles, workspaces and plans on first use.
+        for _ in range(warm_ups):  # Libraries make their handles and plans on first use.
             work(*inputs)
         # Other threads, such as the loader's and NCCL's watchdog, may go on calling the driver.
         options = {"capture_error_mode": "thread_local"} if device.where.type == "cuda" else {}
         pool = sharing.graph.pool() if sharing else None
-        # Autocast's copies of the weights must be made inside the graph, and used nowhere else.
-        torch.clear_autocast_cache()
+        _drop_cached_tensors(device)
         with device.module.graph(graph, pool=pool, stream=stream, **options):
             outputs = work(*inputs)
-        torch.clear_autocast_cache()
+        _drop_cached_tensors(device)
     return Captured(graph, inputs, outputs)
+
+
+def _drop_cached_tensors(device: Device) -> None:
+    """Drop autocast's weights and cuBLAS's workspaces, so that a graph makes its own and nothing else uses them.
+
+    Destroying any graph frees its stream's workspace (pytorch#193402). Only memory in a graph's pool outlasts that.
+    """
+    torch.clear_autocast_cache()
+    if device.where.type == "cuda":
+        torch._C._cuda_clearCublasWorkspaces()
 
 
 @contextlib.contextmanager
@@ -90,5 +99,5 @@ def _on_side_stream(device: Device) -> Iterator[Any]:
 
 @cache
 def _side_stream(module: Any, where: torch.device) -> Any:
-    """Return the one stream for all captures, since each stream costs a cuBLAS workspace."""
+    """Return the one stream for all captures, since graphs can share memory only on the same stream."""
     return module.Stream(where)

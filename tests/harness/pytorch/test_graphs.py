@@ -1,3 +1,8 @@
+import json
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch import nn
@@ -5,6 +10,7 @@ from torch import nn
 from orchestrator.harness.pytorch import Device
 from orchestrator.harness.pytorch.graphs import can_capture, capture
 from tests.harness.pytorch import tasks
+from tests.standins.cuda import CudaMachine
 from tests.standins.graphs import capture_on_cpu
 
 
@@ -47,3 +53,30 @@ def test_a_replayed_backward_pass_gives_the_gradients_of_its_inputs(device):
     for inputs in torch.randn(2, 3):
         captured.replay(inputs)
         assert layer.weight.grad[0].equal(inputs)
+
+
+TWO_GRAPHS = """
+import types, torch
+from orchestrator.harness.pytorch.graphs import capture
+
+def workspaces():
+    torch.cuda.empty_cache()
+    return [each["address"] for each in torch.cuda.memory_snapshot() if each["total_size"] > 4 * 2**20]
+
+where = torch.device("cuda", 0)
+device = types.SimpleNamespace(where=where, module=torch.cuda, accelerated=True, synchronize=torch.cuda.synchronize)
+matrix = torch.ones(64, 64, device=where, dtype=torch.bfloat16)
+kept = capture(device, lambda: matrix @ matrix)
+before = workspaces()
+capture(device, lambda: matrix @ matrix).reset()
+print([before, workspaces()])
+"""
+
+
+@pytest.mark.cuda_standin
+def test_a_graph_keeps_its_cublas_workspace_when_another_is_destroyed(tmp_path):
+    env = os.environ | CudaMachine(tmp_path / "gpu").env
+
+    before, after = json.loads(subprocess.check_output([sys.executable, "-c", TWO_GRAPHS], env=env))
+
+    assert before and after == before
