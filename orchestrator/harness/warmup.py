@@ -32,9 +32,10 @@ def warmup_length(
     """
     if len(samples) < 3:
         return 0
-    latest = _latest_cut(samples)
     stalls = recurring_stalls(samples)
-    kept = freezes(samples, before[-STEADY_SAMPLES:]) if keeps_freezes else ()
+    kept = freezes(samples, before[-STEADY_SAMPLES:]) if keeps_freezes else []
+    irregular = _outside_cycles(samples, kept, stalls)
+    latest = min([_latest_cut(samples), *irregular[:1]])
     smooth = sorted(set(range(len(samples))).difference(stalls, kept))
     cut = 0
     # Single samples show a sharp start. Batches show a slow one that the noise of single samples hides.
@@ -44,7 +45,10 @@ def warmup_length(
         cuts = [cut, *(rest[end - 1] + 1 for end in accumulate(map(len, batches[:-2])))]
         merged = [batch[0] if len(batch) == 1 else total(batch) for batch in batches]
         cut = cuts[_least_variance(merged, bisect_right(cuts, latest))]
-    return _whole_cycles(samples, cut, [index for index in stalls if index >= cut])
+    moved = _whole_cycles(samples, cut, [index for index in stalls if index >= cut])
+    # Noise alone makes slight freezes, and those are no reason to keep a part of a cycle.
+    threshold = STALL_FACTOR * median_low(sample.pace for sample in samples[len(samples) // 2 :])
+    return min([moved, *(index for index in irregular if samples[index].pace > threshold)])
 
 
 def recurring_stalls(samples: Sequence[Sample]) -> list[int]:
@@ -74,6 +78,14 @@ def freezes(samples: Sequence[Sample], before: Sequence[Sample] = ()) -> list[in
         elif index >= 0 and pace > typical + tolerance:
             found.append(index)
     return found
+
+
+def _outside_cycles(samples: Sequence[Sample], frozen: list[int], stalls: Sequence[int]) -> list[int]:
+    """Return the freezes that no cut may pass. Regular stalls are exempt, as later ones stand for them."""
+    recurring = set(stalls).intersection(frozen)
+    if _period_steps([0, *accumulate(sample.steps for sample in samples)], sorted(recurring)) is None:
+        return frozen
+    return [index for index in frozen if index not in recurring]
 
 
 def _latest_cut(samples: Sequence[Sample]) -> int:

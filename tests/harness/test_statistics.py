@@ -69,6 +69,12 @@ def test_a_freeze_after_steady_steps_counts_and_is_flagged(freeze, heated, stead
     assert before.warmup_samples >= steady + len(freeze) and before.rate > 1.02 * found.rate
 
 
+def test_keeping_whole_cycles_of_stalls_never_cuts_a_freeze():
+    seconds = [3.5 if step % 30 == 25 else 0.25 for step in range(140)]
+    seconds[12] = 20
+    assert estimate(timed(seconds)).warmup_samples <= 12
+
+
 def test_regular_stalls_do_not_widen_the_interval():
     samples = timed([3.5 if step % 23 == 9 else 0.25 for step in range(140)])
     assert estimate(samples).error < 0.01 < estimate(samples, method=2).error

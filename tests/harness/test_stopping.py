@@ -77,6 +77,20 @@ def test_cold_devices_are_heated_until_their_rate_is_level():
     assert cold_rate(samples) == pytest.approx(10.82, rel=0.005)
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("frozen", [[44], [100], [44, 600]], ids=str)
+def test_a_freeze_counts_though_the_rate_around_it_still_drifts(frozen, seed):
+    rng, rule, now = random.Random(seed), StoppingRule(ACCELERATOR), 0.0
+    while rule.running:
+        step = 0.25 / (1 + 0.035 * math.exp(-now / 45)) * rng.gauss(1, 0.002)
+        step += 3 * (len(rule.measured) in frozen)
+        now += step
+        rule.observe(Sample(1, step), {"warming", "hot"} if now > 110 else {"warming"})
+    found = rule.estimate()
+    assert found.warmup_samples <= frozen[0] and found.rate < 0.99 * 4
+    assert flags(found, ACCELERATOR)
+
+
 def test_heating_gives_up_after_five_minutes():
     samples = take_samples((0.1 + step / 100_000 for step in count()), ACCELERATOR)
     assert seconds(samples, "heat") == pytest.approx(300, abs=1)
