@@ -16,8 +16,11 @@ from orchestrator.harness.sample_checks import flags, is_sound
 from orchestrator.harness.spec import Measure
 from orchestrator.harness.statistics import Estimate, Sample, estimate
 
-MAX_PAUSE_SECONDS = 15.0
-"""A launch's later case heats again if its first step ends more than this long after the case before it."""
+MAX_PAUSE_SECONDS = 3.0
+"""A launch's later case heats again if its first step ends more than this long after the case before it.
+
+An idle L40S loses a third of its rise in temperature in this time.
+"""
 MIN_SAMPLES = 3
 """Measured even past the limit, so that a slow first step can't be the whole result."""
 SAMPLES_AT_LIMIT = 720

@@ -96,7 +96,7 @@ def test_heating_gives_up_after_five_minutes():
     assert seconds(samples, "heat") == pytest.approx(300, abs=1)
 
 
-@pytest.mark.parametrize(("pause", "first_step", "heats"), [(2, 1, False), (20, 1, True), (2, 30, True)])
+@pytest.mark.parametrize(("pause", "first_step", "heats"), [(1, 1, False), (4, 0.1, True), (2, 30, True)])
 def test_a_later_case_heats_again_after_a_pause_which_compilation_lengthens(pause, first_step, heats):
     samples = take_samples(chain([first_step], repeat(0.1)), ACCELERATOR, pause_seconds=pause)
     assert ("heat" in phases(samples)) == heats

@@ -100,18 +100,25 @@ def points(settings: Settings, met: Mapping[int, bool]) -> Iterator[int]:
     """Yield the numbers of users to measure. Before the next, the caller notes in `met` if the limits were met.
 
     The listed ones come first, but for those above a load that broke the limits. Then each further one halves,
-    on a logarithmic scale, the gap between the lowest load that broke them and the load below it.
+    on a logarithmic scale, the gap between the lowest load that broke them and the load below it. A listed
+    load below one that met the limits can't be the best and lets the devices cool, so it waits until the end.
     """
 
     def ceiling() -> float:
         return min((users for users, is_met in met.items() if not is_met), default=math.inf)
 
-    yield from (users for users in settings.concurrency if users < ceiling() and users not in met)
-    for _ in range(settings.max_points - len(met) if ceiling() < math.inf else 0):
+    light = []
+    for users in dict.fromkeys(settings.concurrency):
+        if any(is_met and users < heavier for heavier, is_met in met.items()):
+            light.append(users)
+        elif users < ceiling():
+            yield users
+    for _ in range(settings.max_points - len(met) - len(light) if ceiling() < math.inf else 0):
         below = max((users for users in met if users < ceiling()), default=None)
         if (middle := round(math.sqrt(below * ceiling())) if below else 1) in met:
-            return
+            break
         yield middle
+    yield from light
 
 
 async def _measure(job: Job, settings: Settings, load: Load, users: int, is_first: bool) -> None:

@@ -93,7 +93,7 @@ def test_a_sweep_closes_in_on_the_load_at_which_a_limit_breaks(swept):
 
     by_users = swept(server, concurrency=[2, 16, 64, 1])
 
-    assert list(by_users) == [2, 16, 1, 6, 3, 4, 5]
+    assert list(by_users) == [2, 16, 6, 3, 4, 5, 1]
     assert [median(observed(by_users[users], "tpot")) for users in (4, 5)] == pytest.approx([95, 105], 0.02)
 
 
@@ -160,7 +160,8 @@ def test_replies_that_outlast_the_window_still_get_a_time_per_token(swept):
     ("most_users", "expected"),
     [
         (5000, [256, 1024, 32, 4]),
-        (400, [256, 1024, 32, 4, 512, 362, 431]),
+        (400, [256, 1024, 512, 362, 431, 32, 4]),
+        (100, [256, 32, 91, 153, 118, 104, 4]),
         (2, [256, 32, 4, 1, 2, 3]),
         (0, [256, 32, 4, 1]),
     ],
