@@ -13,7 +13,7 @@ from orchestrator.harness.clock import Clock, Reading
 from orchestrator.harness.observations import flattened
 from orchestrator.harness.ranks import find_ranks
 from orchestrator.harness.recorder import Recorder
-from orchestrator.harness.sample import Sample, case_label
+from orchestrator.harness.sample import LOADER_WAIT, Sample, case_label
 from orchestrator.harness.spec import JobSpec
 
 OVERDUE_GROUPS = 4
@@ -148,11 +148,14 @@ class Meter:
         means = {
             name: total / count for (name, count), total in zip(mark.counts.items(), totals, strict=True)
         }
+        end = now - self._start_seconds
         everyone = self._ranks.gather(
-            [units, means.pop(_LOSS, None), now - self._start_seconds, mark.observations]
+            [units, means.pop(_LOSS, None), end, mark.observations, means.get(LOADER_WAIT)]
         )
         if self._recorder:
-            all_units, all_losses, ends, observed = zip(*everyone, strict=True)
+            all_units, all_losses, ends, observed, all_waits = zip(*everyone, strict=True)
+            if waits := [wait for wait in all_waits if wait is not None]:
+                means[LOADER_WAIT] = max(waits)  # One starved rank holds up all the others.
             seconds, self._elapsed_seconds = max(ends) - self._elapsed_seconds, max(ends)
             losses = [loss for loss in all_losses if loss is not None]
             loss = sum(losses) / len(losses) if losses else None

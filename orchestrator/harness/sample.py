@@ -9,6 +9,9 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+LOADER_WAIT = "loader_wait_seconds"
+"""The metric in which a step reports how long its device waited for a batch."""
+
 
 @dataclass(frozen=True, slots=True)
 class Sample:

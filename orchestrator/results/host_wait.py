@@ -7,14 +7,13 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean, stdev
 
 from orchestrator.hardware.machine import Device
+from orchestrator.harness.sample import LOADER_WAIT
 from orchestrator.results import telemetry
 from orchestrator.results.telemetry import Line
 from orchestrator.schema.flags import Flag, FlagKind
 from orchestrator.schema.plan import PlannedBenchmark
 from orchestrator.schema.result import Measurement
 
-LOADER_WAIT = "loader_wait_seconds"
-"""The metric in which a step reports how long its device waited for a batch."""
 MAX_IDLE_SHARE = 0.1
 MIN_READINGS = 3
 SENSOR_LAG_SECONDS = 1.0

@@ -263,7 +263,8 @@ def test_ranks_of_unequal_speed_stop_together_and_their_units_are_summed(results
             while meter.running:
                 time.sleep(0.001 + 0.004 * job.rank)
                 loss = torch.ones((), requires_grad=True) * (1 + job.rank)
-                meter.step(units=torch.tensor(10**job.rank), loss=loss, observations={"rank": job.rank})
+                waited = {"loader_wait_seconds": 0.004 * job.rank}
+                meter.step(torch.tensor(10**job.rank), loss, waited, observations={"rank": job.rank})
         (job.results_dir / f"steps-{job.rank}").write_text(str(meter.steps))
         """
     torchrun = ["-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
@@ -271,6 +272,7 @@ def test_ranks_of_unequal_speed_stop_together_and_their_units_are_summed(results
     (steps,) = {int(path.read_text()) for path in results.glob("steps-*")}
     assert sum(line["units"] for line in lines(results)) == 11 * steps
     assert {line["loss"] for line in lines(results)} == {1.5}
+    assert all(line["metrics"]["loader_wait_seconds"] == pytest.approx(0.004) for line in lines(results))
     measured = [line for line in lines(results) if line["phase"] == "measure"]
     assert all(m["observations"]["rank"] == [0] * m["steps"] + [1] * m["steps"] for m in measured)
     assert sum(line["seconds"] for line in lines(results)) >= 0.005 * steps

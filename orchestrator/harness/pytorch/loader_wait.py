@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
+from orchestrator.harness.sample import LOADER_WAIT
+
 T = TypeVar("T")
 
 
@@ -37,7 +39,7 @@ class LoaderWait:
             before, after, host_seconds = self._waits.popleft()
             # A loader may queue work of its own between the events, and that is no wait.
             seconds += min(before.elapsed_time(after) / 1000, host_seconds)
-        return {} if self._backend is None else {"loader_wait_seconds": seconds}
+        return {} if self._backend is None else {LOADER_WAIT: seconds}
 
     def _wait_for(self, batches: Iterator[T]) -> T:
         before, after = (self._backend.Event(enable_timing=True) for _ in range(2))

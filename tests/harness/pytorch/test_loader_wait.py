@@ -6,8 +6,8 @@ import pytest
 from orchestrator.harness import Job, Measure
 from orchestrator.harness.meter import Meter
 from orchestrator.harness.pytorch import loader_wait
+from orchestrator.harness.sample import LOADER_WAIT
 from orchestrator.harness.torch_clock import EventClock
-from orchestrator.results.host_wait import LOADER_WAIT
 from orchestrator.results.samples import read_samples
 from tests.harness.test_meter import Accelerator
 
