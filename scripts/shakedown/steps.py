@@ -84,12 +84,18 @@ class BenchmarkStep(Step):
         return Outcome("ok", ", ".join(filter(None, parts)))
 
 
-def one_device_benchmarks() -> list[CatalogEntry]:
-    """Return those that need neither an image nor a second device, by their weight in the scored suites."""
+def scored_weights() -> Counter[str]:
+    """Return each benchmark's weight, summed over the scored suites."""
     catalog, weights = Catalog.load(), Counter[str]()
     for suite in SUITES:
         entries = load_suite(find_suite(suite), catalog).entries
         weights.update({name: entry.benchmark.weight for name, entry in entries.items()})
+    return weights
+
+
+def one_device_benchmarks() -> list[CatalogEntry]:
+    """Return those that need neither an image nor a second device, by their weight in the scored suites."""
+    catalog, weights = Catalog.load(), scored_weights()
     chosen = [
         entry
         for entry in catalog.entries.values()
@@ -115,17 +121,23 @@ def steps(*, accelerated: bool, duration_seconds: float) -> list[Step]:
     tests = sorted((ROOT / "tests" / "gpu").glob("test_*.py"))
     tests.sort(key=lambda path: (*FIRST_TESTS, path.stem).index(path.stem))
     pytest = (sys.executable, "-m", "pytest", "--capture=no", "-v", "-m", "gpu" if accelerated else "not gpu")
+    test_steps = [Step(path.stem, (*pytest, str(path))) for path in tests]
+    targets = [step for step in test_steps if step.name.endswith("_target")]
+    benchmarks = [
+        BenchmarkStep(
+            entry.name,
+            (*ORCH, "run", "--runtime", "host"),
+            lacking(entry.workload, packages),
+            entry=entry,
+            duration_seconds=duration_seconds,
+        )
+        for entry in one_device_benchmarks()
+    ]
+    weights = scored_weights()
     return [
         Step("doctor", (*ORCH, "doctor", "--runtime", "host")),
-        *(Step(path.stem, (*pytest, str(path))) for path in tests),
-        *(
-            BenchmarkStep(
-                entry.name,
-                (*ORCH, "run", "--runtime", "host"),
-                lacking(entry.workload, packages),
-                entry=entry,
-                duration_seconds=duration_seconds,
-            )
-            for entry in one_device_benchmarks()
-        ),
+        *(step for step in test_steps if step not in targets),
+        *(step for step in benchmarks if weights[step.name]),
+        *targets,  # They compile for minutes, and a crash in a scored benchmark matters more.
+        *(step for step in benchmarks if not weights[step.name]),
     ]

@@ -51,7 +51,15 @@ def test_the_doctor_and_the_tests_precede_the_benchmarks_and_the_weighted_ones_l
     every = steps.steps(accelerated=True, duration_seconds=5)
     names = [each.name for each in every]
     assert names[:3] == ["doctor", "test_hardware", "test_checks"]
-    assert names.index("test_training_target") < names.index("llm-lora-single") < names.index("bf16")
+    ordered = [
+        "test_rates",
+        "llm-lora-single",
+        "resnet50",
+        "test_bf16_target",
+        "test_training_target",
+        "fp32",
+    ]
+    assert sorted(ordered, key=names.index) == ordered
     assert "all-reduce-gpus" not in names
     llama = every[names.index("llama")].entry.workload
     assert steps.lacking(llama, {"torch", "peft"}) == ("transformers",)
