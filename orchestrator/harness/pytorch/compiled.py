@@ -22,6 +22,7 @@ _LOSS_TOLERANCES = {"fp32": 1e-3, "tf32": 1e-2, "fp16": 2e-2, "tf32-fp16": 2e-2,
 _NORM_RATIO = 1.25
 _GRAPH_LOSS_TOLERANCE, _GRAPH_NORM_RATIO = 1e-3, 1.02
 """A graph runs the same kernels, so only the order in which they add may differ."""
+_DIRECTION_TOLERANCE = 1e-3
 _OUTPUT_TOLERANCE = 0.05
 _SPREADS = 5
 _ROUNDING_FACTORS = (0.6, 0.7, 0.8)
@@ -67,12 +68,43 @@ def capture_checked(trainer: Trainer) -> None:
     if not job.checks:
         trainer.capture()
         return
-    batches = [trainer.next_batch()[0] for _ in range(trainer.settings.accumulation)]
+    batches, captured = trainer.next_batches(), trainer.next_batches()
     # These come first, since there may be no room for them beside the graph's memory.
     uncaptured = [_probe(trainer, batches), *_variants(trainer, batches)]
-    trainer.capture()
+    stale = _probe(trainer, captured)
+    trainer.capture(captured)
     probes = [_probe(trainer, batches), *uncaptured]
-    job.check("graph", *_judge("Replayed", probes, _GRAPH_LOSS_TOLERANCE, _GRAPH_NORM_RATIO))
+    passed, detail = _judge("Replayed", probes, _GRAPH_LOSS_TOLERANCE, _GRAPH_NORM_RATIO)
+    if any(trainer.device.gather(_differ(batches, captured))) and _is_stale(probes, stale):
+        passed, detail = (
+            False,
+            f"{detail} The replay's gradients are not those of the batch that it was given.",
+        )
+    job.check("graph", passed, detail)
+
+
+def _differ(batches: Sequence[Batch], others: Sequence[Batch]) -> bool:
+    pairs = zip(tree_leaves(batches), tree_leaves(others), strict=False)
+    return any(torch.is_tensor(one) and not one.equal(other) for one, other in pairs)
+
+
+def _is_stale(probes: Sequence[Probe], of_captured: Probe) -> bool:
+    """Return whether the first probe's gradients point away from the second's, as they would on old inputs.
+
+    Two large batches have nearly the same loss and gradient norm, but their gradients point different ways.
+    """
+
+    def distance(one: Probe, other: Probe) -> float:
+        if one.direction is None or other.direction is None:
+            return math.nan
+        return float((one.direction - other.direction).norm())
+
+    replayed, eager, *variants = probes
+    error = distance(replayed, eager) - _DIRECTION_TOLERANCE
+    # This holds however much dropout or rounding moves the gradients, but only if every input is stale.
+    is_the_captured = error > 2 * distance(replayed, of_captured)
+    noise = max(distance(each, eager) for each in variants)
+    return is_the_captured or error > distance(of_captured, eager) / 4 + 2 * noise
 
 
 def _probe(trainer: Trainer, batches: Sequence[Batch], draw: int = 1) -> Probe:

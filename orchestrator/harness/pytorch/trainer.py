@@ -19,6 +19,8 @@ from orchestrator.harness.pytorch.task import Batch, Settings, Task
 from orchestrator.harness.pytorch.updates import Update, UpdateAfterBackward, UpdateInBackward
 
 _LOSS_SCALES = [2.0**exponent for exponent in range(16, -17, -1)]
+_SAMPLED_VALUES = 1000
+"""Of each gradient."""
 
 
 class Step(NamedTuple):
@@ -35,6 +37,8 @@ class Step(NamedTuple):
 class Probe(NamedTuple):
     loss: float
     grad_norm: float
+    direction: torch.Tensor | None = None
+    """A fixed sample of the gradients, scaled to length 1. Only a trainer that captures takes it."""
 
 
 class Trainer:
@@ -99,18 +103,21 @@ class Trainer:
     def probe(self, *batches: Batch) -> Probe:
         """Return the mean loss of some microbatches and its gradient's norm, without changing the weights."""
         self._update.begin(apply=False, measure=True)
-        loss, norm = self.find_gradients(batches, len(batches)), self._update.finish()
+        loss = self.find_gradients(batches, len(batches))
+        direction = _direction(self.parameters) if self.captures else None
+        norm = self._update.finish()
         assert norm is not None
         scale = self.settings.accumulation / len(batches)
-        return Probe(float(loss) * scale, float(norm) * scale)
+        return Probe(float(loss) * scale, float(norm) * scale, direction)
 
-    def capture(self) -> None:
+    def next_batches(self) -> list[Batch]:
+        """Return the microbatches of one step."""
+        return [self.next_batch()[0] for _ in range(self.settings.accumulation)]
+
+    def capture(self, batches: list[Batch] | None = None) -> None:
         """Record a step's forward and backward passes as a graph, which steps and probes replay from now on."""
-        count = self.settings.accumulation
-        batches = [self.next_batch()[0] for _ in range(count)]
-        self._graph = CapturedPasses(
-            self.device, self.parameters, partial(self._accumulate, count=count), batches
-        )
+        passes = partial(self._accumulate, count=self.settings.accumulation)
+        self._graph = CapturedPasses(self.device, self.parameters, passes, batches or self.next_batches())
 
     def find_gradients(self, batches: Iterable[Batch], count: int) -> torch.Tensor:
         """Fill the gradients from `count` microbatches, averaged over the ranks, and return their loss."""
@@ -161,3 +168,12 @@ class Trainer:
     def _scale_loss(self, scale: float) -> None:
         if self.scales_loss and isinstance(self._update, UpdateAfterBackward):
             self._update.scaler = torch.amp.GradScaler(self.device.where.type, init_scale=scale)
+
+
+def _direction(parameters: Iterable[torch.Tensor]) -> torch.Tensor | None:
+    gradients = (each.grad for each in parameters if each.grad is not None)
+    parts = [each.flatten()[:: each.numel() // _SAMPLED_VALUES + 1].clone() for each in gradients]
+    if not parts:
+        return None
+    sample = torch.cat(parts).cpu().double()
+    return sample / (sample.norm() + 1e-30)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from orchestrator.harness.pytorch import graphs
+from orchestrator.harness.pytorch import compiled, graphs
 from orchestrator.schema.facts import parse_facts
 from tests.harness.pytorch.tasks import LENGTH, VOCABULARY, job, language, vision
 from tests.standins.graphs import Graph, capture_on_cpu
@@ -71,6 +71,38 @@ def test_a_wrong_replay_fails_the_check(trained, monkeypatch, plant):
     plant(monkeypatch)
 
     assert trained(job(CAPTURED), language())["failed"] == {"graph"}
+
+
+def keep_the_captured_labels(monkeypatch):
+    def replay(self, batches, whole=graphs.Captured.replay):
+        return whole(self, [(batches[0][0], self.inputs[0][0][1])])
+
+    monkeypatch.setattr(graphs.Captured, "replay", replay)
+
+
+@pytest.mark.parametrize(
+    ("plant", "dropout"),
+    [
+        (None, 0),
+        (None, 0.5),
+        (keep_the_captured_batch, 0),
+        (keep_the_captured_batch, 0.5),
+        (keep_the_captured_labels, 0),
+    ],
+)
+def test_a_stale_input_fails_the_check_though_loss_and_norm_agree(trained, monkeypatch, plant, dropout):
+    capture_on_cpu(monkeypatch)
+    monkeypatch.setattr(compiled, "_agrees", lambda *_: True)  # as with the large batches of size `standard`
+    if plant:
+        plant(monkeypatch)
+    task = vision(
+        model=lambda: torch.nn.Sequential(
+            torch.nn.Flatten(), torch.nn.Dropout(dropout), torch.nn.Linear(192, 10)
+        ),
+        channels_last=False,
+    )
+
+    assert trained(job(CAPTURED), task)["failed"] == ({"graph"} if plant else set())
 
 
 def test_what_a_graph_cannot_replay_is_refused_with_the_way_out(trained, monkeypatch):
