@@ -167,6 +167,26 @@ def test_a_delivery_that_was_heated_less_than_the_bid_decides_nothing(bid, deliv
     assert unmet(deliver(**cooler), bid) == {"min_baseline_pct": ("inconclusive",)}
 
 
+@pytest.mark.parametrize(
+    ("name", "options", "is_cut_short"),
+    [
+        ("x", {}, False),
+        ("x", {"measure": Measure(max_heat_seconds=20)}, True),
+        ("x", {"measure": Measure()}, True),
+        ("x", {"measure": Measure(max_heat_seconds=20), "method": 2}, False),
+        ("checkpoint-write", {"measure": Measure(min_seconds=10, max_seconds=30)}, False),
+        ("serve-8b-bf16-short", {"measure": Measure(min_seconds=10, max_seconds=30)}, True),
+    ],
+)
+def test_without_a_baseline_less_than_the_default_heating_decides_nothing(
+    deliver, name, options, is_cut_short
+):
+    terms = Contract(benchmarks={name: {"min_rate": 1}})
+    assert unmet(deliver(Bench(name), **options), None, terms) == (
+        {"heating": ("inconclusive",)} if is_cut_short else {}
+    )
+
+
 def test_a_slow_node_breaks_the_spread_of_a_job_over_its_devices(deliver):
     folder = deliver(Bench("job", layout="all-devices"), nodes=NODES, speed={"n1": 0.5})
     terms = Contract(benchmarks=["job"], max_device_spread_pct=12)

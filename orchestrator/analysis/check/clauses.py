@@ -43,7 +43,7 @@ class Clause(Evidence):
     """One requirement of a contract, and whether the run meets it."""
 
     clause: str
-    """Its key in the contract. `audit`, `signature`, `kit` and `checks` are implied by every contract."""
+    """Its key in the contract. `audit`, `signature`, `kit`, `checks` and `heating` are implied by every contract."""
     subject: str | None = None
     """The benchmark or workload that it is about."""
     required: str

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator.analysis.check.clauses import Clause, Evidence, Part, clause, fact, not_applicable, unknown
+from orchestrator.analysis.check.heating import heating_clauses, is_heated_less
 from orchestrator.analysis.check.performance import NOT_PER_DEVICE, score_definition
 from orchestrator.analysis.check.requirements import limits_speed, named_benchmarks
 from orchestrator.analysis.compare.inputs import TIME_AS_A_RATE, unlike_cases, unlike_definitions
 from orchestrator.catalog.releases import advice_on_pinned
 from orchestrator.errors import suggestion
-from orchestrator.harness.statistics import ALWAYS_HEATS_METHOD
 from orchestrator.report.tables import some
 from orchestrator.results.reader import Run
 from orchestrator.schema.contract import BenchmarkTerms, Contract, same_hash
@@ -46,6 +46,7 @@ def plan_clauses(contract: Contract, plan: Plan, names: Sequence[str]) -> Iterat
         enough = fact(plan.repeats >= contract.repeats, str(plan.repeats))
         yield clause("repeats", None, f"at least {contract.repeats}", enough)
     running = [b for b in plan.benchmarks if b.name in names and b.skipped is None]
+    yield from heating_clauses(contract, plan, running)
     if contract.nodes_per_job is not None:
         sizes = sorted({size for b in running if not b.paired and (size := plan.nodes_per_job(b.name))})
         found = fact(sizes == [contract.nodes_per_job], " and ".join(map(str, sizes)))
@@ -86,11 +87,6 @@ def absent_benchmarks(contract: Contract, plan: Plan, names: Sequence[str]) -> d
     return absent
 
 
-def _is_heated_less(name: str, plan: Plan, baseline: Plan) -> bool:
-    ours, theirs = (each.benchmark(name).measure.max_heat_seconds for each in (plan, baseline))
-    return ours < theirs or (theirs > 0 and plan.method < ALWAYS_HEATS_METHOD <= baseline.method)
-
-
 def baseline_obstacle(name: str, plan: Plan, baseline: Run) -> Evidence | None:
     """Return why a planned benchmark can't be set against the baseline's, if it can't."""
     if (quoted := baseline.summary.benchmark(name)) is None or quoted.status != "ok":
@@ -103,7 +99,7 @@ def baseline_obstacle(name: str, plan: Plan, baseline: Run) -> Evidence | None:
             "It was measured for less time than the baseline, which can hide a device that slows as it heats. "
             "`orch run --contract` measures as the baseline did."
         )
-    if _is_heated_less(name, plan, baseline.plan):
+    if is_heated_less(name, plan, baseline.plan):
         return unknown(
             "Its devices were heated less than the baseline's, and a cool device is faster. "
             "`orch run --contract` of this release heats as the baseline did."

@@ -9,9 +9,11 @@ from typing import Literal
 from orchestrator.analysis.check.attempts import attempts_clauses
 from orchestrator.analysis.check.check import audit_clauses, check_audited
 from orchestrator.analysis.check.clauses import Clause
+from orchestrator.analysis.check.heating import is_heated_less
 from orchestrator.analysis.compare.inputs import ComparedBenchmark, ComparedRun
 from orchestrator.analysis.compare.scope import Scope
 from orchestrator.analysis.verify.verify import AuditedRun
+from orchestrator.harness.statistics import ALWAYS_HEATS_METHOD
 from orchestrator.report.tables import some
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.launch import FAILURES
@@ -71,6 +73,29 @@ def claimed_by_another(bid: ComparedRun, bids: Sequence[ComparedRun]) -> str | N
         if each.run_id == bid.run_id and each.audited and (signer := each.audited.verification.signer)
     }
     return f"{' and '.join(sorted(signers))} signed one and the same run" if len(signers) > 1 else None
+
+
+def heated_less(bid: ComparedRun, bids: Sequence[ComparedRun], scope: Scope) -> str | None:
+    """Return why a run can't win, if a rival heated its devices for longer in a benchmark that is scored."""
+    if bid.audited is None or (plan := bid.audited.run.plan).target.arch == "cpu":
+        return None
+    rivals = [
+        (rival, rival.audited.run.plan)
+        for rival in bids
+        # Runs of earlier methods keep the winner that they had among themselves.
+        if rival.audited and max(plan.method, rival.audited.run.plan.method) >= ALWAYS_HEATS_METHOD
+    ]
+    cool = [
+        name
+        for name in scope.scored
+        if name in bid.offers
+        and any(name in rival.offers and is_heated_less(name, plan, theirs) for rival, theirs in rivals)
+    ]
+    if not cool:
+        return None
+    return (
+        f"it was heated less than another run in {some(cool, MAX_CLAUSES_NAMED)}, and a cool device is faster"
+    )
 
 
 def unfair_advantage(

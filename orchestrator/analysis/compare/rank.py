@@ -13,6 +13,7 @@ from orchestrator.analysis.compare.eligibility import (
     Eligibility,
     claimed_by_another,
     eligibility,
+    heated_less,
     unfair_advantage,
 )
 from orchestrator.analysis.compare.inputs import ComparedRun, unlikeness
@@ -63,6 +64,7 @@ def compare(
         cannot_win = (
             own.cannot_win
             or claimed_by_another(bid, eligible)
+            or heated_less(bid, eligible, scope)
             or (None if contract else unfair_advantage(bid, eligible, scope, bool(score)))
         )
         judged[bid.name] = replace(own, unranked=scope.unranked.get(bid.name), cannot_win=cannot_win)
