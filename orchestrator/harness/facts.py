@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any, NotRequired, TextIO, TypedDict
 
 FACTS = "facts.json"
+NOT_COMPILED = "did not compile"
+"""As the value of a setting under `tuning`, this earns the launch the flag `not compiled`."""
 
 
 class DeviceSeen(TypedDict):

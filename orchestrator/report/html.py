@@ -107,6 +107,7 @@ def _section(
     results: Sequence[LaunchResult],
 ) -> Section:
     cells = {title: make(benchmark) for title, make in {**tables.SETTINGS, **tables.TIMES}.items()}
+    cells |= {name: value for name, value in benchmark.tuning.items() if name not in cells}
     cells |= {"parameters": number(benchmark.parameters, "{}")}
     figures = [
         (title, cell.text if isinstance(cell, Cell) else cell) for title, cell in cells.items() if cell

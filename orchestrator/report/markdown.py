@@ -22,6 +22,7 @@ def render(run: Run) -> str:
         "Results": tables.results_table(benchmarks),
         "Named scores": tables.scores_table(run),
         "Details": tables.details_table(benchmarks, tables.SETTINGS),
+        "Tuning": tables.details_table(benchmarks, tables.TUNING),
         "Times and logs": tables.details_table(benchmarks, {**tables.TIMES, "logs": _logs}),
         "Metrics": metric_tables.metrics_table(benchmarks),
         **metric_tables.cases_tables(benchmarks),

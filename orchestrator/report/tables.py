@@ -86,6 +86,7 @@ SETTINGS: BenchmarkCells = {
     "scaling": _scaling,
     "transport": lambda b: b.transport,
 }
+TUNING: BenchmarkCells = {"tuning": lambda b: b.tuning_text}
 TIMES: BenchmarkCells = {
     "wall time": lambda b: number(b.wall_seconds or None, span),
     "steps": lambda b: number(b.steps, "{}"),

@@ -19,6 +19,7 @@ def render(run: Run) -> str:
     summary, benchmarks = run.summary, worst_first(run)
     further = {
         "Details": tables.details_table(benchmarks, tables.SETTINGS),
+        "Tuning": tables.details_table(benchmarks, tables.TUNING),
         "Metrics": metric_tables.metrics_table(benchmarks),
         **metric_tables.cases_tables(benchmarks),
         "Nodes": tables.nodes_table(summary),

@@ -20,6 +20,7 @@ from orchestrator.results.ranking import device_standings, node_standings
 from orchestrator.results.score import named_score, score
 from orchestrator.results.trials import Trial, by_repeat, collect_trials
 from orchestrator.results.warnings import launch_warnings, smaller_job_warnings, trial_warnings
+from orchestrator.schema.facts import MAX_ITEMS, Facts
 from orchestrator.schema.launch import FAILURES
 from orchestrator.schema.metric import Cases, MetricEstimate, merit
 from orchestrator.schema.plan import SCORING, Plan, PlannedBenchmark, Provenance
@@ -173,6 +174,7 @@ def _details(results: Sequence[LaunchResult]) -> dict[str, Any]:
     steps = sum(m.steps for m in measured if m.samples)  # a tool has neither
     return {
         "precision": facts[0].precision,
+        "tuning": _tuning(facts),
         "parameters": facts[0].parameters,
         "transport": facts[0].transport,
         "peak_memory_mib": max(filter(None, memory), default=None),
@@ -188,6 +190,14 @@ def _details(results: Sequence[LaunchResult]) -> dict[str, Any]:
         "power_watts": _mean(reading.mean_power_watts for reading in readings),
         "joules_per_unit": _mean(reading.joules_per_unit for reading in readings),
     }
+
+
+def _tuning(facts: Sequence[Facts]) -> dict[str, str]:
+    seen: dict[str, set[str]] = {}
+    for each in facts:
+        for name, value in each.tuning.items():
+            seen.setdefault(name, set()).add(value if isinstance(value, str) else "on" if value else "off")
+    return {name: " or ".join(sorted(seen[name])) for name in sorted(seen)[:MAX_ITEMS]}
 
 
 def _metrics(pool: Pool, trials: Sequence[Trial]) -> dict[str, Any]:

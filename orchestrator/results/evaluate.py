@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from orchestrator import safe_read
 from orchestrator.errors import InputError
 from orchestrator.harness import sample_checks
-from orchestrator.harness.facts import FACTS
+from orchestrator.harness.facts import FACTS, NOT_COMPILED
 from orchestrator.results import diagnosis, host_wait, measurement, samples, telemetry
 from orchestrator.results.layout import JOB, SAMPLES, STDERR, STDOUT, TELEMETRY
 from orchestrator.results.metrics import UnscorableError, Values, values_of
@@ -233,6 +233,8 @@ def _flags(
         yield from _ignored_evidence(evidence)
     if evidence.facts_malformed:
         yield FlagKind.DAMAGED(f"its {FACTS} is unreadable", "Have the workload write one JSON object there.")
+    if failed := [name for name, value in facts.tuning.items() if value == NOT_COMPILED]:
+        yield FlagKind.NOT_COMPILED(f"it ran without {' and '.join(failed)}, which did not compile")
     if facts.transport == "sockets" and facts.rdma_devices:
         yield FlagKind.SOCKETS(f"the nodes talked over sockets, with {', '.join(facts.rdma_devices)} unused")
 

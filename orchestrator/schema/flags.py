@@ -31,6 +31,7 @@ class FlagKind(Enum):
         "host-bound",
         "The figure measures the host too. Check its CPU's clock, its cores for each device, and other work on it.",
     )
+    NOT_COMPILED = "not compiled", "The rate may be too low. The launch's log has the compiler's error."
     OUTLIER = "outlier", "Run it alone with --devices to tell the device from what it shares."
     ABOVE_PEAK = "above peak", "Check the datasheet figure, and how the workload counts its work."
     ECC_ERRORS = "ecc errors", "Have the vendor test the device's memory."

@@ -194,6 +194,8 @@ class BenchmarkSummary(Figures):
     variant: tuple[str, ...] = ()
     tuned: bool = False
     precision: str | None = None
+    tuning: dict[str, str] = Field(default_factory=dict)
+    """The settings that were chosen for the device. Where launches differ, their values are joined by `or`."""
     parameters: int | None = None
     transport: str | None = None
     peak_memory_mib: float | None = None
@@ -233,6 +235,10 @@ class BenchmarkSummary(Figures):
     devices: tuple[DeviceFigures, ...] = ()
     logs: tuple[str, ...] = ()
     """The paths of the launches' logs, relative to the run's folder, with the failures first."""
+
+    @property
+    def tuning_text(self) -> str:
+        return ", ".join(f"{name}: {value}" for name, value in self.tuning.items())
 
     @property
     def case_names(self) -> frozenset[str]:

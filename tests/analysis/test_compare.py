@@ -52,6 +52,35 @@ def test_a_bid_that_skimps_on_heating_neither_wins_by_it_nor_spoils_a_rivals_win
     assert compare([cold, better]).benchmarks[0].runs[1].ratio.verdict == "faster"
 
 
+@pytest.mark.parametrize(
+    ("cool", "hot", "contract", "winner"),
+    [
+        ({"measure": Measure(max_heat_seconds=20)}, {}, None, None),
+        ({"method": 2}, {}, None, None),
+        ({"method": 2}, {}, Contract(benchmarks=["x"]), None),
+        ({"method": 2, "measure": Measure(max_heat_seconds=20)}, {"method": 2}, None, "cool"),
+        ({}, {"measure": Measure(max_heat_seconds=20)}, None, "cool"),
+    ],
+)
+def test_a_bid_that_was_heated_less_than_a_rival_leads_but_cannot_win(bid, cool, hot, contract, winner):
+    comparison = compare([bid("hot", {"x": 100}, **hot), bid("cool", {"x": 105}, **cool)], contract=contract)
+    assert (comparison.winner, ranks(comparison)["cool"]) == (winner, 1)
+
+
+def test_the_tuning_of_a_benchmark_that_two_runs_have_is_among_their_differences(bid):
+    def tuned(name, kernels):
+        return Bench(name, facts={"tuning": {"graph_capture": True, "decoding_kernels": kernels}})
+
+    a = bid("a", {name: tuned(name, "fused") for name in ("llama", "same", "alone")})
+    b = bid("b", {"llama": tuned("llama", "eager"), "same": tuned("same", "fused")})
+    assert {each.what: each.values for each in compare([a, b]).differences} == {
+        "Tuning of llama": (
+            "decoding_kernels: fused, graph_capture: on",
+            "decoding_kernels: eager, graph_capture: on",
+        )
+    }
+
+
 def test_each_benchmark_and_the_score_get_a_ratio_and_a_verdict(bid):
     comparison = compare([bid("a", {"x": 100, "y": 10, "z": 5}), bid("b", {"x": 200, "y": 9, "z": 5})])
     ratios = [benchmark.runs[1].ratio for benchmark in comparison.benchmarks]

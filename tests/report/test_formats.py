@@ -180,3 +180,16 @@ def test_edited_numbers_give_a_report_or_a_clear_error(tmp_path):
             shown += all(render(run, format) for format in FORMATS)
         file.write_text(original)
     assert shown > 75
+
+
+@pytest.mark.parametrize("format", ["text", "md", "html"])
+def test_the_report_shows_each_launchs_tuning_and_flags_a_failed_compilation(tmp_path, format):
+    def fall_back(draft):
+        if draft.slot == 1:
+            draft.facts["tuning"] = {"decoding_kernels": "eager", "fused_decoding": "did not compile"}
+
+    llama = Bench("llama", facts={"tuning": {"decoding_kernels": "fused"}})
+    run = load_run(write_run(tmp_path / "run", [llama], devices=2, tamper=fall_back))
+
+    assert run.summary.benchmarks[0].flags == ("not compiled",)
+    assert "eager or fused" in render(run, format) and "without fused_decoding" in render(run, format)

@@ -108,6 +108,21 @@ def test_compiled_decoding_is_checked(llm, monkeypatch, fault, passes):
     assert checks(job)["decoding"] == passes
 
 
+def test_kernels_that_do_not_compile_are_recorded(llm, monkeypatch):
+    def broken(*_):
+        raise torch._dynamo.exc.TorchDynamoException("no C compiler")
+
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: broken)
+    generation, job = llm.module("generation"), llm.job("llama", args={"fused_decoding": True})
+    with Device.open(job) as device:
+        decoder = generation.greedy_decoder(generation.build(job, torch.float32), 3, 8, 12)
+        monkeypatch.setattr(Device, "accelerated", True)
+        accelerate(device, decoder, torch.randint(512, (3, 8)))
+
+    tuning = read_facts(job.results_dir)["tuning"]
+    assert (tuning["decoding_kernels"], tuning["fused_decoding"]) == ("eager", "did not compile")
+
+
 def test_the_attention_that_is_written_for_the_compiler_passes_the_check(llm, monkeypatch):
     monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
     job = llm.job("llama", steps=1, args={"precision": "fp32", "batch_size": 2})

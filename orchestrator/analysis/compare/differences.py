@@ -11,6 +11,8 @@ from orchestrator.results.condition import machines_under_load
 from orchestrator.results.reader import Run
 from orchestrator.schema.base import Record
 
+_TUNING = "Tuning of "
+
 
 class Difference(Record):
     what: str
@@ -54,6 +56,11 @@ def describe(run: Run) -> dict[str, str]:
         "Precision used": (
             f"{b.name}: {b.precision}" for b in run.summary.benchmarks if _fell_back(run, b.name)
         ),
+        **{
+            f"{_TUNING}{b.name}": [b.tuning_text or "none"]
+            for b in run.summary.benchmarks
+            if b.status == "ok"
+        },
         "orch": [env.orch_version],
         "Statistics": [f"method {plan.method}"],
         "Size": [plan.size],
@@ -80,8 +87,13 @@ def packages(run: Run) -> dict[str, str]:
 def differences(
     facts: Sequence[Mapping[str, str]], libraries: Sequence[Mapping[str, str]]
 ) -> list[Difference]:
-    """Return what differs. A library counts only where two runs have it, as each stack has dozens of its own."""
-    found = {label: tuple(own.get(label) for own in facts) for each in facts for label in each}
+    """Return what differs. A library or a benchmark's tuning counts only where two runs have it."""
+    found = {
+        label: tuple(own.get(label) for own in facts)
+        for each in facts
+        for label in each
+        if not label.startswith(_TUNING) or len({own[label] for own in facts if label in own}) > 1
+    }
     for name in sorted({name for own in libraries for name in own}):
         if len({own[name] for own in libraries if name in own}) > 1:
             found[name] = tuple(own.get(name) for own in libraries)

@@ -49,7 +49,8 @@ class Device:
             ranks=job.world_size,
         )
         torch.set_num_threads(job.threads)
-        tune(job.arch)
+        if switches := tune(job.arch):
+            job.record(tuning=switches)
         joins = device.ranks > 1 and not dist.is_initialized()
         if joins:
             dist.init_process_group(_BACKENDS[where.type], device_id=where if where.type == "cuda" else None)

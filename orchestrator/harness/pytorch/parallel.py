@@ -50,7 +50,9 @@ class ParallelModel:
         self.replica = device.rank // self.replica_ranks
         sharded = device.ranks > 1 and (settings.parallelism == "fsdp" or self.replica_ranks > 1)
         self._mesh: Any = self._make_mesh() if sharded else None
-        self.tuning: dict[str, object] = {}
+        self.tuning: dict[str, object] = (
+            {"activation_checkpointing": True} if settings.activation_checkpointing else {}
+        )
         self._already_split: set[nn.Parameter] = set()
         self.replicates = device.ranks > 1 and not sharded
         # Collectives stay out of graphs. FSDP's can't be left out, and torch's own test of them fails on ROCm.

@@ -57,8 +57,8 @@ def _seconds(device: Device, candidate: Candidate) -> float:
     return min(rounds[1:])
 
 
-def tune(arch: str) -> None:
-    """Set the vendor libraries' switches for the current device. Call it before the first kernel."""
+def tune(arch: str) -> dict[str, bool]:
+    """Set the vendor libraries' switches before the first kernel, and return those that depend on the machine."""
     # Each library times its convolution kernels on the card. To MIOpen, torch's flag means more: compiling
     # variants of each kernel, for up to hours a shape. HYBRID times all its solvers where AMD ships no timing;
     # the default skips those that must be compiled for the shape.
@@ -70,6 +70,8 @@ def tune(arch: str) -> None:
     if arch in ("cuda", "rocm", "xpu") and native and not _triton_can_build():
         native.triton.enabled = False
         print("Triton lacks a C compiler or Python.h here, so torch's own kernels serve.", file=sys.stderr)
+        return {"eager_triton": False}
+    return {}
 
 
 def _triton_can_build() -> bool:

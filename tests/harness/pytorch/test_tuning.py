@@ -100,5 +100,5 @@ def test_eager_code_uses_triton_only_where_it_can_build(monkeypatch, tmp_path, l
         (tmp_path / "gcc").touch(0o755)
     if lacking != "headers":
         (tmp_path / "Python.h").touch()
-    tune("cuda")
+    assert tune("cuda") == ({"eager_triton": False} if lacking else {})
     assert native.triton.enabled == (lacking is None)

@@ -9,6 +9,7 @@ from functools import partial
 
 import torch
 
+from orchestrator.harness.facts import NOT_COMPILED
 from orchestrator.harness.pytorch.decoding.decoder import Apply, Decoder, apply_block
 from orchestrator.harness.pytorch.device import Device
 from orchestrator.harness.pytorch.graphs import can_capture, capture
@@ -70,6 +71,8 @@ def _kernels(device: Device, decoder: Decoder) -> dict[str, Apply]:
         apply = torch.compile(apply_block, backend=device.compile_backend, dynamic=False, options=options)
         if all(device.gather(_builds(decoder, name, apply, optional=bool(kernels)))):
             kernels[name] = apply
+        else:
+            job.record(tuning={f"{name}_decoding": NOT_COMPILED})
     return kernels
 
 
