@@ -98,6 +98,22 @@ def test_it_compiles_to_triton(workload, machine, name, benchmark, ranks, tmp_pa
 
 
 @pytest.mark.cuda_standin
+@pytest.mark.parametrize("benchmark", ["dinov2-giant-single", "dinov2-giant-gpus"])
+def test_dinov2_fits_the_smallest_device_that_keeps_its_activations(workload, machine, benchmark):
+    job, ranks, _ = workload("dinov2").standin_job(benchmark, "standard", steps=2)
+    needed_mib = int(workload("dinov2").module().needed_bytes(job, ranks)) // 2**20 + 1
+    machine.set(0, memory_mib=needed_mib)
+
+    facts = workload("dinov2").launch_on(machine, job, ranks).facts
+
+    print(
+        f"{benchmark} keeps its activations in {facts['most_mib'] / 1024:.1f} of {needed_mib / 1024:.1f} GiB"
+    )
+    assert not facts["tuning"]["activation_checkpointing"]
+    assert 0.7 < facts["most_mib"] / needed_mib < 0.9
+
+
+@pytest.mark.cuda_standin
 @pytest.mark.parametrize("benchmark", ["llm-lora-single", "llm-lora-mp-gpus", "llm-full-mp-gpus"])
 def test_activations_fit_the_smallest_device_that_keeps_them(workload, machine, benchmark):
     job, ranks, _ = workload("llm").standin_job(benchmark, "standard", steps=2)

@@ -11,6 +11,7 @@ from orchestrator.harness import Measure
 from orchestrator.harness.facts import read_facts
 from orchestrator.harness.pytorch import Device, Trainer
 from orchestrator.harness.pytorch.decoding import accelerate
+from orchestrator.harness.pytorch.recomputation import with_checkpointing_decided
 from orchestrator.results.metrics import estimate, series_of
 from orchestrator.results.samples import read_samples
 from tests.standins.graphs import capture_on_cpu
@@ -226,7 +227,7 @@ def test_activations_are_recomputed_only_where_they_do_not_fit(llm, benchmark, r
     job, card = llm.job(benchmark, "standard"), SimpleNamespace(mem_get_info=lambda: (0, gib * 2**30))
     device = SimpleNamespace(job=job, accelerated=True, ranks=ranks, module=card, gather=lambda fits: [fits])
 
-    decided = llm.module("memory").with_checkpointing_decided(device)
+    decided = with_checkpointing_decided(device, llm.module("memory").needed_bytes)
 
     assert decided.args["activation_checkpointing"] is recomputes
     assert read_facts(job.results_dir)["tuning"] == {"activation_checkpointing": recomputes}

@@ -14,9 +14,14 @@ from orchestrator.harness import Job
 from orchestrator.harness.averaging import follow
 from orchestrator.harness.datasets.images import image_loader, random_pixels
 from orchestrator.harness.huggingface import load_model
-from orchestrator.harness.pytorch import Task, train
+from orchestrator.harness.pytorch import Device, Task, train
+from orchestrator.harness.pytorch.recomputation import with_checkpointing_decided
 
 PATCH_PIXELS = 14
+ACTIVATION_BYTES, SCORE_BYTES = 56, 12
+"""For each channel of a token in a layer, and for each of a head's scores, as torch's allocator counts them."""
+MARGIN, LIBRARY_BYTES = 1.2, 3 * 2**30
+"""For the gaps that a graph's pool or FSDP's buffers leave, and for the driver and the libraries."""
 
 
 def backbone(job: Job) -> Dinov2Model:
@@ -50,6 +55,24 @@ def task(job: Job) -> Task:
     )
 
 
+def needed_bytes(job: Job, ranks: int) -> float:
+    """Return an upper estimate of a device's memory for a step that keeps its activations."""
+    args, head = job.args, job.args["head"]
+    width, layers = args["backbone"]["hidden_size"], args["backbone"]["num_hidden_layers"]
+    in_head = head["hidden"] * (width + head["hidden"]) + head["bottleneck"] * head["prototypes"]
+    # In float32: the student, its gradient, AdamW's two moments and the teacher.
+    state = (
+        5 * 4 * (12 * layers * width**2 + 2 * in_head) / (ranks if args.get("parallelism") == "fsdp" else 1)
+    )
+    large, small = ((args[name] // PATCH_PIXELS) ** 2 + 1 for name in ("global_size", "local_size"))
+    tokens = args["batch_size"] * (2 * large + args["local_crops"] * small) * (1 - args["drop_rate"])
+    scored = args["batch_size"] * (2 + args["local_crops"] + 2 * large / 4)  # under a quarter is masked
+    activations = tokens * layers * width * ACTIVATION_BYTES + scored * head["prototypes"] * SCORE_BYTES
+    return MARGIN * (state + activations) + LIBRARY_BYTES
+
+
 if __name__ == "__main__":
     job = Job.load()
-    train(job, task(job))
+    with Device.open(job) as device:
+        job = with_checkpointing_decided(device, needed_bytes)
+        train(job, task(job))

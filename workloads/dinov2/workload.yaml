@@ -16,7 +16,7 @@ benchmarks:
       image gives two global crops, which are the unit, and eight local ones. The small size is a ViT-B/14.
     differences: >-
       Attention is torch's own, with one call for the global crops and one for the local, in place of xFormers'.
-      The standard size recomputes activations to fit in 80 GB. The learning rate and momentum are constant.
+      Only devices that can't hold the activations recompute them. The learning rate and momentum are constant.
     tags: [vision, transformer, self-supervised, monogpu]
     unit: crops/s
     weight: 1
@@ -30,7 +30,7 @@ benchmarks:
       local_crops: 8
       drop_rate: 0.4
       teacher_momentum: 0.994
-      activation_checkpointing: true
+      activation_checkpointing: auto
       precision: tf32-fp16
       learning_rate: 3.5e-5
       graph_capture: true

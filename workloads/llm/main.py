@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from layers import streamlined
-from memory import ask_for_expandable_segments, record_allocator, with_checkpointing_decided
+from memory import ask_for_expandable_segments, needed_bytes, record_allocator
 from torch import nn
 
 from orchestrator.harness import Job
 from orchestrator.harness.huggingface import fine_tuning_dtype, llama_task
 from orchestrator.harness.pytorch import Device, Task, train
+from orchestrator.harness.pytorch.recomputation import with_checkpointing_decided
 
 
 def task(job: Job) -> Task:
@@ -46,5 +47,5 @@ if __name__ == "__main__":
             ask_for_expandable_segments()
         with Device.open(job) as device:
             record_allocator(device)
-            job = with_checkpointing_decided(device)
+            job = with_checkpointing_decided(device, needed_bytes)
             train(job, task(job))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
 
 import torch
 
@@ -31,17 +30,6 @@ def record_allocator(device: Device) -> None:
         device.job.record(
             tuning={"expandable_segments": any(each.get("is_expandable") for each in snapshot())}
         )
-
-
-def with_checkpointing_decided(device: Device) -> Job:
-    """Return the job with `activation_checkpointing: auto` made true or false, alike on all ranks."""
-    job = device.job
-    if job.args.get("activation_checkpointing") != "auto":
-        return job
-    fits = device.accelerated and needed_bytes(job, device.ranks) <= device.module.mem_get_info()[1]
-    recompute = not all(device.gather(fits))
-    job.record(tuning={"activation_checkpointing": recompute})
-    return replace(job, args=job.args | {"activation_checkpointing": recompute})
 
 
 def needed_bytes(job: Job, ranks: int) -> float:
