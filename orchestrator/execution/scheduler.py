@@ -181,18 +181,23 @@ class Scheduler:
             on_end=record,
         )
         shown.ended(results)
+        started = [result for result in results if self._folder.path / result.path in places]
+        self._take_stock(trials[0], results, started)
+        return results
+
+    def _take_stock(
+        self, trial: PlannedTrial, results: Sequence[LaunchResult], started: Sequence[LaunchResult]
+    ) -> None:
+        """Deal with what an attempt's results show: a restarting engine, a hung node, a failed job or a full disk."""
         failed = {result.node for result in results if result.ending.status == "failed"}
-        cluster.wait_for_engines(failed, self._context.progress)
-        if artifacts.entry.benchmark.layout != "multi-node":  # in a job, any node may have hung the others
-            self._give_up_on_hung_nodes(results)
-        elif trials[0].round is None:
-            self._note_job(
-                trials[0], [result for result in results if self._folder.path / result.path in places]
-            )
+        self._cluster.wait_for_engines(failed, self._context.progress)
+        if self._folder.plan.benchmark(trial.benchmark).layout != "multi-node":
+            self._give_up_on_hung_nodes(results)  # in a job, any node may have hung the others
+        elif trial.round is None:
+            self._note_job(trial, started)
         if any(result.reason == DISK_FULL for result in results):
             self._full_disk = self._full_disk or self._folder.path
             self._require_room()
-        return results
 
     def _on_working_nodes(self, trial: PlannedTrial) -> PlannedTrial:
         """Return a multi-node job without its lost nodes, if two or more are left. Return any other trial as it is."""

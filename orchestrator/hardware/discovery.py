@@ -71,6 +71,10 @@ def survey(
             " ".join(f"{card}." for card in lost),
             "Look for the cause in the kernel's log and have it repaired, or name the others with --devices.",
         )
+    return _describe(arch, picked, found.driver, counted)
+
+
+def _describe(arch: Arch, picked: Sequence[Device], driver: str | None, counted: census.Census) -> Machine:
     cores = host.cores()
     scheduler, job_id = host.job(os.environ)
     return Machine(
@@ -85,7 +89,7 @@ def survey(
         devices=tuple(picked)
         if arch == "cpu"
         else affinity.pin([*map(_located, picked)], cores, affinity.numa_cpus()),
-        driver=found.driver,
+        driver=driver,
         scheduler=scheduler,
         job_id=job_id,
         model=" ".join(filter(None, map(host.dmi, ("sys_vendor", "product_name")))) or None,

@@ -1,4 +1,4 @@
-"""A first hour on an offline machine that has its own torch. docs/guides/shakedown.md tells how."""
+"""A first hour on an offline machine that has its own torch. docs/shakedown.md tells how."""
 
 from pathlib import Path
 

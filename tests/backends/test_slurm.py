@@ -120,7 +120,7 @@ def test_a_file_called_env_on_the_path_is_not_taken_for_the_program(jobs, tmp_pa
 def test_more_launches_take_no_more_job_steps(jobs, tmp_path):
     def steps(repeats):
         jobs.folder = tmp_path / f"{repeats} repeats"
-        jobs("steady", "--nodes", 2, "--repeats", repeats, "--wait")
+        jobs("steady", "--nodes", 2, "--repeat", repeats, "--wait")
         assert len(jobs.results("steady")) == 2 * repeats
         return (jobs.folder / "debug.log").read_text().count(" srun ")
 

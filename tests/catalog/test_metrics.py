@@ -84,4 +84,4 @@ def test_the_built_in_benchmarks_declare_what_their_names_used_to_imply():
         benchmark, on_one_node = entry.benchmark, name.removesuffix("-nodes") + "-gpus"
         assert benchmark.scales_from == (on_one_node if name.endswith("-nodes") else None)
         assert benchmark.scales_from in (None, *entries)
-        assert (benchmark.across_devices == "mean") == name.startswith("all-reduce")
+        assert (benchmark.across_devices == "mean") == ("communication" in benchmark.tags)

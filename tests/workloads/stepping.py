@@ -36,4 +36,4 @@ def new_trainer(workload, size="debug", *, benchmark=None, fixed_batch=False, we
 
 def weights(module):
     """A copy of all its parameters, in one row."""
-    return torch.nn.utils.parameters_to_vector(module.parameters()).detach()
+    return torch.cat([parameter.detach().flatten() for parameter in module.parameters()])
