@@ -41,6 +41,8 @@ def connect(engine: EngineName) -> docker.APIClient:
     except (DockerException, OSError) as error:
         raise NotReadyError(f"{engine.capitalize()} doesn't answer: {error}.", REMEDY) from error
     api.timeout = REQUEST_SECONDS
+    # No proxy applies to a socket or to ssh, and looking for one takes two fifths of each request.
+    api.trust_env = not api.base_url.startswith("http+docker://")
     # No build pulls. The SDK would still run every credential helper for each, and fail with any of them.
     api._set_auth_headers = lambda headers: None  # type: ignore[attr-defined]
     return api
