@@ -6,7 +6,6 @@ import secrets
 import pytest
 
 from tests.backends.kubernetes.cluster import GPUS_PER_NODE, until
-from tests.backends.kubernetes.guest import PAUSE
 
 DRIVER = {  # where GKE mounts NVIDIA's driver, each node has its stand-in
     "containers": [
@@ -49,30 +48,21 @@ class Tenant:
         return {pod["spec"]["nodeName"]: pod for pod in pods if pod["status"]["phase"] == "Running"}
 
     @contextlib.contextmanager
-    def rival(self, node):
-        """Queue someone else's pod for a node's GPUs. It gets them as soon as they are free."""
-        container = {
-            "name": "rival",
-            "image": PAUSE,
-            "resources": {"limits": {"nvidia.com/gpu": GPUS_PER_NODE}},
-        }
-        spec = {
-            "containers": [container],
-            "nodeSelector": {"kubernetes.io/hostname": node},
-            "tolerations": [{"operator": "Exists"}],
-            "priorityClassName": "first",
-            "automountServiceAccountToken": False,
-        }
-        first = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "first"}}
-        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "rival"}, "spec": spec}
-        self.cluster.admin(
-            "apply", "-f", "-", given=json.dumps(first | {"value": 1, "preemptionPolicy": "Never"})
-        )
-        self.cluster.admin("create", "-f", "-", given=json.dumps(pod))
+    def no_free_gpus(self, node):
+        """Have a node offer no GPUs to new pods. Its running pod keeps its own."""
+
+        def offer(count):
+            gpus = {"nvidia.com/gpu": str(count)}
+            status = json.dumps({"status": {"capacity": gpus, "allocatable": gpus}})
+            self.cluster.admin(
+                "patch", "node", node, "--subresource=status", "--type=merge", "--patch", status
+            )
+
+        offer(0)
         try:
             yield
         finally:
-            self.cluster.admin("delete", "pod", "rival", "--now", "--wait=false")
+            offer(GPUS_PER_NODE)
 
     def evict(self, node):
         """Evict its pod, as `kubectl drain` would."""

@@ -18,9 +18,9 @@ def test_all_three_layouts_run_on_the_matching_nodes_and_half_a_job_never_waits_
     arguments = [*run_of("each whole span halved", folder), *tenant.gpu_options(), *site]
     run = start(*arguments, once=lambda: hanging(folder, "halved") == 2)
     [container] = tenant.running_pods()["node1"]["spec"]["containers"]
-    with tenant.rival("node2"):
+    with tenant.no_free_gpus("node2"):
         tenant.evict("node2")
-        assert run.wait() == 1, run.said()
+        assert run.wait(300) == 1, run.said()
 
     assert tenant.objects() == []
     assert container["resources"]["limits"] == {"nvidia.com/gpu": "2", "rdma/hca": "1"}
