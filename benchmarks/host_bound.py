@@ -88,7 +88,8 @@ def report(workload: Any, name: str, machine: Any, options: argparse.Namespace) 
     )
     facts = workload.launch_on(machine, job, ranks, runner="step_costs").facts
     memory = f"{facts['most_mib'] / 1024:.1f}, {facts['most_reserved_mib'] / 1024:.1f}, {declared_gib:.1f}"
-    for cost in facts["step_costs"]:
+    costs = facts["step_costs"]
+    for cost in costs if options.detail else costs[:1] + costs[1:][-1:]:  # of a sweep, the ends
         host, device = 1000 * cost["host_seconds"], 1000 * sum(cost["seconds"].values())
         label = (
             name + (f" at {cost['case']}" if cost["case"] else "") + (f", {ranks} ranks" if ranks > 1 else "")

@@ -24,7 +24,7 @@ from tests.backends.kubernetes.guest import CONDA, GATEWAY
 from tests.standins.nvidia import NvidiaMachine
 
 NODES = ("node1", "node2")
-GPUS_PER_NODE = 2
+GPUS_PER_NODE, RDMA_PER_NODE = 2, 63
 PATIENCE_SECONDS = 600
 PACKAGE = support.ROOT / "orchestrator/backends/kubernetes"
 USERS = {"lister": ("role.yaml", "cluster-role.yaml"), "tenant": ("role.yaml",), "stranger": ()}
@@ -186,7 +186,7 @@ def _add_gpus(cluster):
         return len(nodes) == len(NODES) and not any(node["spec"].get("taints") for node in nodes)
 
     until(are_ready, lambda: (cluster.folder / "node1.log").read_text(errors="replace")[-4000:])
-    resources = {"nvidia.com/gpu": str(GPUS_PER_NODE), "rdma/hca": "63"}
+    resources = {"nvidia.com/gpu": str(GPUS_PER_NODE), "rdma/hca": str(RDMA_PER_NODE)}
     status = json.dumps({"status": {"capacity": resources, "allocatable": resources}})
     cluster.admin("patch", "nodes", *NODES, "--subresource=status", "--type=merge", "--patch", status)
     cluster.admin("label", "nodes", *NODES, "pool=h100")

@@ -5,7 +5,7 @@ import secrets
 
 import pytest
 
-from tests.backends.kubernetes.cluster import GPUS_PER_NODE, until
+from tests.backends.kubernetes.cluster import RDMA_PER_NODE, until
 
 DRIVER = {  # where GKE mounts NVIDIA's driver, each node has its stand-in
     "containers": [
@@ -48,12 +48,12 @@ class Tenant:
         return {pod["spec"]["nodeName"]: pod for pod in pods if pod["status"]["phase"] == "Running"}
 
     @contextlib.contextmanager
-    def no_free_gpus(self, node):
-        """Have a node offer no GPUs to new pods. Its running pod keeps its own."""
+    def lacking_rdma(self, node):
+        """Have a node offer no RDMA cards to new pods. Other tests, which run meanwhile, ask for none."""
 
         def offer(count):
-            gpus = {"nvidia.com/gpu": str(count)}
-            status = json.dumps({"status": {"capacity": gpus, "allocatable": gpus}})
+            cards = {"rdma/hca": str(count)}
+            status = json.dumps({"status": {"capacity": cards, "allocatable": cards}})
             self.cluster.admin(
                 "patch", "node", node, "--subresource=status", "--type=merge", "--patch", status
             )
@@ -62,7 +62,7 @@ class Tenant:
         try:
             yield
         finally:
-            offer(GPUS_PER_NODE)
+            offer(RDMA_PER_NODE)
 
     def evict(self, node):
         """Evict its pod, as `kubectl drain` would."""

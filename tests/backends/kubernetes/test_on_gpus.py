@@ -18,7 +18,7 @@ def test_all_three_layouts_run_on_the_matching_nodes_and_half_a_job_never_waits_
     arguments = [*run_of("each whole span halved", folder), *tenant.gpu_options(), *site]
     run = start(*arguments, once=lambda: hanging(folder, "halved") == 2)
     [container] = tenant.running_pods()["node1"]["spec"]["containers"]
-    with tenant.no_free_gpus("node2"):
+    with tenant.lacking_rdma("node2"):
         tenant.evict("node2")
         assert run.wait(300) == 1, run.said()
 
@@ -46,9 +46,7 @@ def test_all_three_layouts_run_on_the_matching_nodes_and_half_a_job_never_waits_
     assert left["status"] == "failed" and left["reason"].startswith("The job failed first on node2.")
     assert [result["status"] for result in retried] == ["failed"] * 2
     for result in retried:
-        assert re.search(
-            "node2 did not start in .*Insufficient nvidia.com/gpu.*--pod-timeout", result["reason"]
-        )
+        assert re.search("node2 did not start in .*Insufficient rdma/hca.*--pod-timeout", result["reason"])
     orch("verify", folder)
 
 

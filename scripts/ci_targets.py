@@ -1,4 +1,6 @@
-"""Print the workloads that CI tests in their own images: `python scripts/ci_workloads.py [BASE_COMMIT]`.
+"""Print make's arguments for CI's last stage, one on each line: `python scripts/ci_targets.py [BASE_COMMIT]`.
+
+They name the workloads to test in their own images, and the Kubernetes tests if that launcher has changed.
 
 The choice depends only on the repository's history. Workloads that changed since the base commit come first.
 A rotation by commit adds one more, so that none goes untested for long. A change to what all images hold, the
@@ -17,6 +19,12 @@ PLACES = 2
 RECENT_COMMITS = 100
 """How far back changes count if no base commit is given, since one push can bring many commits."""
 IN_EVERY_IMAGE = ("orchestrator/harness/", "images/")
+KUBERNETES = (
+    "orchestrator/backends/kubernetes/",
+    "orchestrator/backends/nodes/agent",
+    "tests/backends/kubernetes/",
+    "scripts/install-kubernetes",
+)
 
 
 def choose(workloads: Sequence[str], changed_files: Sequence[str], commit_number: int) -> list[str]:
@@ -46,7 +54,9 @@ def main(base: str) -> None:
     if left := [name for name in changed_workloads(workloads, changed_files) if name not in chosen]:
         command = f"make test-catalog WORKLOADS='{' '.join(left)}'"
         print(f"More workloads changed than CI has time for. Test the rest with: {command}", file=sys.stderr)
-    print(*chosen)
+    print("test-images", f"WORKLOADS={' '.join(chosen)}", sep="\n")
+    if any(file.startswith(KUBERNETES) for file in changed_files):
+        print("test-kubernetes")
 
 
 if __name__ == "__main__":

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from scripts import ci_workloads
-from scripts.ci_workloads import PLACES, choose
+from scripts import ci_targets
+from scripts.ci_targets import PLACES, choose
 from tests.support import write_files
 
 WORKLOADS = list("abcdefgh")
@@ -44,10 +44,14 @@ def test_it_reads_the_changes_from_git_and_names_those_that_do_not_fit(tmp_path)
     commit({"workloads/g/données d'été.txt": ""})
     commit({"README.md": ""})
 
-    since_the_first = run(sys.executable, ci_workloads.__file__, "HEAD~2")
-    recent = run(sys.executable, ci_workloads.__file__, "")
+    since_the_first = run(sys.executable, ci_targets.__file__, "HEAD~2")
+    recent = run(sys.executable, ci_targets.__file__, "")
 
-    assert (since_the_first.stdout, since_the_first.stderr) == ("g d\n", "")
+    assert (since_the_first.stdout, since_the_first.stderr) == ("test-images\nWORKLOADS=g d\n", "")
     latest_first = list("gabcdefh")
-    assert recent.stdout.split() == latest_first[:PLACES]
+    assert recent.stdout == f"test-images\nWORKLOADS={' '.join(latest_first[:PLACES])}\n"
     assert f"make test-catalog WORKLOADS='{' '.join(latest_first[PLACES:])}'" in recent.stderr
+
+    commit({"orchestrator/backends/kubernetes/jobs.py": ""})
+
+    assert run(sys.executable, ci_targets.__file__, "HEAD~1").stdout.endswith("\ntest-kubernetes\n")
