@@ -21,7 +21,7 @@ def task(job: Job) -> Task:
     plain = llama_task(job, dtype)
     whole = replace(plain, model=lambda: streamlined(plain.model()))
     if "lora" not in job.args:
-        return whole
+        return replace(whole, random_blocks=False)
 
     def with_adapters() -> nn.Module:
         from peft import LoraConfig, inject_adapter_in_model

@@ -67,7 +67,7 @@ class ParallelModel:
             raise SystemExit("This model names no blocks, so `activation_checkpointing` must be false.")
         for block in reversed(blocks):  # a block within another comes first
             if settings.activation_checkpointing:
-                block.forward = _checkpointed(block.forward, task.reentrant_blocks and not device.job.compile)
+                block.forward = _checkpointed(block.forward, task, compiled=device.job.compile)
             self._place(block, weights)
         self._place(self.objective, weights)
         self.channels_last = task.channels_last and choose_layout(task, self.model, device, sharded=sharded)
@@ -184,15 +184,20 @@ def _replica_ranks(task: Task, device: Device, settings: Settings) -> int:
     return ranks
 
 
-def _checkpointed(forward: Callable[..., Any], reentrant: bool) -> Callable[..., Any]:
+def _checkpointed(forward: Callable[..., Any], task: Task, *, compiled: bool) -> Callable[..., Any]:
     """Return `forward` with activation checkpointing.
 
     It is not a `partial`: past FSDP's hooks the compiler needs a frame to begin in, or it compiles nothing.
     """
+    options = {
+        "use_reentrant": task.reentrant_blocks and not compiled,
+        "preserve_rng_state": task.random_blocks or compiled,
+        "determinism_check": "none",  # it compares the shapes of every saved tensor, in every step
+    }
 
     def recomputed(*args: Any, **kwargs: Any) -> Any:
         if not torch.is_grad_enabled():
             return forward(*args, **kwargs)
-        return checkpoint(forward, *args, use_reentrant=reentrant, **kwargs)
+        return checkpoint(forward, *args, **options, **kwargs)
 
     return recomputed

@@ -52,6 +52,8 @@ class Task:
     A model that names them is built on the meta device and filled block by block, so that no rank ever holds
     all of it.
     """
+    random_blocks: bool = True
+    """Whether the blocks may draw random numbers, as dropout does. If not, recomputing them saves no generator."""
     reentrant_blocks: bool = False
     """Whether torch's reentrant checkpointing, which costs the host less, may recompute the blocks.
 

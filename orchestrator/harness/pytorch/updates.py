@@ -97,7 +97,6 @@ class UpdateInBackward:
             self._step()
         return _total(self._norms) if self._measure else None
 
-    @torch.no_grad()
     def _on_gradient(self, parameter: nn.Parameter) -> None:
         gradient, parameter.grad = parameter.grad, None
         if self._measure:

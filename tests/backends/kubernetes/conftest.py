@@ -49,7 +49,7 @@ class Tenant:
 
     @contextlib.contextmanager
     def lacking_rdma(self, node):
-        """Have a node offer no RDMA cards to new pods. Other tests, which run meanwhile, ask for none."""
+        """Have a node offer no RDMA cards to new pods. Other tests, which run meanwhile, use none."""
 
         def offer(count):
             cards = {"rdma/hca": str(count)}
