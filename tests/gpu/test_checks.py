@@ -66,6 +66,8 @@ def test_products_and_convolutions_use_under_half_their_tolerance(arch, precisio
 def test_fp8_products_use_under_half_their_tolerance(arch, scales, fast):
     if "fp8" in survey(arch).devices[0].lacks:
         pytest.skip("this device has no fp8")
+    if arch == "cpu" and scales == "row" and torch.__version__ < "2.13":
+        pytest.skip("this torch has only one scale for a tensor on a CPU")
     with opened(arch, "bf16") as device, device.where, KernelWatch() as watch:
         terms, dtype = 16384 if device.accelerated else 64, float8_types(device.where).values
         left, right = (torch.randn(256, terms).to(dtype) for _ in range(2))
