@@ -100,7 +100,8 @@ class Backbone(nn.Module):
         packing, kept = self._survivors(whole, tokens.device)
         for block, rows in zip(self.blocks, kept, strict=True):
             tokens = block(tokens, packing, rows)
-        return unpacked(self.norm(tokens), whole)
+        gain, shift = self.norm.weight.float(), self.norm.bias.float()  # FSDP gathers them in 16 bits
+        return unpacked(functional.layer_norm(tokens, gain.shape, gain, shift, self.norm.eps), whole)
 
     def _survivors(
         self, whole: Packing, device: torch.device
