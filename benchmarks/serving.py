@@ -3,7 +3,8 @@
 `known`, the default, runs it in real time against a server of known timing, with 512 streams.
 
 `vllm` runs it and `vllm bench serve` against one llama.cpp server. They run at the same time, with as many users
-each, so that whatever else slows the machine slows both. It builds both serving stacks as virtual environments,
+each, so that whatever else slows the machine slows both. The server has one slot, and their requests take turns.
+With more, vLLM's users would stay bunched and ours spread, and they would really wait for different times. It builds both serving stacks as virtual environments,
 which take about 12 GB under $ORCH_BASE.
 
 It fails if a figure differs by more than 2% from the known one, or by more than 5% from vLLM's.
@@ -42,7 +43,7 @@ SETTINGS = Settings(
 )
 KNOWN_TOLERANCE, VLLM_TOLERANCE = 0.02, 0.05
 TTFT_MS, TPOT_MS = 1000, 100
-USERS, REQUESTS = 2, 300
+USERS, REQUESTS = 2, 100
 """For each of the two clients on llama.cpp."""
 
 Figures = tuple[float, float, float]
@@ -140,7 +141,7 @@ async def side_by_side(server: Server, python: Path, folder: Path) -> list[dict[
 def vllm(folder: Path) -> None:
     sys.path.insert(0, str(ROOT / "workloads/serving"))
     llama, model = importlib.import_module("llama_server"), importlib.import_module("models").MODELS["tiny"]
-    program, *options = llama.command(model, "fp8", replace(SETTINGS, concurrency=(4 * USERS,)), folder, 0)
+    program, *options = llama.command(model, "fp8", replace(SETTINGS, concurrency=(1,)), folder, 0)
     write_tokenizer(llama.words(model), folder)
     command, python = [str(environment("cpu").with_name(program)), *options], environment("cuda:cu130")
     with Server(command, {}) as server:
