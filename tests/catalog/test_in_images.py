@@ -31,5 +31,5 @@ def test_every_benchmark_is_ok_on_two_cpu_devices(orch, docker, tmp_path, worklo
 
 
 def means_nothing_here(workload, benchmark):
-    needs_hardware = workload == "micro" and {"accelerator", "tf32"} & set(benchmark.requires)
+    needs_hardware = workload == "micro" and {"accelerator", "tf32", "mxfp8", "fp4"} & set(benchmark.requires)
     return benchmark.layout == "multi-node" or needs_hardware
