@@ -4,8 +4,8 @@
 
 `vllm` runs it and `vllm bench serve` against one llama.cpp server. They run at the same time, with as many users
 each, so that whatever else slows the machine slows both. The server has one slot, and their requests take turns.
-With more, vLLM's users would stay bunched and ours spread, and they would really wait for different times. It builds both serving stacks as virtual environments,
-which take about 12 GB under $ORCH_BASE.
+With more, vLLM's users would stay bunched and ours spread, and they would really wait for different times.
+It builds both serving stacks as virtual environments, which take about 12 GB under $ORCH_BASE.
 
 It fails if a figure differs by more than 2% from the known one, or by more than 5% from vLLM's.
 """
