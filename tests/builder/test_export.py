@@ -79,7 +79,7 @@ def test_pushed_images_are_pulled_by_docker_and_by_apptainer_alone(
     converted, said = run("apptainer", "--runtime", "apptainer", *where, env=no_engine)
     assert converted["shipped"]["layers"] == sent["layers"]
     assert converted["shipped"]["reference"] == converted["sibling"]["reference"]
-    assert said.count("converting") == 1
+    assert said.count("stack for Apptainer\n") == 1  # a slow step is named again, with its time
 
 
 def test_saved_images_run_under_podman_and_under_apptainer_alone(

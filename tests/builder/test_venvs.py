@@ -73,7 +73,7 @@ def test_workloads_share_a_stack_and_an_edit_installs_nothing(orch, options, ind
         return result.stderr, json.loads(result.stdout)["environments"]["one"]
 
     said, first = build()
-    assert said.count("installing the torch-cpu stack") == said.count("installing libraries") == 1
+    assert said.count("installing the torch-cpu stack\n") == said.count("installing libraries\n") == 1
     (one / "main.py").write_text("import alpha, torch")
     said, second = build()
     assert "installing" not in said and said.count("adding the code") == 1
