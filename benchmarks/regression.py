@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.overhead import ORCH, RECORDINGS, TRIVIAL, Command, best_times, workload
 
-ROUNDS = 15
+ROUNDS = 7
 
 
 def commands(scratch: Path) -> dict[str, Command]:
