@@ -82,7 +82,8 @@ def test_a_probe_gives_the_steps_figures_and_changes_nothing(args):
     subject = trainer(language(), **args)
     before = weights(subject.model)
     step, _ = first_step(language(), **args)
-    assert subject.probe(subject.next_batch()[0]) == pytest.approx((float(step.loss), float(step.grad_norm)))
+    probe = subject.probe(subject.next_batch()[0])
+    assert (probe.loss, probe.grad_norm) == pytest.approx((float(step.loss), float(step.grad_norm)))
     assert torch.equal(weights(subject.model), before)
     assert all(parameter.grad is None for parameter in subject.parameters)
 
