@@ -6,6 +6,7 @@ Install both in the same way, in environments that hold nothing else, since that
 
 import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 from benchmarks.overhead import ORCH, RECORDINGS, TRIVIAL, Command, best_times, workload
@@ -36,7 +37,9 @@ def commands(scratch: Path) -> dict[str, Command]:
 
 def main(other: str = ORCH) -> None:
     print("| Case | This orch | The other | Ratio |\n|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as folder:
+    other = str(Path(other).absolute())
+    # In a checkout, the other orch's `python -m` would find this one's modules.
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
         own, others = commands(Path(folder, "a")), commands(Path(folder, "b"))
         for case, arguments in own.items():
             ours, theirs = best_times([[ORCH, *arguments]], [[other, *others[case]]], rounds=ROUNDS)
