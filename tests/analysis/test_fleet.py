@@ -47,6 +47,7 @@ def without(*readings):
     return lambda draft: [line.pop(reading) for line in draft.telemetry for reading in readings]
 
 
+@pytest.mark.slow
 def test_2_of_32_nodes_at_half_speed_fail_the_delivery_and_are_named_worst_first(run):
     verdict = check(run([WHOLE_NODE], 32, speed={"n7": 0.51, "n20": 0.49}), DELIVERY, run([WHOLE_NODE]))
     assert (verdict.outcome, named(verdict)) == ("fail", ["n20", "n7"] * 2)
@@ -172,6 +173,7 @@ def test_chance_alone_does_not_fail_a_fleet_of_1000_devices():
 
 
 @pytest.mark.parametrize("bench", [Bench("resnet50"), WHOLE_NODE, JOB])
+@pytest.mark.slow
 def test_a_dead_node_does_not_hide_a_slow_one(run, bench):
     def die(draft):
         if draft.node == "n1" and draft.repeat > 1:

@@ -61,6 +61,7 @@ def test_a_live_run_cannot_be_resumed(on_host):
         ("workload.yaml", "pause: 0.02", "pause: 0.03", "pause was 0.02"),
     ],
 )
+@pytest.mark.slow
 def test_a_changed_workload_is_refused_with_the_reason(editable, option, file, old, new, cause):
     editable("steady")
     edit(editable.workloads / "scripted" / file, old, new)

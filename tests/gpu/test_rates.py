@@ -36,6 +36,7 @@ def test_event_times_add_up_to_the_wall_clock(arch, host_seconds, tmp_path):
     assert arch == "cpu" or claimed_seconds == pytest.approx(wall_seconds, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_compiled_1b_llama_keeps_up_with_a_bare_compiled_loop(arch, tmp_path, monkeypatch):
     need_bf16(arch)
     pytest.importorskip("transformers")

@@ -64,6 +64,7 @@ def outcomes(run, contract=CONTRACT):
     return {clause.clause: clause for clause in check(run, contract).clauses}
 
 
+@pytest.mark.slow
 def test_a_slow_node_is_named_in_every_report_fails_the_contract_and_its_partners_are_not_blamed(
     orch, tmp_path
 ):

@@ -20,6 +20,7 @@ def test_a_standard_step_runs_on_stable_diffusion_2(diffusion):
     assert counts == [865_910_724, 83_653_863, 340_387_840]
 
 
+@pytest.mark.slow
 def test_the_unet_learns_and_the_frozen_parts_stay_frozen(diffusion):
     trainer = new_trainer(diffusion, learning_rate=3e-3)
     frozen = torch.nn.ModuleList([trainer.model.vae, trainer.model.text_encoder])

@@ -90,6 +90,7 @@ def test_declared_memory_holds_at_least_the_weights_and_fits_the_intended_cards(
 
 
 @pytest.mark.parametrize(("name", "benchmark"), MODELS)
+@pytest.mark.slow
 def test_it_learns_a_fixed_batch(workload, name, benchmark):
     slow_in_half_precision = {"precision": "fp32"} if name == "vision" else {}
     job = workload(name).job(benchmark, args=EAGER_TO_LEARN | slow_in_half_precision)

@@ -284,6 +284,7 @@ def test_sound_nodes_of_four_cards_seldom_raise_an_alarm():
     assert sum(small(seed, nodes=32).nights(12).history().exit_code for seed in range(60)) <= 5
 
 
+@pytest.mark.slow
 def test_the_noisier_cards_of_a_fleet_are_not_blamed_for_their_noise():
     def alarm(seed):
         fleet = SimulatedFleet(seed, benchmarks=1)

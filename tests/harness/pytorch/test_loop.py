@@ -18,6 +18,7 @@ PRECISIONS = ["fp32", "tf32", "fp16", "tf32-fp16", "bf16"]
 
 @pytest.mark.parametrize("task", [language, vision])
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
+@pytest.mark.slow
 def test_healthy_runs_pass_every_check_on_20_seeds(trained, task, precision):
     runs = [trained(job({"precision": precision}, seed=seed), task()) for seed in range(20)]
     assert [run["passed"] for run in runs] == [CHECKS] * 20
@@ -151,6 +152,7 @@ def test_a_model_compiled_by_inductor_agrees_with_its_eager_self(trained):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_model_that_magnifies_rounding_is_not_blamed_on_the_compiler(trained, compiler, seed):
     def chaotic():
         layers = ((nn.Linear(16, 16), nn.BatchNorm1d(16), nn.ReLU()) for _ in range(30))
