@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
+from orchestrator.builder.oci.connection import connect
 from tests import support
 from tests.builder.services import serving
 
@@ -105,7 +106,9 @@ def podman(_podman_variables, monkeypatch):
     """The real Podman, with a store of its own that has the base image. Gives a function that calls it."""
     for name, value in _podman_variables.items():
         monkeypatch.setenv(name, value)
-    return lambda *args: subprocess.run(["podman", *args], check=True, capture_output=True, text=True).stdout
+    connect.cache_clear()  # a Podman service keeps the variables of the test that started it
+    yield lambda *args: subprocess.run(["podman", *args], check=True, capture_output=True, text=True).stdout
+    connect.cache_clear()
 
 
 @pytest.fixture
