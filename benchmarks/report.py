@@ -28,8 +28,8 @@ from pathlib import Path
 from orchestrator.results.writer import RunFolder
 folder = RunFolder.open(Path(sys.argv[1]))
 start = time.process_time()
-from orchestrator.report import publish, render
-publish.publish(folder)
+from orchestrator.report import render, run_reports
+run_reports.write_reports(folder)
 render(folder.read(), "text")
 print(time.process_time() - start)
 """

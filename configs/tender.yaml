@@ -1,4 +1,4 @@
-description: What we would buy a machine with. Serving and pretraining count half each, in three repeats.
+description: For buying a machine. Serving and pretraining count half each, in three repeats.
 repeats: 3
 benchmarks:
   serve-8b-bf16-short: {weight: 6}

@@ -9,6 +9,9 @@ import subprocess
 from collections.abc import Sequence
 from typing import IO
 
+INDIRECT_COMMAND = "orch.command"
+"""The audit event for a command that is no child process, with who carries it out: a node or an engine's API."""
+
 
 def captured(
     command: Sequence[str], timeout: float | None = None, stdin: IO[bytes] | int = subprocess.DEVNULL

@@ -66,7 +66,7 @@ def why_unreadable(path: Path, limit_bytes: float = math.inf) -> str | None:
 
 
 def read_bytes(path: Path | str, limit_bytes: int = MAX_DOCUMENT_BYTES) -> bytes | None:
-    """The content less any byte order mark, or None if there is no plain file within the limit."""
+    """Return a regular file's bytes without any byte order mark, or None if it is missing or too large."""
     if (opened := _open(path)) is None:
         return None
     descriptor, size_bytes = opened
@@ -98,7 +98,7 @@ def read_object(path: Path) -> dict[str, Any] | None:
 def lines(
     file: BufferedReader, limit_bytes: int, line_bytes: int = MAX_LINE_BYTES
 ) -> Iterator[tuple[int, bytes]]:
-    """The lines that are not blank, numbered, until `limit_bytes` are read. A long one is cut short."""
+    """Yield the lines that are not blank, numbered, until `limit_bytes` are read. A long one is cut short."""
     line_number, at_start = 0, True
     while limit_bytes > 0 and (piece := file.readline(line_bytes)):
         limit_bytes -= len(piece)
@@ -127,7 +127,7 @@ def tail(path: Path, count: int = 30, limit_bytes: int = 16 << 10, *, redraws: b
 
 
 def number(value: object) -> float | None:
-    """A JSON number as a float. One too large to be real is infinite; true and false are not numbers."""
+    """Return a JSON number as a float. One too large to be real is infinite; true and false are not numbers."""
     if type(value) is not float and type(value) is not int:
         return None
     return (math.inf if value > 0 else -math.inf) if abs(value) > LARGEST else float(value)

@@ -34,7 +34,7 @@ class Ratio(Record):
 
 
 @dataclass(frozen=True)
-class Estimate:
+class TrialFigures:
     """A positive figure of which more is better, and the trials behind it."""
 
     value: float
@@ -45,19 +45,19 @@ class Estimate:
     unsettled: float = 0.0
     """The part of `error` that allows for thermal drift. Every trial shares it, so their spread hides it."""
 
-    def per(self, divisor: float) -> Estimate:
+    def per(self, divisor: float) -> TrialFigures:
         """Return the figure and its trials, divided."""
         return replace(self, value=self.value / divisor, trials=tuple(t / divisor for t in self.trials))
 
 
-def combined(parts: Sequence[tuple[Estimate, float]]) -> Estimate:
+def combined(parts: Sequence[tuple[TrialFigures, float]]) -> TrialFigures:
     """Return the weighted geometric mean. Repeats are interleaved, so each round of trials gives one score."""
     total = sum(weight for _, weight in parts)
     errors = [(p.error - p.unsettled) * weight / total for p, weight in parts if p.error is not None]
     unsettled = sum(part.unsettled * weight / total for part, weight in parts)
     columns = [[(figure, weight) for figure in (part.value, *part.trials)] for part, weight in parts]
     value, *trials = filter(None, map(geometric_mean, zip(*columns, strict=False)))
-    return Estimate(
+    return TrialFigures(
         value=value,
         trials=tuple(trials),
         error=math.hypot(*errors) + unsettled if len(errors) == len(parts) else None,
@@ -65,7 +65,7 @@ def combined(parts: Sequence[tuple[Estimate, float]]) -> Estimate:
     )
 
 
-def ratio(ours: Estimate, theirs: Estimate) -> Ratio:
+def ratio(ours: TrialFigures, theirs: TrialFigures) -> Ratio:
     """Return `ours` over `theirs`, with Welch's test on the logarithms of their trials."""
     value = ours.value / theirs.value
     trials = min(len(ours.trials), len(theirs.trials))

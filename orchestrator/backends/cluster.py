@@ -73,7 +73,7 @@ class Cluster:
     def working(self) -> dict[str, Launcher]:
         return {name: launcher for name, launcher in self.launchers.items() if not launcher.fault}
 
-    def without_lost_nodes(self) -> Cluster:
+    def without_failed_nodes(self) -> Cluster:
         """Return the cluster for a new plan, in which the nodes that have failed so far are absent."""
         lost = {name: launcher.fault for name, launcher in self.launchers.items() if launcher.fault}
         working = {name: launcher for name, launcher in self.launchers.items() if name not in lost}

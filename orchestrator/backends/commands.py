@@ -8,9 +8,6 @@ from collections.abc import Sequence
 from orchestrator.backends.nodes.node import Node
 from orchestrator.errors import NotReadyError
 
-ON_A_NODE = "orch.command"
-"""The audit event, with a node's name and a command, for a command that the node's agent starts."""
-
 
 def ask(node: Node, command: Sequence[str], remedy: str, timeout_seconds: float = 60) -> str:
     """Run a short command on a node, and return its output. Raise NotReadyError, with `remedy`, unless it succeeds."""

@@ -20,7 +20,7 @@ DEFAULT_SUITE = "standard"
 
 
 @dataclass(frozen=True)
-class Choice:
+class Selection:
     entries: tuple[CatalogEntry, ...]
     suite: str | None = None
     defaults: Defaults = field(default_factory=Defaults)
@@ -34,13 +34,13 @@ class Choice:
         return tuple({entry.workload.name: entry.workload for entry in self.entries}.values())
 
 
-def load_choice(
+def load_selection(
     workload_dirs: Sequence[str | Path],
     config: str | None = None,
     select: Sequence[str] = (),
     exclude: Sequence[str] = (),
     overrides: Sequence[str] = (),
-) -> Choice:
+) -> Selection:
     """Read as much of the catalog as the options need, and return the benchmarks that they pick."""
     labels = [word.rpartition(":")[2] for word in select]
     if labels and not config and all(re.fullmatch(r"[\w.-]+", label) for label in labels):
@@ -55,7 +55,7 @@ def choose(
     select: Sequence[str] = (),
     exclude: Sequence[str] = (),
     overrides: Sequence[str] = (),
-) -> Choice:
+) -> Selection:
     path = find_suite(config or DEFAULT_SUITE) if config or not select else None
     suite = load_suite(path, catalog) if path else Suite(catalog.entries)
     wanted = set() if select else set(suite.entries)
@@ -76,4 +76,6 @@ def choose(
     for text in overrides:
         entries = apply_override(text, entries)
     scores = tuple(score for score in suite.scores.values() if score.weights.keys() & entries.keys())
-    return Choice(tuple(entries.values()), path.stem if path else None, suite.defaults, suite.notes, scores)
+    return Selection(
+        tuple(entries.values()), path.stem if path else None, suite.defaults, suite.notes, scores
+    )

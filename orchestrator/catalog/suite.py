@@ -189,7 +189,7 @@ class _Loader:
 def _typos(
     size: str | None, args: Iterable[str], entries: list[CatalogEntry]
 ) -> Iterator[tuple[InputError, Location]]:
-    """A suite may add an argument, but one that is nearly a known one would silently change nothing."""
+    """Yield an error for each argument that looks like a misspelt known one, and would silently change nothing."""
     known = {key for entry in entries for key in entry.known_args}
     for key in args:
         if key not in known and difflib.get_close_matches(key.lower(), known, cutoff=0.8):

@@ -31,7 +31,7 @@ baseline = click.option(
     "--baseline",
     metavar="RUN",
     type=click.Path(path_type=Path),
-    help="Use RUN as the quoted run that the contract asks for a share of.",
+    help="Use RUN, such as the vendor's bid, as the reference for the contract's relative limits.",
 )
 
 

@@ -16,7 +16,7 @@ from orchestrator.builder.images.candidates import dockerfiles
 from orchestrator.builder.stacks import choose_target, split_arch, supports
 from orchestrator.catalog.workload import Workload
 from orchestrator.cli import options
-from orchestrator.cli.run_request import choice_from
+from orchestrator.cli.run_request import selection_from
 from orchestrator.errors import BuildError, InputError, NotReadyError
 from orchestrator.hardware.discovery import survey
 from orchestrator.paths import Workspace
@@ -50,7 +50,7 @@ def command(
     if save and not save.absolute().parent.is_dir():
         raise InputError(f"--save: there is no folder {save.parent}.")
     target = _target(given["arch"], given["platform"])
-    workloads = _supported(choice_from(given).workloads, target, progress)
+    workloads = _supported(selection_from(given).workloads, target, progress)
     if dry_run:
         click.echo(dockerfiles(workloads, providers.dry_run_recipes(target, build, base)), nl=False)
         return

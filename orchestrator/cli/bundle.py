@@ -19,7 +19,7 @@ from orchestrator.context import Context
 from orchestrator.errors import InputError
 from orchestrator.execution.budget import Budget
 from orchestrator.execution.run import dry_run as plan_only
-from orchestrator.execution.signals import held_signals
+from orchestrator.execution.signals import deferred_signals
 from orchestrator.execution.sources import NewRun, Source
 from orchestrator.kit import run as kit_run
 from orchestrator.kit.archive import CHECKED_VARIABLE, KitFile
@@ -190,7 +190,7 @@ def _contract_of(installed: InstalledKit) -> RunContract | None:
 
 def _conclude(finished: Run, contract: RunContract | None) -> int:
     """Pack the run, print the contract's verdict, and return the exit code."""
-    with held_signals():
+    with deferred_signals():
         packed = kit_run.pack_beside(finished.folder)
     exit_code = contract.judge(finished) if contract else finished.summary.exit_code
     output.deliver(f"\nSend back: {packed}\n", "text", None)

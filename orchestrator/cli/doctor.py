@@ -38,7 +38,7 @@ def command(quick: bool, base: Workspace, as_json: bool, **given: Any) -> None:
         raise InputError(
             "Here --hosts is for Kubernetes.", "Add --runtime kubernetes, or run this on each host."
         )
-    found = examine(request_from(given)[0].where, Context(base, Progress()), quick=quick)
+    found = examine(request_from(given)[0].cluster_options, Context(base, Progress()), quick=quick)
     click.echo(found.model_dump_json(indent=2) if as_json else _text(found))
     if not found.ready:
         raise click.exceptions.Exit(NotReadyError.exit_code)

@@ -49,7 +49,7 @@ FORMATS = {
     type=click.FloatRange(0, 100, max_open=True),
     default=100 * THRESHOLD,
     show_default=True,
-    help="Ignore smaller changes. A change of everything together counts from half of this.",
+    help="Ignore changes below this percentage, or below half of it if everything changed at once.",
 )
 @click.option(
     "--acknowledge",
@@ -57,7 +57,7 @@ FORMATS = {
     multiple=True,
     metavar="IDS",
     callback=options.split_words,
-    help="Accept these findings, so that they no longer stand.",
+    help="Mark these findings as known, so that they no longer cause exit code 1.",
 )
 @click.option("--note", default="", metavar="TEXT", help="Keep this reason with the acknowledgement.")
 @click.option(

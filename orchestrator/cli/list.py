@@ -10,7 +10,7 @@ import click
 from orchestrator.catalog.catalog import CatalogEntry
 from orchestrator.catalog.suite import SuiteFile, shipped_suites
 from orchestrator.cli import options
-from orchestrator.cli.run_request import choice_from
+from orchestrator.cli.run_request import selection_from
 from orchestrator.schema.yaml_file import read_model
 from orchestrator.terminal import Progress, columns
 
@@ -28,10 +28,10 @@ def command(suites: bool, as_json: bool, **given: Any) -> None:
         ]
         shown: tuple[str, ...] = ("name", "description")
     else:
-        choice = choice_from(given)
-        for note in choice.notes:
+        selection = selection_from(given)
+        for note in selection.notes:
             Progress().say(note)
-        items = [_describe(entry) for entry in choice.entries]
+        items = [_describe(entry) for entry in selection.entries]
         shown = ("name", "workload", "layout", "unit", "weight", "tags")
         if not as_json:
             items = [

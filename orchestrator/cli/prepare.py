@@ -42,7 +42,7 @@ def command(base: Workspace, pretrained: bool, weights_from: Path | None, **give
         )
     for note in source.notes:
         context.progress.say(note)
-    with connect(source.request.where, context) as cluster:
+    with connect(source.request.cluster_options, context) as cluster:
         plan = source.schedule(cluster).plan
         if pretrained or weights_from:
             _fetch_weights(source, plan, weights_from, context)

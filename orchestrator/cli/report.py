@@ -14,7 +14,8 @@ from orchestrator.errors import refuse_if
 from orchestrator.report import escape
 from orchestrator.results import archive
 from orchestrator.results.bad_hosts import bad_hosts
-from orchestrator.results.reader import PLAN, read_run
+from orchestrator.results.layout import PLAN
+from orchestrator.results.reader import read_run
 
 if TYPE_CHECKING:
     from orchestrator.analysis.verify.verify import AuditedRun
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     "--runs",
     metavar="RUN",
     type=click.Path(path_type=Path),
-    help="Name the run with an option, as milabench does.",
+    help="Read this run. It is milabench's spelling of the argument RUN.",
 )
 @click.option(
     "--format",

@@ -69,13 +69,14 @@ _FIXED_BY_A_BASELINE |= {"auto_batch", "target_error", "duration_seconds"}
     "--contract",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="Run what this contract needs, or all of --config, and give its verdict.",
+    help="Run the benchmarks that this contract needs, or all of --config, and check the run against it.",
 )
 @click.option(
     "--baseline",
     type=click.Path(path_type=Path),
     metavar="RUN",
-    help="With --contract, repeat this quoted run's benchmarks and judge by it.  [default: the contract's]",
+    help="With --contract, repeat this run's benchmarks, and use it as the reference for relative limits.  "
+    "[default: the contract's]",
 )
 @click.option(
     "--time-budget",

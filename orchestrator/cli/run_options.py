@@ -261,7 +261,9 @@ everything = options.together(
     ),
     options.seconds("--duration", SECONDS, "Measure each launch for this long, as for a burn-in."),
     click.option(
-        "--compile", is_flag=True, help="Use torch.compile. Such results compare only with each other."
+        "--compile",
+        is_flag=True,
+        help="Use torch.compile. Compiled runs can be compared only with compiled runs.",
     ),
     click.option("--pretrained", is_flag=True, help="Use the real weights that `orch prepare` fetched."),
     click.option(

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
-from orchestrator.catalog.selection import Choice, load_choice
+from orchestrator.catalog.selection import Selection, load_selection
 from orchestrator.cli.run_options import KUBERNETES
 from orchestrator.errors import InputError
 from orchestrator.execution.variables import hidden_among
@@ -48,9 +48,9 @@ def request_from(given: Mapping[str, Any]) -> tuple[Request, dict[str, str]]:
     return Request(**{**given, **own}), secrets
 
 
-def choice_from(given: Mapping[str, Any]) -> Choice:
+def selection_from(given: Mapping[str, Any]) -> Selection:
     """Return the benchmarks that `--config`, `--select`, `--exclude` and `--workloads` pick."""
-    return load_choice(given["workload_dirs"], given["config"], given["select"], given["exclude"])
+    return load_selection(given["workload_dirs"], given["config"], given["select"], given["exclude"])
 
 
 def one_device(given: Mapping[str, Any]) -> ClusterOptions:

@@ -18,7 +18,8 @@ from orchestrator.errors import InputError, Interrupted, OrchError
 from orchestrator.execution.provenance import new_run_id
 from orchestrator.paths import Workspace
 from orchestrator.report import render
-from orchestrator.results.reader import PLAN, load_run
+from orchestrator.results.layout import PLAN
+from orchestrator.results.reader import load_run
 from orchestrator.results.writer import require_unused
 from orchestrator.schema.environment import traits
 from orchestrator.schema.request import Request

@@ -14,7 +14,14 @@ from orchestrator.context import Context
 from orchestrator.errors import InputError
 from orchestrator.paths import Workspace
 from orchestrator.terminal import Progress, columns
-from orchestrator.tools.potential import MODELS, PhaseTiming, Settings, Timing, find_inputs, time_potential
+from orchestrator.tools.potential import (
+    MODELS,
+    PhaseTiming,
+    PotentialOptions,
+    Timing,
+    find_inputs,
+    time_potential,
+)
 
 COMPILE_MODES = ("off", "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 DEFAULT_MODEL, DEFAULT_CELLS = "69k", 5
@@ -98,8 +105,8 @@ def command(
     click.echo(timing.model_dump_json(indent=2) if as_json else _text(timing))
 
 
-def _settings(given: dict[str, Any]) -> Settings:
-    return Settings(
+def _settings(given: dict[str, Any]) -> PotentialOptions:
+    return PotentialOptions(
         phases=("inference", "training") if given["phase"] == "both" else (given["phase"],),
         warmup=given["warmup"],
         repeat=given["repeat"],

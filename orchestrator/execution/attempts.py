@@ -9,11 +9,11 @@ from orchestrator.backends.cluster import Cluster
 from orchestrator.files import write_atomically
 from orchestrator.results.layout import LOG
 from orchestrator.results.writer import RunFolder
-from orchestrator.schema.launch import Ending, Launch
+from orchestrator.schema.launch import ExitStatus, Launch
 from orchestrator.schema.plan import PlannedTrial
 from orchestrator.schema.result import LaunchResult
 
-CUT_OFF = Ending(status="interrupted", reason="orch was killed, or the machine went down, while it ran.")
+CUT_OFF = ExitStatus(status="interrupted", reason="orch was killed, or the machine went down, while it ran.")
 
 
 class Attempts:
@@ -37,7 +37,7 @@ class Attempts:
                             launch.model_copy(update={"start_unix_seconds": folder.stat().st_mtime})
                         )
 
-    def record_unstarted(self, trial: PlannedTrial, ending: Ending) -> list[LaunchResult]:
+    def record_unstarted(self, trial: PlannedTrial, ending: ExitStatus) -> list[LaunchResult]:
         attempt, folders = self.new_attempt(trial)
         return [self._record_absent(trial, slot, attempt, ending) for slot in range(len(folders))]
 
@@ -50,14 +50,16 @@ class Attempts:
         left_out, launches = [], {}
         for slot, (planned, folder) in enumerate(zip(trial.launches, folders, strict=True)):
             if nodes and planned.node not in nodes:
-                lost = Ending(status="failed", reason=self._cluster.launchers[planned.node].fault)
+                lost = ExitStatus(status="failed", reason=self._cluster.launchers[planned.node].fault)
                 left_out.append(self._record_absent(trial, slot, attempt, lost))
                 continue
             smaller = {"smaller_job": nodes, "reports": planned.node == nodes[0]} if nodes else {}
             launches[folder] = self.launch(trial, slot, attempt, CUT_OFF).model_copy(update=smaller)
         return left_out, launches
 
-    def _record_absent(self, trial: PlannedTrial, slot: int, attempt: int, ending: Ending) -> LaunchResult:
+    def _record_absent(
+        self, trial: PlannedTrial, slot: int, attempt: int, ending: ExitStatus
+    ) -> LaunchResult:
         launch = self.launch(trial, slot, attempt, ending)
         write_atomically(self._folder.path / trial.benchmark / launch.launch / LOG, f"{ending.reason}\n")
         return self._folder.record(launch)
@@ -87,7 +89,7 @@ class Attempts:
         parts += [f"a{attempt}"] if attempt > 1 else []
         return "-".join(parts)
 
-    def launch(self, trial: PlannedTrial, slot: int, attempt: int, ending: Ending) -> Launch:
+    def launch(self, trial: PlannedTrial, slot: int, attempt: int, ending: ExitStatus) -> Launch:
         planned, benchmark = trial.launches[slot], self._folder.plan.benchmark(trial.benchmark)
         return Launch(
             run_id=self._folder.plan.run_id,

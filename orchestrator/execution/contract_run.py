@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from orchestrator.backends.cluster import Cluster
-from orchestrator.catalog.selection import DEFAULT_SUITE, Choice, load_choice
+from orchestrator.catalog.selection import DEFAULT_SUITE, Selection, load_selection
 from orchestrator.errors import UnknownNameError
 from orchestrator.execution import resume
 from orchestrator.execution.planning import launch_limits, make_experiment
@@ -21,7 +21,7 @@ from orchestrator.schema.requirements import Requirements
 class ContractRun(Source):
     """A run with a contract's benchmarks and settings. With a baseline, they are measured as the baseline's were."""
 
-    choice: Choice
+    selection: Selection
     needs: Requirements
 
     @classmethod
@@ -34,25 +34,25 @@ class ContractRun(Source):
             request = request.model_copy(
                 update=baseline.request.model_dump(include={"compile", "pretrained"})
             )
-            choice = _from_baseline(needs, baseline, request)
+            selection = _from_baseline(needs, baseline, request)
         else:
             request = request if request.select else _with_selection(needs, request)
-            choice = NewRun.of(request, secrets).choice
-        if needs.pair_test and not is_users_choice and not any(e.benchmark.paired for e in choice.entries):
-            pairs = load_choice(request.workload_dirs, select=[f"name:{needs.pair_test}"])
-            choice = replace(choice, entries=(*choice.entries, *pairs.entries))
-        repeats = request.repeats or max(needs.repeats or 1, choice.defaults.repeats or 1)
+            selection = NewRun.of(request, secrets).selection
+        if needs.pair_test and not is_users_choice and not any(e.benchmark.paired for e in selection.entries):
+            pairs = load_selection(request.workload_dirs, select=[f"name:{needs.pair_test}"])
+            selection = replace(selection, entries=(*selection.entries, *pairs.entries))
+        repeats = request.repeats or max(needs.repeats or 1, selection.defaults.repeats or 1)
         return cls(
             request=request.model_copy(update={"repeats": repeats}),
-            entries={entry.name: entry for entry in choice.entries},
+            entries={entry.name: entry for entry in selection.entries},
             secrets=secrets,
-            notes=choice.notes,
-            choice=choice,
+            notes=selection.notes,
+            selection=selection,
             needs=needs,
         )
 
     def schedule(self, cluster: Cluster) -> Schedule:
-        experiment = make_experiment(self.choice, self.request, cluster.target)
+        experiment = make_experiment(self.selection, self.request, cluster.target)
         benchmarks = tuple(map(self._measured_as_needed, experiment.benchmarks))
         return self._schedule_whole(experiment.model_copy(update={"benchmarks": benchmarks}), cluster)
 
@@ -77,32 +77,32 @@ def _with_selection(needs: Requirements, request: Request) -> Request:
     """
     names, config = list(needs.benchmarks), request.config
     if config and not needs.score:
-        load_choice(
+        load_selection(
             request.workload_dirs, config, [f"name:{name}" for name in names]
         )  # raises if it lacks one
         return request
     if needs.score or needs.whole_score:
         config = config or DEFAULT_SUITE
-        suite = load_choice(request.workload_dirs, config)
+        suite = load_selection(request.workload_dirs, config)
         names += _scored(needs, suite.scores, {entry.name: entry.benchmark.weight for entry in suite.entries})
     return request.model_copy(update={"config": config, "select": tuple(f"name:{name}" for name in names)})
 
 
-def _from_baseline(needs: Requirements, baseline: Plan, request: Request) -> Choice:
+def _from_baseline(needs: Requirements, baseline: Plan, request: Request) -> Selection:
     weights = {each.name: each.weight for each in baseline.benchmarks}
     names = {*needs.benchmarks, *_scored(needs, baseline.scores, weights)}
     quoted = [each for each in baseline.benchmarks if each.name in names]
     remedy = resume.repeat_with(needs.like_release)
     entries = list(resume.entries_of(quoted, request, "The baseline can't be repeated", remedy).values())
     if others := [f"name:{name}" for name in sorted(names - weights.keys())]:
-        entries += load_choice(request.workload_dirs, select=others).entries
+        entries += load_selection(request.workload_dirs, select=others).entries
     # The baseline may be a stranger's, and variables such as LD_PRELOAD run code.
     notes = [
         f"The baseline set {name}={value}. This run doesn't, unless you give it with --env."
         for name, value in baseline.request.shown_env.items()
         if name not in request.env
     ]
-    return Choice(tuple(entries), baseline.suite, notes=tuple(notes), scores=baseline.scores)
+    return Selection(tuple(entries), baseline.suite, notes=tuple(notes), scores=baseline.scores)
 
 
 def _scored(needs: Requirements, scores: tuple[PlannedScore, ...], weights: Mapping[str, float]) -> list[str]:

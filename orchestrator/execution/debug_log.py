@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from orchestrator.backends.commands import ON_A_NODE
 from orchestrator.harness.redaction import redact, spellings
+from orchestrator.programs import INDIRECT_COMMAND
 from orchestrator.results.layout import DEBUG_LOG
 from orchestrator.terminal import printable
 
@@ -56,10 +56,10 @@ def debug_log(secrets: Mapping[str, str]) -> Iterator[DebugLog]:
 
 
 def _on_audit_event(event: str, details: tuple[Any, ...]) -> None:
-    if event in ("subprocess.Popen", ON_A_NODE):
-        node = [f"{details[0]}:"] if event == ON_A_NODE else []
+    if event in ("subprocess.Popen", INDIRECT_COMMAND):
+        by = [f"{details[0]}:"] if event == INDIRECT_COMMAND else []
         for log in _open_logs:
-            log.add([*node, *map(os.fsdecode, details[1])])
+            log.add([*by, *map(os.fsdecode, details[1])])
 
 
 # Python's own hook hears of every command, whichever module or library starts it.

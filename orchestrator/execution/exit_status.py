@@ -13,7 +13,7 @@ from orchestrator.backends.base import Exit
 from orchestrator.hardware.nvidia_health import FABRIC_MANAGER_REMEDY
 from orchestrator.harness.supervisor import MAX_SAMPLES_BYTES
 from orchestrator.harness.supervisor_protocol import Stop
-from orchestrator.schema.launch import Ending
+from orchestrator.schema.launch import ExitStatus
 from orchestrator.schema.plan import Limits
 from orchestrator.terminal import duration, printable
 
@@ -82,7 +82,7 @@ _CRASHES = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal
 
 def explain(
     exit: Exit, asked: Asked | None, log: str, limits: Limits, *, own_cgroup: bool, has_peers: bool = False
-) -> Ending:
+) -> ExitStatus:
     """Return a launch's status and its reason.
 
     `own_cgroup` says that a kill for want of memory, if one was counted, can only have been this launch's.
@@ -94,14 +94,14 @@ def explain(
 
     def ending(
         status: Literal["ok", "failed", "oom", "timeout", "interrupted"], reason: str | None
-    ) -> Ending:
-        return Ending(status=status, reason=reason, exit_code=code)
+    ) -> ExitStatus:
+        return ExitStatus(status=status, reason=reason, exit_code=code)
 
     if asked == "interrupt" and (stop or code != 0):
         return ending("interrupted", "The run was stopped.")
     was_killed_for_memory = (exit.state or {}).get("OOMKilled")
     if report is None and exit.fault:
-        return Ending(status="oom" if was_killed_for_memory else "failed", reason=exit.fault)
+        return ExitStatus(status="oom" if was_killed_for_memory else "failed", reason=exit.fault)
     if stop == "host" and asked == "sibling":
         return ending("failed", JOB_ENDED)
     if timeout := _timeout("total" if stop == "host" and asked == "deadline" else stop, limits):

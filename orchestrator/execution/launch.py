@@ -22,7 +22,7 @@ from orchestrator.harness.redaction import inherited, redact, redact_facts, spel
 from orchestrator.harness.supervisor import SIBLING_SLACK_SECONDS
 from orchestrator.results.layout import LOG, SAMPLES, TELEMETRY
 from orchestrator.results.samples import Follower, Sample
-from orchestrator.schema.launch import Ending
+from orchestrator.schema.launch import ExitStatus
 
 BARRIERS = {"ready": "go", "enough": "stop"}
 """The file that a launch creates when it reaches a barrier, and the one with which the host releases it."""
@@ -40,7 +40,7 @@ class ActiveLaunch:
         self.recent: deque[Sample] = deque(maxlen=10)
         self.readings: list[dict[str, Any]] = []
         """The newest lines of its telemetry."""
-        self.ending: Ending | None = None
+        self.ending: ExitStatus | None = None
         self.wall_seconds = 0.0
         self.handle: Handle | None = None
         self._follower = Follower(spec.folder / SAMPLES)
@@ -51,13 +51,13 @@ class ActiveLaunch:
         try:
             self.handle = launcher.start(spec)
         except NotReadyError as error:
-            self.ending = Ending(status="failed", reason=str(error))
+            self.ending = ExitStatus(status="failed", reason=str(error))
 
     @property
     def elapsed_seconds(self) -> float:
         return time.monotonic() - self._started
 
-    def poll(self) -> Ending | None:
+    def poll(self) -> ExitStatus | None:
         """Return how the launch ended, or None while it runs."""
         if self.ending or not self.handle:
             return self.ending
@@ -103,7 +103,7 @@ class ActiveLaunch:
         self.readings = self._counters.own_lines(lines)
         self._append(TELEMETRY, "".join(json.dumps(line) + "\n" for line in self.readings))
 
-    def _conclude(self, exit: Exit) -> Ending:
+    def _conclude(self, exit: Exit) -> ExitStatus:
         spec, capabilities = self.spec, self._launcher.capabilities
         secrets = spellings(spec.secrets if capabilities.engine else inherited(spec.env) | spec.secrets)
         for name in (*BARRIERS, *BARRIERS.values(), WARMING, HOT):

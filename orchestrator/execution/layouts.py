@@ -15,7 +15,7 @@ from orchestrator.schema.plan import Plan, PlannedTrial
 
 
 def trial_needs(plan: Plan, artifacts: Artifacts, secrets: Mapping[str, str]) -> TrialNeeds:
-    """Return what a benchmark's launches will have in common, for which the nodes stand by."""
+    """Return what each node must have ready before a benchmark's launches start."""
     request = plan.request
     return TrialNeeds(
         artifacts.environment, artifacts.inputs, dict(secrets), request.memory_limit_mib, request.shm_mib

@@ -11,7 +11,7 @@ from orchestrator.catalog.catalog import CatalogEntry, require_known_size
 from orchestrator.catalog.command import require_values
 from orchestrator.catalog.fingerprint import fingerprint, fingerprint_parts
 from orchestrator.catalog.likely import LikelyDefinition
-from orchestrator.catalog.selection import Choice
+from orchestrator.catalog.selection import Selection
 from orchestrator.catalog.suite import Defaults
 from orchestrator.errors import InputError
 from orchestrator.execution.pairing import pair_rounds
@@ -36,25 +36,25 @@ BRIEF_LIMIT_SECONDS = 15.0
 """However brief a benchmark is, a case with slow steps may take this long."""
 
 
-def make_experiment(choice: Choice, request: Request, target: Target) -> Experiment:
+def make_experiment(selection: Selection, request: Request, target: Target) -> Experiment:
     """Return what to measure. An option wins over the suite's default, and that over orch's."""
-    defaults = choice.defaults
+    defaults = selection.defaults
     size = _given(
         request.size, defaults.size, otherwise="debug" if target.arch == "cpu" else "standard"
     ).lower()
-    require_known_size(size, choice.entries)
+    require_known_size(size, selection.entries)
     return Experiment(
         request=request,
-        suite=choice.suite,
+        suite=selection.suite,
         size=size,
         seed=_given(request.seed, defaults.seed, otherwise=0),
         repeats=_given(request.repeats, defaults.repeats, otherwise=1),
         method=METHOD,
         scoring=SCORING,
-        scores=choice.scores,
+        scores=selection.scores,
         benchmarks=tuple(
             _plan_benchmark(entry, entry.size_for(size), defaults, request, target)
-            for entry in choice.entries
+            for entry in selection.entries
         ),
     )
 

@@ -13,9 +13,9 @@ from orchestrator.execution.device_locks import lock_devices
 from orchestrator.execution.prepare import pin_images, prepare, send_to_nodes
 from orchestrator.execution.run_folder import open_run_folder, record_environments
 from orchestrator.execution.scheduler import Scheduler
-from orchestrator.execution.signals import held_signals
+from orchestrator.execution.signals import deferred_signals
 from orchestrator.execution.sources import Schedule, Source
-from orchestrator.report.publish import preload_reports, publish
+from orchestrator.report.run_reports import preload_reports, write_reports
 from orchestrator.results.reader import Run
 
 
@@ -30,24 +30,24 @@ def run(
 ) -> Run:
     """Run benchmarks on a cluster, write the reports, and return the finished run.
 
-    A plan is a list of trials. A trial is one repeat of one benchmark, and has a launch for each device or node.
+    A plan is a list of trials. A trial is one repeat of one benchmark. It has a launch, which is one container or
+    process, for each device or node.
 
     `source` says what to run and where: a new selection, a repeat of another run, or the rest of an unfinished
-    one. `context` has orch's base folder and the progress display. The results go to `outdir`, or else to a new
-    folder under the base. `budget` limits the run's time. `on_start` is called before anything is built. `on_end`
-    is called once the reports are written, even if an error or a signal has cut the run short.
-
-        run(NewRun.of(Request(select=("llm",))), Context(Workspace.at(None), Progress()))
+    one. `context` has the progress display and the workspace, the folder for data, caches and runs (`--base`). The
+    results go to `outdir`, or else to a new folder in the workspace. `budget` limits the run's time. `on_start` is
+    called before anything is built. `on_end` is called once the reports are written, even if an error or a signal
+    has cut the run short. tests/execution/test_run_function.py has examples.
     """
     with (
-        debug_log(source.secrets) as log,  # records every command that orch starts
-        connect(source.request.where, context, source.resumed) as reached,  # this machine, or other nodes
+        debug_log(source.secrets) as log,  # records every command, with the values of --env hidden
+        connect(source.request.cluster_options, context, source.stored_nodes) as all_nodes,  # here, or remote
     ):
-        reached.preflight(context.progress)  # checks each node's driver, engine, disk and devices
+        all_nodes.preflight(context.progress)  # checks each node's driver, container engine, disk and devices
         # A new plan leaves out the nodes that failed those checks. A resumed one already has its nodes.
-        cluster = reached if source.resumed else reached.without_lost_nodes()
+        cluster = all_nodes if source.stored_nodes else all_nodes.without_failed_nodes()
         schedule = source.schedule(cluster)  # the plan, and which of its trials are still to run
-        # Fetch any ready-made image that a workload names, and put its digest in the plan.
+        # Pull any third-party image that a benchmark runs in, and record its digest in the plan.
         source, schedule = pin_images(source, schedule, cluster, context)
 
         with open_run_folder(source, schedule.plan, cluster, context, outdir) as folder:
@@ -58,23 +58,23 @@ def run(
 
                 # Build or find each benchmark's image, data and weights. A failed build fails only its own trials.
                 artifacts = prepare(source, schedule.benchmarks, schedule.plan.seed, cluster, context)
-                record_environments(folder, artifacts)
+                record_environments(folder, artifacts)  # saves which images and libraries were used
                 send_to_nodes(cluster, artifacts, context.progress)
 
                 # Keep other runs off these devices, and run the trials. Each launch is saved as it ends.
                 with (
                     lock_devices(cluster, schedule.plan.run_id, context.progress),
-                    preload_reports(context.workspace.cache),
+                    preload_reports(context.workspace.cache),  # in the background, to save time at the end
                 ):
                     Scheduler(cluster, folder, artifacts, source.secrets, budget, context).run(schedule)
             finally:
-                with held_signals():  # whatever has finished gets its reports
-                    finished = publish(folder)
+                with deferred_signals():  # Ctrl-C waits until whatever has finished is in the reports
+                    finished = write_reports(folder)
                     on_end(finished)
     return finished
 
 
 def dry_run(source: Source, context: Context) -> Schedule:
     """Return what `run` would do on these nodes, without building, starting or writing anything."""
-    with connect(source.request.where, context, source.resumed) as cluster:
+    with connect(source.request.cluster_options, context, source.stored_nodes) as cluster:
         return source.schedule(cluster)

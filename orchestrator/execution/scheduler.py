@@ -27,7 +27,7 @@ from orchestrator.execution.progress import TrialProgress
 from orchestrator.execution.sources import Schedule
 from orchestrator.execution.trial import run_trial
 from orchestrator.results.writer import RunFolder
-from orchestrator.schema.launch import FAILURES, Ending, Launch
+from orchestrator.schema.launch import FAILURES, ExitStatus, Launch
 from orchestrator.schema.plan import PlannedTrial
 from orchestrator.schema.result import LaunchResult
 
@@ -101,7 +101,7 @@ class Scheduler:
         artifacts = self._artifacts[trials[0].benchmark]
         shown.begin(self._folder.plan.benchmark(trials[0].benchmark), trials[0])
         if isinstance(artifacts, BuildError):
-            ending = Ending(status="failed", reason=str(artifacts))
+            ending = ExitStatus(status="failed", reason=str(artifacts))
             shown.ended(
                 [result for trial in trials for result in self._attempts.record_unstarted(trial, ending)]
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,10 +11,11 @@ from orchestrator.errors import STOP_SIGNALS, Interrupted
 
 
 @contextmanager
-def held_signals() -> Iterator[list[int]]:
+def deferred_signals() -> Iterator[list[int]]:
     """Yield the signals received so far, and raise Interrupted for the first when the block ends."""
     received: list[int] = []
-    heeded = [number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    gets_signals = threading.current_thread() is threading.main_thread()
+    heeded = [each for each in STOP_SIGNALS if gets_signals and signal.getsignal(each) != signal.SIG_IGN]
     earlier = {number: signal.signal(number, lambda number, _: received.append(number)) for number in heeded}
     try:
         yield received

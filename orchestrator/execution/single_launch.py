@@ -18,7 +18,7 @@ from orchestrator.owner import new_scratch_path
 from orchestrator.paths import Workspace
 from orchestrator.results.layout import LOG
 from orchestrator.schema.environment import Environment
-from orchestrator.schema.launch import Ending
+from orchestrator.schema.launch import ExitStatus
 from orchestrator.schema.plan import Limits
 from orchestrator.terminal import Progress, duration
 
@@ -45,7 +45,7 @@ def run_once(
     inputs: Mapping[str, Path] | None = None,
     all_devices: bool = False,
     timeout_seconds: float = 2 * STARTUP_SECONDS,
-) -> Ending:
+) -> ExitStatus:
     """Run a command on the first node's first device, or on all its devices. `doing` is shown meanwhile."""
     node, machine = next(iter(cluster.machines.items()))
     spec = LaunchSpec(

@@ -19,7 +19,7 @@ from orchestrator.backends.cluster import Cluster
 from orchestrator.builder.providers import Provider
 from orchestrator.catalog.catalog import CatalogEntry, require_known_size
 from orchestrator.catalog.secret_args import REMEDY
-from orchestrator.catalog.selection import Choice, load_choice
+from orchestrator.catalog.selection import Selection, load_selection
 from orchestrator.errors import InputError, refuse_if
 from orchestrator.execution import resume
 from orchestrator.execution.folders import planned_folders
@@ -65,8 +65,8 @@ class Source(ABC):
     """The command line, for the record."""
     notes: tuple[str, ...] = ()
     """What the user should be told about their files."""
-    resumed: Provenance | None = None
-    """The record of the nodes that a stored plan is for."""
+    stored_nodes: Provenance | None = None
+    """For a resumed run, the record of the nodes that its plan is for."""
     provider: Provider | None = None
     """Takes the builder's place, as for a kit, whose images are never built again."""
 
@@ -94,21 +94,23 @@ class Source(ABC):
 class NewRun(Source):
     """A run of the benchmarks that the options select."""
 
-    choice: Choice
+    selection: Selection
 
     @classmethod
     def of(cls, request: Request, secrets: Mapping[str, str] = NO_SECRETS) -> Self:
-        choice = load_choice(
+        selection = load_selection(
             request.workload_dirs, request.config, request.select, request.exclude, request.overrides
         )
-        if size := request.size or choice.defaults.size:
-            require_known_size(size, choice.entries)
-        _refuse_stored_secrets(choice, request, secrets)
-        entries = {entry.name: entry for entry in choice.entries}
-        return cls(request=request, entries=entries, secrets=secrets, notes=choice.notes, choice=choice)
+        if size := request.size or selection.defaults.size:
+            require_known_size(size, selection.entries)
+        _refuse_stored_secrets(selection, request, secrets)
+        entries = {entry.name: entry for entry in selection.entries}
+        return cls(
+            request=request, entries=entries, secrets=secrets, notes=selection.notes, selection=selection
+        )
 
     def schedule(self, cluster: Cluster) -> Schedule:
-        return self._schedule_whole(make_experiment(self.choice, self.request, cluster.target), cluster)
+        return self._schedule_whole(make_experiment(self.selection, self.request, cluster.target), cluster)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,7 +139,7 @@ class RepeatedRun(Source):
             "auto_batch": False,
             "nodes_per_job": here.nodes_per_job or stored.job_size,
         }
-        request = Request.of(stored.request, here.where).model_copy(update=own)
+        request = Request.of(stored.request, here.cluster_options).model_copy(update=own)
         remedy = resume.repeat_with(run.env.release)
         entries = resume.entries_of(stored.benchmarks, request, f"{path} can't be repeated", remedy)
         return cls(request=request, entries=entries, secrets=secrets, experiment=Experiment(**dict(stored)))
@@ -172,7 +174,7 @@ class ResumedRun(Source):
             request=request,
             entries=resume.entries_of(run.plan.benchmarks, request, f"{path} can't be resumed", remedy),
             secrets=secrets_to_resume(run.plan, variables, workspace),
-            resumed=run.env,
+            stored_nodes=run.env,
             run=replace(run, plan=run.plan.in_full()),
             retry_failed=retry_failed,
         )
@@ -197,7 +199,7 @@ def _with_search_limit(request: Request, cluster: Cluster) -> Request:
     return request.model_copy(update={"memory_limit_mib": request.memory_limit_mib or half_a_share or None})
 
 
-def _refuse_stored_secrets(choice: Choice, request: Request, secrets: Mapping[str, str]) -> None:
+def _refuse_stored_secrets(selection: Selection, request: Request, secrets: Mapping[str, str]) -> None:
     known = spellings(secrets)
     # A workload's own argument may well equal a hidden setting or a stock password, but never a token.
     tokens = {
@@ -205,11 +207,11 @@ def _refuse_stored_secrets(choice: Choice, request: Request, secrets: Mapping[st
         for name, value in (*os.environ.items(), *secrets.items())
         if is_secret(name, value) and _TOKEN.fullmatch(value)
     }
-    for entry in choice.entries:
+    for entry in selection.entries:
         written = repr((entry.benchmark.args, entry.benchmark.sizes, entry.workload.command, entry.dataset))
         if held := [name for name, token in tokens.items() if token in written]:
             raise InputError(f"The workload.yaml of {entry.name} holds the value of {held[0]}.", REMEDY)
-    stored = {f"An argument of {entry.name}": entry.overrides for entry in choice.entries}
+    stored = {f"An argument of {entry.name}": entry.overrides for entry in selection.entries}
     for what, values in (stored | {"An image's or a registry's name": request.build.model_dump()}).items():
         if redact(text := json.dumps(list(values.values()), ensure_ascii=False), known) != text:
             raise InputError(

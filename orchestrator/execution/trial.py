@@ -14,7 +14,7 @@ from orchestrator.execution.counters import Counters
 from orchestrator.execution.exit_status import JOB_ENDED, PEER_LOST
 from orchestrator.execution.launch import BARRIERS, ActiveLaunch
 from orchestrator.execution.parallel import at_once
-from orchestrator.execution.signals import held_signals
+from orchestrator.execution.signals import deferred_signals
 from orchestrator.results.layout import LOG
 from orchestrator.schema.launch import FAILURES
 
@@ -47,7 +47,7 @@ def run_trial(
     `deadline`, on the monotonic clock, acts as a first signal.
     """
     trial = _Trial(sensors or {}, counters or {}, deadline)
-    with held_signals() as signals:
+    with deferred_signals() as signals:
         try:
             trial.start(specs, cluster)
             trial.watch(signals, on_tick, on_end)

@@ -24,7 +24,7 @@ class CappedLog:
     """
 
     def __init__(self, file: FileIO, secrets: list[str], numbers: Sequence[re.Pattern[str]] = ()) -> None:
-        """Each of `numbers` matches a hidden number, with what stands before it as its group."""
+        """Begin a log in `file`. Each of `numbers` matches a hidden number, with what precedes it as its group."""
         self._file = file
         self._secrets, self._numbers = secrets, numbers
         self._held_back = max([_LONGEST_URL, *map(len, secrets)])

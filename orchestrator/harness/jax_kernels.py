@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
-from orchestrator.harness.kernel_findings import Finding, judge_kernels, tolerance
+from orchestrator.harness.kernel_findings import KernelAccuracy, judge_kernels, tolerance
 from orchestrator.harness.spec import JobSpec
 
 _PRECISIONS = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
@@ -52,7 +52,7 @@ def _describe(call: Any) -> str:
     return f"{call.primitive.name}({operands})"
 
 
-def _compare(call: Any, rng: np.random.Generator) -> Finding:
+def _compare(call: Any, rng: np.random.Generator) -> KernelAccuracy:
     left, right = (
         rng.standard_normal(each.aval.shape, np.float32).astype(each.aval.dtype) for each in call.invars
     )
@@ -75,7 +75,7 @@ def _compare(call: Any, rng: np.random.Generator) -> Finding:
     ]
     precision = _precision(call)
     error = float(np.nan_to_num(errors, nan=math.inf, posinf=math.inf).max())
-    return Finding(_describe(call), precision, error, tolerance(precision, int(terms.max())))
+    return KernelAccuracy(_describe(call), precision, error, tolerance(precision, int(terms.max())))
 
 
 def _sum(left: np.ndarray, right: np.ndarray) -> tuple[float, float, int]:
@@ -85,7 +85,7 @@ def _sum(left: np.ndarray, right: np.ndarray) -> tuple[float, float, int]:
 
 
 def _on_each_device(call: Any, *operands: np.ndarray) -> Iterator[np.ndarray]:
-    """Every device computes the whole result from its own copy of the operands."""
+    """Run the call on every device, each with its own copy of the operands, and yield each one's result."""
     everywhere = jax.NamedSharding(jax.sharding.Mesh(jax.local_devices(), "devices"), jax.P())
     options = {name: None if name == "out_sharding" else value for name, value in call.params.items()}
     result = jax.jit(partial(call.primitive.bind, **options))(*jax.device_put(operands, everywhere))

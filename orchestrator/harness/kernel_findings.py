@@ -19,7 +19,7 @@ def tolerance(precision: str, terms: int) -> float:
 
 
 @dataclass(frozen=True)
-class Finding:
+class KernelAccuracy:
     """The error of one kernel call against float64, and its tolerance."""
 
     call: str
@@ -35,7 +35,7 @@ class Finding:
         return f"{self.call} in {self.precision}: error {self.error:.2g}, tolerance {self.tolerance:.2g}"
 
 
-def judge_kernels(findings: list[Finding]) -> tuple[bool, str]:
+def judge_kernels(findings: list[KernelAccuracy]) -> tuple[bool, str]:
     worst = max(findings, key=lambda finding: finding.share)
     if wrong := sum(finding.share > 1 for finding in findings):
         return False, f"{wrong} of {len(findings)} distinct calls differ from float64. The worst is {worst}."

@@ -26,7 +26,7 @@ def thinned(values: Sequence[float], share: float, chance: random.Random) -> Seq
 
 
 class Thinner:
-    """The choice of the observations that a meter writes. Each name is thinned by its own count."""
+    """Downsamples the observations that a meter writes, each name by its own count."""
 
     def __init__(self, *, is_case: bool) -> None:
         self._halve_after = HALVE_CASE_AFTER if is_case else HALVE_AFTER

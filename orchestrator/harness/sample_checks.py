@@ -9,7 +9,7 @@ from statistics import median
 
 from orchestrator.harness.sample import Sample, split
 from orchestrator.harness.spec import Measure
-from orchestrator.harness.statistics import Estimate
+from orchestrator.harness.statistics import RateEstimate
 
 CLIMB_SAMPLES = 20
 CLIMB_FACTOR = 1.2
@@ -35,8 +35,8 @@ def faults(samples: Sequence[Sample], wall_seconds: float) -> list[Fault]:
     return [Fault(name, detail) for name, detail in found.items() if detail]
 
 
-def flags(estimate: Estimate, measure: Measure) -> dict[str, str]:
-    """Where the window falls short of the stopping rule. The meter stops when there is no flag."""
+def flags(estimate: RateEstimate, measure: Measure) -> dict[str, str]:
+    """Return a flag for each part of the stopping rule that the samples don't meet. With none, the meter stops."""
     found = {}
     min_seconds = min(measure.min_seconds, (measure.duration_seconds or math.inf) / 2)
     if estimate.seconds < min_seconds or estimate.steps < measure.min_steps:

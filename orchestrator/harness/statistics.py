@@ -17,7 +17,7 @@ from orchestrator.harness.sample import Sample, rate, split, total
 from orchestrator.harness.t_distribution import t_quantile
 from orchestrator.harness.warmup import stall_cycles, warmup_length
 
-__all__ = ["METHOD", "Estimate", "Sample", "cold_rate", "estimate", "rate", "split"]
+__all__ = ["METHOD", "RateEstimate", "Sample", "cold_rate", "estimate", "rate", "split"]
 
 METHOD = 3
 """The version of these rules, which a run records so that its figures can be recomputed.
@@ -41,7 +41,7 @@ WARM_FACTOR = 1.05
 
 
 @dataclass(frozen=True, kw_only=True)
-class Estimate:
+class RateEstimate:
     """A launch's rate over its window, which is its measured samples after warm-up.
 
     `error`, `sem`, `std`, `drift` and `unsettled` are fractions of the rate.
@@ -71,7 +71,9 @@ class Estimate:
         return max(0.0, self.rate * (1 - self.error)), self.rate * (1 + self.error)
 
 
-def estimate(samples: Sequence[Sample], method: int = METHOD, *, began_cold: bool = False) -> Estimate | None:
+def estimate(
+    samples: Sequence[Sample], method: int = METHOD, *, began_cold: bool = False
+) -> RateEstimate | None:
     """Return the rate after warm-up, or None if nothing was measured. `samples` are those of all phases.
 
     The interval allows for thermal drift if the launch was heated, or if it `began_cold` and was not. Units and
@@ -94,7 +96,7 @@ def estimate(samples: Sequence[Sample], method: int = METHOD, *, began_cold: boo
     return replace(found, error=found.error + unsettled, unsettled=unsettled)
 
 
-def estimate_after(measured: Sequence[Sample], warmup_samples: int) -> Estimate:
+def estimate_after(measured: Sequence[Sample], warmup_samples: int) -> RateEstimate:
     """Return the rate of the samples that follow the first `warmup_samples`."""
     window = measured[warmup_samples:]
     whole = total(window)
@@ -104,7 +106,7 @@ def estimate_after(measured: Sequence[Sample], warmup_samples: int) -> Estimate:
         std = _spread(window)
         first, second = split(window, 2)
         drift = (rate(second) - rate(first)) * whole.pace
-    return Estimate(
+    return RateEstimate(
         rate=whole.units / whole.seconds,
         error=error,
         sem=sem,
@@ -129,7 +131,7 @@ def cold_rate(samples: Sequence[Sample]) -> float | None:
     return rate(warm[: 1 + bisect_left(list(accumulate(sample.seconds for sample in warm)), COLD_SECONDS)])
 
 
-def _with_error_of_cycles(found: Estimate, cycles: Estimate) -> Estimate:
+def _with_error_of_cycles(found: RateEstimate, cycles: RateEstimate) -> RateEstimate:
     """Return the estimate with the interval of its whole cycles of stalls, which are a pattern and not noise."""
     error = (cycles.error or 0) + abs(found.rate / cycles.rate - 1)  # The window's ends are in no cycle.
     if found.error is None or found.error <= error:

@@ -14,7 +14,7 @@ from statistics import median_low
 from orchestrator.harness.heating import Heating
 from orchestrator.harness.sample_checks import flags, is_sound
 from orchestrator.harness.spec import Measure
-from orchestrator.harness.statistics import Estimate, Sample, estimate
+from orchestrator.harness.statistics import RateEstimate, Sample, estimate
 
 MAX_PAUSE_SECONDS = 3.0
 """A launch's later case heats again if its first step ends more than this long after the case before it.
@@ -78,7 +78,7 @@ class StoppingRule:
         self._advance(sample, heard)
         return sample
 
-    def estimate(self) -> Estimate | None:
+    def estimate(self) -> RateEstimate | None:
         """Return the rate that orch will report if measuring ends now."""
         return estimate([*self._unmeasured, *self.measured])
 

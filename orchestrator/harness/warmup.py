@@ -81,7 +81,7 @@ def freezes(samples: Sequence[Sample], before: Sequence[Sample] = ()) -> list[in
 
 
 def _outside_cycles(samples: Sequence[Sample], frozen: list[int], stalls: Sequence[int]) -> list[int]:
-    """Return the freezes that no cut may pass. Regular stalls are exempt, as later ones stand for them."""
+    """Return the irregular stalls, which must not be discarded as warm-up. A regular one recurs later anyway."""
     recurring = set(stalls).intersection(frozen)
     if _period_steps([0, *accumulate(sample.steps for sample in samples)], sorted(recurring)) is None:
         return frozen

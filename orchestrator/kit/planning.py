@@ -8,7 +8,7 @@ from dataclasses import replace
 from orchestrator.builder.stacks import supports
 from orchestrator.catalog.catalog import CatalogEntry
 from orchestrator.catalog.releases import release_of
-from orchestrator.catalog.selection import Choice
+from orchestrator.catalog.selection import Selection
 from orchestrator.catalog.suite import Defaults
 from orchestrator.errors import refuse_if
 from orchestrator.execution.planning import make_experiment
@@ -21,12 +21,12 @@ from orchestrator.schema.request import Request
 REHEARSAL_SIZE = "debug"
 
 
-def plan_for(choice: Choice, request: Request, target: Target, contract: Contract | None) -> Experiment:
+def plan_for(selection: Selection, request: Request, target: Target, contract: Contract | None) -> Experiment:
     """Return the kit's experiment. The contract's size, seed and repeats apply where no option gives them."""
     terms = contract.model_dump(include={"size", "seed", "repeats"}, exclude_none=True) if contract else {}
     if "repeats" in terms:  # it asks for at least so many
-        terms["repeats"] = max(terms["repeats"], choice.defaults.repeats or 1)
-    return _plan(replace(choice, defaults=choice.defaults.model_copy(update=terms)), request, target)
+        terms["repeats"] = max(terms["repeats"], selection.defaults.repeats or 1)
+    return _plan(replace(selection, defaults=selection.defaults.model_copy(update=terms)), request, target)
 
 
 def require_possible(contract: Contract, plan: Experiment, left_out: Mapping[str, str]) -> None:
@@ -37,13 +37,13 @@ def require_possible(contract: Contract, plan: Experiment, left_out: Mapping[str
     refuse_if(unmet, "No run of this kit could meet the contract", "Change the contract, or the options.")
 
 
-def rehearsal_for(choice: Choice, request: Request, target: Target, seed: int) -> Experiment:
+def rehearsal_for(selection: Selection, request: Request, target: Target, seed: int) -> Experiment:
     """Return the rehearsal: every benchmark once at debug size, without the settings that make a run long."""
-    entries = tuple(replace(entry, size=None, overrides=_small(entry)) for entry in choice.entries)
+    entries = tuple(replace(entry, size=None, overrides=_small(entry)) for entry in selection.entries)
     short = {"size": REHEARSAL_SIZE, "repeats": 1, "seed": seed, "pretrained": False}
     short |= {"nodes_per_job": None, "duration_seconds": None, "target_error": None}
     return _plan(
-        replace(choice, entries=entries, defaults=Defaults()), request.model_copy(update=short), target
+        replace(selection, entries=entries, defaults=Defaults()), request.model_copy(update=short), target
     )
 
 
@@ -54,16 +54,16 @@ def why_left_out(entry: CatalogEntry, size: str, target: Target) -> str | None:
     return None if entry.benchmark.has_size(size) else f"it has no size {size}"
 
 
-def _plan(choice: Choice, request: Request, target: Target) -> Experiment:
-    return make_experiment(choice, _without_paths(request, choice, target), target)
+def _plan(selection: Selection, request: Request, target: Target) -> Experiment:
+    return make_experiment(selection, _without_paths(request, selection, target), target)
 
 
-def _without_paths(request: Request, choice: Choice, target: Target) -> Request:
+def _without_paths(request: Request, selection: Selection, target: Target) -> Request:
     """Return the options without the buyer's folders and registries, which are none of a vendor's business."""
     build = BuildOptions(base_image=request.build.base_image, stack_image=request.build.stack_image)
     arch = ":".join(filter(None, [target.arch, target.variant]))
     place = {"arch": arch, "platform": target.platform, "runtime": "auto", "build": build}
-    return request.model_copy(update={**place, "config": choice.suite, "workload_dirs": ()})
+    return request.model_copy(update={**place, "config": selection.suite, "workload_dirs": ()})
 
 
 def _small(entry: CatalogEntry) -> dict[str, object]:

@@ -45,7 +45,7 @@ def new_run(
         | {name: value for name, value in here.env.items() if value != HIDDEN or name in secrets},
         "public_env": (*(name for name in stored.public_env if name not in secrets), *here.public_env),
     }
-    request = Request.of(stored, here.where).model_copy(update=fixed | own)
+    request = Request.of(stored, here.cluster_options).model_copy(update=fixed | own)
     remedy = f"Remove {installed.folder}, and load the kit again."
     entries = resume.entries_of(experiment.benchmarks, request, "The kit's files have changed", remedy)
     return RepeatedRun(

@@ -17,7 +17,7 @@ from orchestrator.builder.packages.locks import lock_for
 from orchestrator.builder.stacks import choose_target
 from orchestrator.catalog.benchmark import Pretrained
 from orchestrator.catalog.catalog import require_known_size
-from orchestrator.catalog.selection import Choice
+from orchestrator.catalog.selection import Selection
 from orchestrator.catalog.workload import Workload
 from orchestrator.context import Context
 from orchestrator.errors import InputError, NotReadyError
@@ -53,9 +53,9 @@ class KitSpec:
 
 def make_spec(source: NewRun, contract_file: Path | None, context: Context) -> KitSpec:
     """Return what a kit of this run holds. Raise if it would hold a secret or couldn't meet its contract."""
-    request, choice, progress = source.request, source.choice, context.progress
+    request, selection, progress = source.request, source.selection, context.progress
     target = choose_target(request.arch, request.platform, None)
-    choice = _with_pinned_images(choice, request, target, BuildCache(*context))
+    selection = _with_pinned_images(selection, request, target, BuildCache(*context))
     contract = read_model(contract_file, Contract) if contract_file else None
     baseline = _baseline(contract, contract_file) if contract and contract_file else None
     if contract and not request.nodes_per_job:
@@ -63,14 +63,14 @@ def make_spec(source: NewRun, contract_file: Path | None, context: Context) -> K
             request = request.model_copy(
                 update={"nodes_per_job": requirements(contract, quoted).nodes_per_job}
             )
-    plan = planning.plan_for(choice, request, target, contract)
-    require_known_size(plan.size, choice.entries)  # it may be the contract's
-    files = _own_files(choice.workloads) | ({CONTRACT: contract_file} if contract_file else {})
+    plan = planning.plan_for(selection, request, target, contract)
+    require_known_size(plan.size, selection.entries)  # it may be the contract's
+    files = _own_files(selection.workloads) | ({CONTRACT: contract_file} if contract_file else {})
     refuse_secrets(source.secrets, plan.model_dump_json(), files.values())
-    for note in choice.notes:
+    for note in selection.notes:
         progress.say(note)
     workloads, models, left_out = {}, {}, {}
-    for entry, planned in zip(choice.entries, plan.benchmarks, strict=True):
+    for entry, planned in zip(selection.entries, plan.benchmarks, strict=True):
         if reason := planning.why_left_out(entry, planned.size, target):
             progress.say(f"{entry.name} will be skipped: {reason}.")
             left_out[entry.name] = reason
@@ -87,7 +87,9 @@ def make_spec(source: NewRun, contract_file: Path | None, context: Context) -> K
             f"None of these benchmarks has real weights at size {plan.size}, so the kit carries none."
         )
     _require_locks(workloads.values(), context.workspace)
-    carried = replace(choice, entries=tuple(each for each in choice.entries if each.name not in left_out))
+    carried = replace(
+        selection, entries=tuple(each for each in selection.entries if each.name not in left_out)
+    )
     rehearsal = planning.rehearsal_for(carried, request, target, plan.seed)
     return KitSpec(request, target, plan, rehearsal, tuple(workloads.values()), models, files, baseline)
 
@@ -102,14 +104,16 @@ def exporter_for(request: Request, target: Target, cache: BuildCache) -> Exporte
     return providers.exporter(runtime, target, request.build, cache.base, cache.progress)
 
 
-def _with_pinned_images(choice: Choice, request: Request, target: Target, cache: BuildCache) -> Choice:
+def _with_pinned_images(
+    selection: Selection, request: Request, target: Target, cache: BuildCache
+) -> Selection:
     """Fetch the images that workloads name, since the kit's fingerprints depend on them."""
-    if not (named := [workload for workload in choice.workloads if workload.image]):
-        return choice
+    if not (named := [workload for workload in selection.workloads if workload.image]):
+        return selection
     exporter = exporter_for(request, target, cache)
     digests = {workload.name: exporter.provide(workload).image_digest for workload in named}
     return replace(
-        choice, entries=tuple(pinned(each, digests.get(each.workload.name)) for each in choice.entries)
+        selection, entries=tuple(pinned(each, digests.get(each.workload.name)) for each in selection.entries)
     )
 
 

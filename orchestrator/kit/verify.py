@@ -15,7 +15,8 @@ from orchestrator.kit.manifest import Kit
 from orchestrator.report import escape
 from orchestrator.report.tables import some
 from orchestrator.results.fingerprints import changed_parts
-from orchestrator.results.reader import ENV, PLAN, Run
+from orchestrator.results.layout import ENV, PLAN
+from orchestrator.results.reader import Run
 from orchestrator.schema.base import Document
 from orchestrator.schema.environment import traits
 from orchestrator.schema.experiment import Experiment

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.report import metric_tables, overview, severity, tables
+from orchestrator.report.caveats import caveats
 from orchestrator.report.charts import Mark, Row, Rows
 from orchestrator.report.curves import Curve, curve, metric_title, trade_off
-from orchestrator.report.findings import findings
 from orchestrator.report.html_page import TEMPLATES, grouped, render_page
 from orchestrator.report.pair_matrix import heat_maps, pair_matrix
 from orchestrator.report.table_layout import Cell, Columns, Table, figure, number
@@ -75,7 +75,7 @@ def render(run: Run) -> str:
             for each in heat_maps(b, node_links(planned[b.name], run.counted))
         ],
         bad_hosts=bad_hosts(run) if len(hosts) > 1 else {},
-        findings=findings(run),
+        caveats=caveats(run),
         results=_results(listed, {section.benchmark.name: section.anchor for section in sections}),
         peaks=_peaks(shown),
         spread=_spread(

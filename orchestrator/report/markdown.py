@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from orchestrator.report import metric_tables, overview, tables
+from orchestrator.report.caveats import Caveat, caveats
 from orchestrator.report.escape import markdown as escaped
-from orchestrator.report.findings import Finding, findings
 from orchestrator.report.overview import Pairs
 from orchestrator.report.severity import worst_first
 from orchestrator.results.reader import Run
@@ -32,7 +32,7 @@ def render(run: Run) -> str:
     }
     sections = {
         "System": pairs(overview.system(run)),
-        "Needs attention": "\n".join(line for finding in findings(run) for line in finding_lines(finding)),
+        "Needs attention": "\n".join(line for caveat in caveats(run) for line in caveat_lines(caveat)),
         **{title: table.markdown() for title, table in titled.items() if table.rows},
         "Repeating this run": pairs(overview.provenance(run)),
     }
@@ -55,9 +55,9 @@ def pairs(named: Pairs) -> str:
     return "\n".join(f"- **{escaped(name)}:** {escaped(value)}" for name, value in named)
 
 
-def finding_lines(finding: Finding) -> Iterator[str]:
-    yield f"- **{escaped(finding.kind)}.** {escaped(finding.advice)}".rstrip()
-    for names, text in finding.evidence:
+def caveat_lines(caveat: Caveat) -> Iterator[str]:
+    yield f"- **{escaped(caveat.kind)}.** {escaped(caveat.advice)}".rstrip()
+    for names, text in caveat.evidence:
         yield "  - " + escaped(f"{tables.some(names)}: {text}" if names else text)
-    if finding.log:
-        yield f"  - Log: {escaped(finding.log)}"
+    if caveat.log:
+        yield f"  - Log: {escaped(caveat.log)}"

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from orchestrator.errors import UnknownNameError
 from orchestrator.report import escape, junit, markdown, text
-from orchestrator.report.findings import Finding, warning_findings
+from orchestrator.report.caveats import Caveat, warning_caveats
 from orchestrator.report.overview import Pairs, count
 from orchestrator.report.severity import tone
 from orchestrator.report.table_layout import Cell, Columns, Table, number, pairs_text
@@ -68,32 +68,32 @@ def _total_pairs(run: MilabenchRun) -> Pairs:
     return [(label, f"{value} ({note})") for label, value, note in _totals(run)]
 
 
-def _findings(run: MilabenchRun) -> list[Finding]:
+def _caveats(run: MilabenchRun) -> list[Caveat]:
     reasons = dict.fromkeys(row.reason for row in run.benchmarks if row.reason)
     failures = tuple(
         (tuple(row.name for row in run.benchmarks if row.reason == reason), reason) for reason in reasons
     )
     found = [
-        Finding("failed", "bad", failures),
-        Finding("dropped", "warn", tuple(((), sentence) for sentence in run.dropped_files)),
-        *warning_findings([(row.name, flag) for row in run.benchmarks for flag in row.warnings]),
-        Finding("note", "quiet", tuple(((), notice) for notice in run.notices)),
+        Caveat("failed", "bad", failures),
+        Caveat("dropped", "warn", tuple(((), sentence) for sentence in run.dropped_files)),
+        *warning_caveats([(row.name, flag) for row in run.benchmarks for flag in row.warnings]),
+        Caveat("note", "quiet", tuple(((), notice) for notice in run.notices)),
     ]
-    return [finding for finding in found if finding.evidence]
+    return [caveat for caveat in found if caveat.evidence]
 
 
 def _text(run: MilabenchRun) -> str:
     sections = {
         "System": pairs_text([*run.machine.items(), ("Run", run.name)]),
         "Results, by milabench's 2024 rules": _table(run).text(),
-        "Attention": "\n".join(line for finding in _findings(run) for line in text.finding_lines(finding)),
+        "Attention": "\n".join(line for caveat in _caveats(run) for line in text.caveat_lines(caveat)),
     }
     blocks = [text.section(title, body) for title, body in sections.items() if body]
     return "\n\n".join([*blocks, f"{pairs_text(_total_pairs(run))}\n{run.label}"]) + "\n"
 
 
 def _markdown(run: MilabenchRun) -> str:
-    attention = (line for finding in _findings(run) for line in markdown.finding_lines(finding))
+    attention = (line for caveat in _caveats(run) for line in markdown.caveat_lines(caveat))
     sections = {
         "System": markdown.pairs(list(run.machine.items())),
         "Needs attention": "\n".join(attention),
@@ -109,7 +109,7 @@ def _html(run: MilabenchRun) -> str:
     from orchestrator.report.html_page import render_page
 
     template = Path(__file__).parent / "templates" / "milabench.html.j2"
-    return render_page(template, run=run, totals=_totals(run), findings=_findings(run), table=_table(run))
+    return render_page(template, run=run, totals=_totals(run), caveats=_caveats(run), table=_table(run))
 
 
 def _cells(row: Row) -> dict[str, object]:

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator
 
 from orchestrator.report import escape, metric_tables, overview, tables
-from orchestrator.report.findings import Finding, findings
+from orchestrator.report.caveats import Caveat, caveats
 from orchestrator.report.severity import worst_first
 from orchestrator.report.table_layout import pairs_text
 from orchestrator.results.reader import Run
@@ -26,7 +26,7 @@ def render(run: Run) -> str:
         "Groups of nodes": tables.groups_table(run, MAX_DEVICES),
         "Devices": tables.devices_table(summary, run.plan.target.arch, MAX_DEVICES),
     }
-    attention = "\n".join(line for finding in findings(run) for line in finding_lines(finding))
+    attention = "\n".join(line for caveat in caveats(run) for line in caveat_lines(caveat))
     scores = tables.scores_table(run)
     notices = filter(None, [escape.line(overview.outlier_notice(run)), *summary.notices])
     blocks = [
@@ -45,15 +45,15 @@ def section(title: str, body: str) -> str:
     return f"{title}\n{'-' * len(title)}\n{body}"
 
 
-def finding_lines(finding: Finding) -> Iterator[str]:
-    paragraphs = [f"{tables.some(names)}: {text}" if names else text for names, text in finding.evidence]
-    label = f"{escape.line(finding.kind):<11}  "
+def caveat_lines(caveat: Caveat) -> Iterator[str]:
+    paragraphs = [f"{tables.some(names)}: {text}" if names else text for names, text in caveat.evidence]
+    label = f"{escape.line(caveat.kind):<11}  "
     indent = " " * len(label)
-    for paragraph in filter(None, [*paragraphs, finding.advice]):
+    for paragraph in filter(None, [*paragraphs, caveat.advice]):
         wrapper = textwrap.TextWrapper(
             WIDTH, label, indent + "  ", break_long_words=False, break_on_hyphens=False
         )
         yield from wrapper.wrap(escape.line(paragraph))
         label = indent
-    if finding.log:
-        yield f"{indent}Log: {escape.line(finding.log)}"
+    if caveat.log:
+        yield f"{indent}Log: {escape.line(caveat.log)}"

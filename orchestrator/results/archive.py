@@ -16,6 +16,7 @@ from typing import IO, Any, Self
 
 from orchestrator.errors import InputError
 from orchestrator.files import CHUNK_BYTES, atomic_file
+from orchestrator.results.layout import PLAN
 
 SUFFIXES = (".zip", ".tar.gz", ".tgz", ".tar.zst", ".tar")
 MAX_WRAPPING_FOLDERS = 8
@@ -107,7 +108,7 @@ def _unwrapped(folder: Path) -> Path:
     inner = folder
     for _ in range(MAX_WRAPPING_FOLDERS):
         entries = [e for e in os.scandir(inner) if not is_litter(e.name) and not e.name.startswith(".")]
-        is_run = any(e.name in ("plan.json", "SHA256SUMS") or e.name.endswith(".data") for e in entries)
+        is_run = any(e.name in (PLAN, "SHA256SUMS") or e.name.endswith(".data") for e in entries)
         below = [entry for entry in entries if entry.is_dir(follow_symlinks=False)]
         if is_run or len(below) != 1:
             return inner

@@ -1,5 +1,8 @@
-"""Name the files in a launch's folder, and the run's debug log."""
+"""Name the files in a run's folder and in a launch's."""
 
+PLAN = "plan.json"
+ENV = "env.json"
+SUMMARY = "summary.json"
 JOB = "job.json"
 LOG = "output.log"
 RESULT = "result.json"

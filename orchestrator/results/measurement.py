@@ -16,7 +16,7 @@ from orchestrator.schema.metric import FROM_RATE, RATE, STEP_MICROSECONDS, Estim
 from orchestrator.schema.plan import Plan, PlannedBenchmark
 from orchestrator.schema.result import Measurement
 
-Rates = Mapping[str | None, statistics.Estimate]
+Rates = Mapping[str | None, statistics.RateEstimate]
 """The rate of each case. A launch without cases has the case None."""
 Power = Callable[[Interval | None], float | None]
 """A function that gives the mean power of all of a job's devices between two Unix times, if that is known."""

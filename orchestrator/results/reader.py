@@ -19,7 +19,7 @@ from orchestrator.harness.facts import FACTS
 from orchestrator.results import archive, frames
 from orchestrator.results.aggregate import summarize
 from orchestrator.results.evaluate import read_values
-from orchestrator.results.layout import LOG, RESULT, SAMPLES
+from orchestrator.results.layout import ENV, LOG, PLAN, RESULT, SAMPLES
 from orchestrator.results.metrics import Values
 from orchestrator.results.samples import Samples, read_samples
 from orchestrator.results.telemetry import read_telemetry
@@ -33,7 +33,6 @@ from orchestrator.schema.summary import Summary
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-PLAN, ENV, SUMMARY = "plan.json", "env.json", "summary.json"
 STARTING = ".starting"
 """The file that marks a folder from when a run claims it until its plan is written."""
 MAX_RECORD_BYTES = 64 << 20

@@ -18,8 +18,8 @@ from orchestrator.files import exclusive, write_atomically
 from orchestrator.results.checksums import CHECKSUMS
 from orchestrator.results.csv_export import csv_text
 from orchestrator.results.evaluate import EVIDENCE, judge
-from orchestrator.results.layout import DEBUG_LOG, RESULT
-from orchestrator.results.reader import ENV, PLAN, STARTING, Run, read_run
+from orchestrator.results.layout import DEBUG_LOG, ENV, PLAN, RESULT
+from orchestrator.results.reader import STARTING, Run, read_run
 from orchestrator.schema.base import Document
 from orchestrator.schema.launch import Launch
 from orchestrator.schema.plan import Plan, Provenance

@@ -11,7 +11,7 @@ Status = Literal["ok", "skipped", "failed", "oom", "timeout", "invalid", "interr
 FAILURES: frozenset[Status] = frozenset({"failed", "oom", "timeout", "invalid"})
 
 
-class Ending(Record):
+class ExitStatus(Record):
     """The way in which a process ended. `ok` means only a clean exit: the samples are judged afterwards."""
 
     status: Literal["ok", "failed", "oom", "timeout", "interrupted"]
@@ -46,4 +46,4 @@ class Launch(Document):
     """The size of the /dev/shm that it had. Null where that is unknown, as in older runs."""
     start_unix_seconds: float
     wall_seconds: float
-    ending: Ending
+    ending: ExitStatus

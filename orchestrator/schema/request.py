@@ -88,5 +88,5 @@ class Request(ClusterOptions, MeasureOptions, SelectOptions):
         return cls(**{name: value for group in groups for name, value in group})
 
     @property
-    def where(self) -> ClusterOptions:
+    def cluster_options(self) -> ClusterOptions:
         return ClusterOptions(**dict(self))

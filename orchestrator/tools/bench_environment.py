@@ -23,7 +23,7 @@ _HARNESS, _MODEL = "/orch/lib", "/orch/model"
 def runtime_for(image: str | None, runtime: str, progress: Progress) -> RuntimeName:
     """Return the runtime for a file: the user's own Python, or an engine that can run their image."""
     if image is None:
-        if runtime not in ("auto", OWN_PYTHON):
+        if runtime != "auto" and traits(runtime).locked:
             raise InputError(
                 f"A file runs in your own Python, not in {runtime}.", "Name an image with --image."
             )

@@ -20,7 +20,7 @@ from orchestrator.paths import shipped
 from orchestrator.results.diagnosis import strangers
 from orchestrator.schema.base import Document, Record
 from orchestrator.schema.environment import RuntimeName
-from orchestrator.schema.launch import Ending
+from orchestrator.schema.launch import ExitStatus
 
 Phase = Literal["inference", "training"]
 
@@ -31,7 +31,7 @@ _CHECKPOINT_FILES = ("model.pt", "model_config.yaml")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class PotentialOptions:
     phases: tuple[Phase, ...]
     warmup: int
     repeat: int
@@ -83,7 +83,9 @@ class Timing(Document):
     phases: dict[Phase, PhaseTiming]
 
 
-def find_inputs(model_dir: Path | None, structure: Path | None, settings: Settings) -> dict[str, Path]:
+def find_inputs(
+    model_dir: Path | None, structure: Path | None, settings: PotentialOptions
+) -> dict[str, Path]:
     """Return the files that a launch reads. `model_dir` is a training run's folder, or a checkpoint in one."""
     inputs = {"structure": structure} if structure else {}
     if model_dir is None:
@@ -106,7 +108,11 @@ def find_inputs(model_dir: Path | None, structure: Path | None, settings: Settin
 
 
 def time_potential(
-    cluster: Cluster, context: Context, settings: Settings, inputs: dict[str, Path], timeout_seconds: float
+    cluster: Cluster,
+    context: Context,
+    settings: PotentialOptions,
+    inputs: dict[str, Path],
+    timeout_seconds: float,
 ) -> Timing:
     environment = cluster.builder(context).provide(load_workload(shipped("workloads") / "atomistic"))
     run = partial(run_once, cluster, environment, _COMMAND, inputs=inputs, timeout_seconds=timeout_seconds)
@@ -132,7 +138,7 @@ def time_potential(
     )
 
 
-def _checked_facts(phase: Phase, ending: Ending, folder: Path, cluster: Cluster) -> dict[str, Any]:
+def _checked_facts(phase: Phase, ending: ExitStatus, folder: Path, cluster: Cluster) -> dict[str, Any]:
     """Return what a phase's launch recorded, or raise unless it ended well, was right and used its own device."""
     facts = safe_read.read_object(folder / FACTS) or {}
     if "refusal" in facts:

@@ -9,7 +9,7 @@ import pytest
 from orchestrator.analysis.compare import sections
 from orchestrator.analysis.compare.loading import load_bid
 from orchestrator.analysis.compare.rank import compare
-from orchestrator.analysis.significance import Estimate, allow_for_their_number, ratio
+from orchestrator.analysis.significance import TrialFigures, allow_for_their_number, ratio
 from orchestrator.errors import InputError
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.plan import PlannedScore
@@ -187,7 +187,7 @@ def test_chance_gives_a_verdict_on_any_of_25_equal_benchmarks_in_under_5_percent
 
     def measured():
         trials = tuple(chance.lognormvariate(0, 0.05) for _ in range(3))
-        return Estimate(sum(trials) / 3, trials)
+        return TrialFigures(sum(trials) / 3, trials)
 
     def any_clear(ratios):
         return any(each.verdict != "no clear difference" for each in ratios.values())

@@ -5,11 +5,11 @@ from statistics import fmean
 import pytest
 
 from orchestrator.analysis.check.spread import shortfalls
-from orchestrator.analysis.significance import Estimate, combined, ratio
+from orchestrator.analysis.significance import TrialFigures, combined, ratio
 
 
 def evidence(*trials):
-    return Estimate(fmean(trials), trials)
+    return TrialFigures(fmean(trials), trials)
 
 
 def noisy(chance, rate, noise=0.01, repeats=3):
@@ -59,9 +59,9 @@ def test_a_winner_needs_three_trials_a_small_p_and_a_gap(ours, verdict):
 
 
 def test_single_trials_pass_their_own_errors_on():
-    found = ratio(Estimate(2, (2,), error=0.03), Estimate(1, (1,), error=0.04))
+    found = ratio(TrialFigures(2, (2,), error=0.03), TrialFigures(1, (1,), error=0.04))
     assert found.ci95 == pytest.approx((2 * math.exp(-0.05), 2 * math.exp(0.05)))
-    assert ratio(Estimate(2), Estimate(1)).ci95 is None
+    assert ratio(TrialFigures(2), TrialFigures(1)).ci95 is None
 
 
 def test_each_round_of_trials_gives_one_weighted_score():

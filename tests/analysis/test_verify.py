@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from orchestrator.analysis.verify.verify import verify
-from orchestrator.report.publish import publish
+from orchestrator.report.run_reports import write_reports
 from orchestrator.report.table_layout import figure
 from orchestrator.results import archive
 from orchestrator.results.checksums import write_checksums
@@ -55,7 +55,7 @@ def speed_up_a_sample(folder):
 
 def cover_up(folder):
     """What a forger would do last: have orch write the summary, the reports and the checksums afresh."""
-    publish(RunFolder.open(folder))
+    write_reports(RunFolder.open(folder))
 
 
 @pytest.mark.parametrize("name", ["SHA256SUMS", f"{LAUNCH}/samples.jsonl"])

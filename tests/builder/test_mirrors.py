@@ -14,6 +14,7 @@ from orchestrator.builder.images.bases import pull_base
 from orchestrator.builder.log import BuildLog
 from orchestrator.builder.oci.engine import Engine
 from orchestrator.builder.stacks import PLATFORMS, this_platform
+from orchestrator.execution.debug_log import debug_log
 from orchestrator.terminal import Progress
 from tests import support
 from tests.builder.services import add_image_for_both_cpus, add_wheel, files_of, make_certificates, serving
@@ -167,12 +168,13 @@ def test_a_proxy_with_no_scheme_gets_one_for_apt(monkeypatch):
 
 
 @pytest.mark.engine
-def test_requests_to_the_engine_are_in_the_debug_log(docker, nothing_here, tmp_path, caplog):
+def test_requests_to_the_engine_are_in_the_debug_log(docker, nothing_here, tmp_path):
     engine, log = Engine("docker"), BuildLog(tmp_path / "log", "job", Progress())
-    with caplog.at_level("DEBUG", "orchestrator"):
+    with debug_log({}) as commands:
+        commands.save_in(tmp_path)
         assert engine.pull(f"{nothing_here}/absent:1", "linux/amd64", log)
         assert engine.push(f"{nothing_here}/absent:1", log)
-    assert caplog.messages == [
-        f"docker API: pull --platform linux/amd64 {nothing_here}/absent:1",
-        f"docker API: push {nothing_here}/absent:1",
+    assert [line.partition(" ")[2] for line in (tmp_path / "debug.log").read_text().splitlines()] == [
+        f"docker-api: pull --platform linux/amd64 {nothing_here}/absent:1",
+        f"docker-api: push {nothing_here}/absent:1",
     ]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.catalog.catalog import Catalog, _mentions
-from orchestrator.catalog.selection import choose, load_choice
+from orchestrator.catalog.selection import choose, load_selection
 from orchestrator.errors import InputError
 from tests.support import write_files
 
@@ -212,9 +212,9 @@ def test_reading_part_of_the_catalog_picks_what_the_whole_would():
         }
         assert {entry.workload.name for entry in choose(whole, select=[label]).entries} <= mentioning
     assert "vision" not in Catalog.load(labels=["llm"]).workloads
-    assert load_choice((), select=["llm"], exclude=["resnet50"]) == choose(whole, select=["llm"])
+    assert load_selection((), select=["llm"], exclude=["resnet50"]) == choose(whole, select=["llm"])
     with pytest.raises(InputError, match="resnet50"):
-        load_choice((), select=["resnet5"])
+        load_selection((), select=["resnet5"])
 
 
 def test_a_name_of_orchs_own_is_refused_even_where_only_the_users_workload_is_selected(tmp_path):
@@ -222,4 +222,4 @@ def test_a_name_of_orchs_own_is_refused_even_where_only_the_users_workload_is_se
     (tmp_path / "mine/main.py").touch()
     (tmp_path / "mine/workload.yaml").write_text("stack: python\nbenchmarks: {ResNet50: {}}")
     with pytest.raises(InputError, match="already has a benchmark"):
-        load_choice([tmp_path], select=["workload:mine"])
+        load_selection([tmp_path], select=["workload:mine"])

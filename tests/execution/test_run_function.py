@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -35,6 +36,13 @@ def test_a_run_can_be_made_resumed_and_repeated_in_process(context):
 
     plan = dry_run(RepeatedRun.like(first.folder, Request(**HERE)), context).plan
     assert (plan.seed, plan.benchmarks) == (7, first.plan.benchmarks) and plan.run_id != first.plan.run_id
+
+
+def test_a_run_can_be_made_from_a_thread(context):
+    with ThreadPoolExecutor() as pool:
+        finished = pool.submit(run, NewRun.of(Request(select=("name:steady",), **HERE)), context).result()
+
+    assert finished.summary.verdict == "PASS" and (finished.folder / "report.html").is_file()
 
 
 def test_the_debug_log_has_every_command_from_before_the_folder_existed_to_the_last_launch(context):

@@ -17,10 +17,10 @@ from orchestrator.hardware.machine import Device, Machine, Wear
 from orchestrator.harness.job import Job
 from orchestrator.harness.spec import Measure
 from orchestrator.harness.statistics import METHOD
-from orchestrator.report.publish import publish
+from orchestrator.report.run_reports import write_reports
 from orchestrator.results.writer import RunFolder
 from orchestrator.schema.environment import Environment, Target
-from orchestrator.schema.launch import Ending, Launch
+from orchestrator.schema.launch import ExitStatus, Launch
 from orchestrator.schema.metric import Metric
 from orchestrator.schema.plan import (
     SCORING,
@@ -76,12 +76,12 @@ class Draft:
     telemetry: list
     wall_seconds: float
     log: str = "loading the model\nmeasuring\ndone\n"
-    ending: Ending = field(default_factory=lambda: Ending(status="ok", exit_code=0))
+    ending: ExitStatus = field(default_factory=lambda: ExitStatus(status="ok", exit_code=0))
     recorded: bool = True
     job_nodes: tuple = ()
 
     def fail(self, status="failed", reason="It exited with code 1.", log="Traceback\nRuntimeError: broken\n"):
-        self.ending, self.log, self.samples = Ending(status=status, reason=reason, exit_code=1), log, []
+        self.ending, self.log, self.samples = ExitStatus(status=status, reason=reason, exit_code=1), log, []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,7 +136,7 @@ def write_run(path, benches=None, *, published=True, **options):
             if all(result.status == "ok" for result in results):
                 break
     if published:
-        publish(folder)
+        write_reports(folder)
     return path
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from orchestrator.errors import InputError
 from orchestrator.results.evaluate import judge
 from orchestrator.results.reader import load_run
-from orchestrator.schema.launch import Ending
+from orchestrator.schema.launch import ExitStatus
 from tests.results.runs import MODEL, Bench, write_run
 from tests.results.test_samples import anything
 
@@ -116,7 +116,7 @@ def test_the_cpu_in_place_of_a_gpu_is_failed(judged):
 @pytest.mark.parametrize("status", ["failed", "oom", "timeout", "interrupted"])
 def test_good_samples_give_no_figure_after_a_bad_ending(judged, status):
     result = judged(
-        lambda draft: setattr(draft, "ending", Ending(status=status, reason="As the host saw it."))
+        lambda draft: setattr(draft, "ending", ExitStatus(status=status, reason="As the host saw it."))
     )
     assert (result.status, result.reason, result.rate) == (status, "As the host saw it.", None)
 

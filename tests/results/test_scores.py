@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator import load_run
 from orchestrator.catalog.catalog import Catalog
-from orchestrator.catalog.selection import Choice, choose
+from orchestrator.catalog.selection import Selection, choose
 from orchestrator.errors import InputError
 from orchestrator.execution.planning import make_experiment, make_plan
 from orchestrator.hardware.machine import Device, Machine
@@ -145,7 +145,7 @@ def planned(config, devices, memory_mib, nodes=1, arch="cuda", select=(), lacks=
         hostname="h", arch=arch, platform="linux/amd64", os="", kernel="", cpu="", cpus=(0,), memory_mib=1,
         devices=cards,
     )  # fmt: skip
-    choice = config if isinstance(config, Choice) else choose(CATALOG, config, select)
+    choice = config if isinstance(config, Selection) else choose(CATALOG, config, select)
     machines = {f"n{n}": machine for n in range(nodes)}
     target, entries = Target(arch=arch), {entry.name: entry for entry in choice.entries}
     experiment = make_experiment(choice, Request(**request), target)

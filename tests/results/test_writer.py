@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from orchestrator.errors import InputError, Interrupted, OrchError
-from orchestrator.report.publish import publish
+from orchestrator.report.run_reports import write_reports
 from orchestrator.results import archive, writer
 from orchestrator.results.checksums import checksums, read_checksums
 from orchestrator.results.writer import RunFolder
@@ -71,7 +71,7 @@ def test_links_and_pipes_that_a_workload_left_are_removed_and_never_followed(fol
     (inside / "job.json").chmod(0o4755)
 
     assert folder.record(launch).status == "failed"
-    assert publish(folder).summary.verdict == "FAIL"
+    assert write_reports(folder).summary.verdict == "FAIL"
     assert outside.read_bytes() == content
     assert all(not path.is_symlink() and not path.is_fifo() for path in inside.rglob("*"))
     assert (inside / "job.json").stat().st_mode & 0o7777 == 0o755
@@ -91,7 +91,7 @@ def test_sha256sum_accepts_the_checksums_whatever_a_workload_named_its_files(fol
         (folder.path / "resnet50/r1-s0-a1" / name).write_text("x")
     with (folder.path / "resnet50/r1-s0-a1/sparse").open("wb") as file:
         file.truncate(1 << 40)
-    publish(folder)
+    write_reports(folder)
     subprocess.run(
         [support.program("sha256sum"), "--check", "--strict", "--quiet", "SHA256SUMS"],
         cwd=folder.path,
@@ -145,7 +145,7 @@ def test_no_write_makes_a_folder_again_that_was_moved_or_deleted(folder, remove)
         lambda: folder.record(launch),
         lambda: folder.write_plan(folder.plan),
         lambda: folder.write_env(folder.env),
-        lambda: publish(folder),
+        lambda: write_reports(folder),
     ):
         with pytest.raises(OrchError, match="was moved or deleted during the run"):
             write()
@@ -154,7 +154,7 @@ def test_no_write_makes_a_folder_again_that_was_moved_or_deleted(folder, remove)
 
 def test_the_debug_log_may_grow_after_the_checksums_and_is_packed(folder, tmp_path):
     (log := folder.path / "debug.log").write_text("docker info\n")
-    publish(folder)
+    write_reports(folder)
     log.write_text("docker info\ndocker rm\n")
     assert read_checksums(folder.path) == checksums(folder.path)
     archive.pack(folder.path, tmp_path / "run.zip")

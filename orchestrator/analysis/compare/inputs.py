@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 from orchestrator.analysis.compare.differences import describe, packages
-from orchestrator.analysis.significance import Estimate
+from orchestrator.analysis.significance import TrialFigures
 from orchestrator.analysis.verify.verify import AuditedRun
 from orchestrator.results.fingerprints import changed_parts
 from orchestrator.results.milabench.reader import MilabenchRun
@@ -48,11 +48,11 @@ class ComparedBenchmark:
     nodes_per_job: int | None = None
     altered: bool = False
     """Whether it departs from the catalog's definition."""
-    score: Estimate | None = None
+    score: TrialFigures | None = None
     """For each node, and as its reciprocal if lower is better. None unless it is `ok`."""
     devices: float = 1
     """Those of one node that share the score."""
-    per_joule: Estimate | None = None
+    per_joule: TrialFigures | None = None
     is_time_as_a_rate: bool = False
     meaning: Mapping[str, object] = field(default_factory=dict)
     estimates: Mapping[str, MetricEstimate] = field(default_factory=dict)
@@ -82,7 +82,7 @@ class ComparedRun:
     audited: AuditedRun | None = None
     """None for a run of milabench, which has nothing to audit."""
 
-    def evidence(self, benchmark: str, basis: Basis) -> Estimate | None:
+    def evidence(self, benchmark: str, basis: Basis) -> TrialFigures | None:
         """Return a benchmark's figure on a basis, with its trials. None if the run lacks it."""
         offer = self.offers.get(benchmark)
         if offer is None or offer.score is None:
@@ -137,7 +137,7 @@ def bid_of_milabench(name: str, run: MilabenchRun) -> ComparedRun:
             fingerprint="milabench",
             args={"argv": row.arguments_sha256},
             nodes_per_job=row.nodes if row.nodes > 1 else None,
-            score=Estimate(row.score / row.nodes) if row.status == "ok" and row.score else None,
+            score=TrialFigures(row.score / row.nodes) if row.status == "ok" and row.score else None,
             devices=row.devices / row.nodes,
         )
         for row in run.benchmarks
@@ -205,7 +205,7 @@ def _offer(run: Run, benchmark: BenchmarkSummary, results: Sequence[LaunchResult
     if benchmark.score is not None:
         error = benchmark.score_ci95[1] / benchmark.score - 1 if benchmark.score_ci95 else None
         trials = tuple(merit(t.score, benchmark.better) for t in benchmark.trials if t.score)
-        score = Estimate(
+        score = TrialFigures(
             merit(benchmark.score, benchmark.better), trials, error, benchmark.unsettled_pct / 100
         )
     # A latency, or a collective's bus bandwidth, is already that of each device, however many take part.
@@ -241,7 +241,7 @@ def _offer(run: Run, benchmark: BenchmarkSummary, results: Sequence[LaunchResult
     )
 
 
-def _per_joule(run: Run, results: Sequence[LaunchResult]) -> Estimate | None:
+def _per_joule(run: Run, results: Sequence[LaunchResult]) -> TrialFigures | None:
     """Return each trial's work over its energy: the rates of its launches over the power of all their devices."""
     rates: dict[int, float] = defaultdict(float)
     watts: dict[int, float] = defaultdict(float)
@@ -259,4 +259,4 @@ def _per_joule(run: Run, results: Sequence[LaunchResult]) -> Estimate | None:
         rates[result.repeat] += result.rate or 0.0
         watts[result.repeat] += readings.mean_power_watts
     trials = tuple(rates[repeat] / watts[repeat] for repeat in rates)
-    return Estimate(fmean(trials), trials)
+    return TrialFigures(fmean(trials), trials)

@@ -13,8 +13,9 @@ from orchestrator.analysis.verify.verify import AuditedRun, Auditor, audit_run
 from orchestrator.errors import InputError
 from orchestrator.report import escape
 from orchestrator.results import archive
+from orchestrator.results.layout import PLAN
 from orchestrator.results.milabench import reader as milabench
-from orchestrator.results.reader import PLAN, Run, read_run
+from orchestrator.results.reader import Run, read_run
 
 
 def names_of(paths: Sequence[Path]) -> list[str]:

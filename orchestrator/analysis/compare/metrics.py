@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from orchestrator.analysis.compare.inputs import ComparedRun
 from orchestrator.analysis.compare.model import MetricComparison
 from orchestrator.analysis.compare.scope import Scope
-from orchestrator.analysis.significance import Estimate, Ratio, allow_for_their_number, ratio
+from orchestrator.analysis.significance import Ratio, TrialFigures, allow_for_their_number, ratio
 from orchestrator.schema.metric import Cases, MetricEstimate, merit
 
 _Key = tuple[str, str]
@@ -57,10 +57,10 @@ def _ratios(ours: Mapping[_Key, MetricEstimate], theirs: Mapping[_Key, MetricEst
     return allow_for_their_number({key: ratio(a, b) for key, (a, b) in pairs.items() if a and b})
 
 
-def _merit(metric: MetricEstimate) -> Estimate | None:
+def _merit(metric: MetricEstimate) -> TrialFigures | None:
     """Return a metric as a figure of which more is better, if it has a direction and is positive."""
     if metric.better is None or metric.value is None or min((metric.value, *metric.trials)) <= 0:
         return None
     trials = tuple(merit(trial, metric.better) for trial in metric.trials)
     error = metric.ci95[1] / metric.value - 1 if metric.ci95 else None
-    return Estimate(merit(metric.value, metric.better), trials, error)
+    return TrialFigures(merit(metric.value, metric.better), trials, error)

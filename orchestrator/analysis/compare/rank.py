@@ -27,7 +27,7 @@ from orchestrator.analysis.compare.model import (
     ScoreComparison,
 )
 from orchestrator.analysis.compare.scope import Scope, choose_scope
-from orchestrator.analysis.significance import Estimate, Ratio, allow_for_their_number, combined, ratio
+from orchestrator.analysis.significance import Ratio, TrialFigures, allow_for_their_number, combined, ratio
 from orchestrator.analysis.verify.verify import AuditedRun
 from orchestrator.errors import InputError
 from orchestrator.report.tables import some
@@ -97,12 +97,14 @@ def compare(
     )
 
 
-def _score(bid: ComparedRun, weights: Mapping[str, float], basis: Basis) -> Estimate | None:
+def _score(bid: ComparedRun, weights: Mapping[str, float], basis: Basis) -> TrialFigures | None:
     parts = [(part, weight) for name, weight in weights.items() if (part := bid.evidence(name, basis))]
     return combined(parts) if parts and len(parts) == len(weights) else None
 
 
-def _ranking(bids: Sequence[ComparedRun], weights: Mapping[str, float], basis: Basis) -> dict[str, Estimate]:
+def _ranking(
+    bids: Sequence[ComparedRun], weights: Mapping[str, float], basis: Basis
+) -> dict[str, TrialFigures]:
     """Return the scores by bid, best first."""
     scores = {bid.name: score for bid in bids if (score := _score(bid, weights, basis))}
     return dict(sorted(scores.items(), key=lambda item: -item[1].value))
@@ -132,12 +134,16 @@ def _beaten_head_to_head(leader: str, bids: Sequence[ComparedRun], scope: Scope)
     return None
 
 
-def _ratio(ours: Estimate | None, theirs: Estimate | None) -> Ratio | None:
+def _ratio(ours: TrialFigures | None, theirs: TrialFigures | None) -> Ratio | None:
     return ratio(ours, theirs) if ours and theirs else None
 
 
 def _ranked_run(
-    bid: ComparedRun, judged: Eligibility, baseline: ComparedRun, scope: Scope, scores: Mapping[str, Estimate]
+    bid: ComparedRun,
+    judged: Eligibility,
+    baseline: ComparedRun,
+    scope: Scope,
+    scores: Mapping[str, TrialFigures],
 ) -> RankedRun:
     order = list(scores)
     own = scores.get(bid.name)

@@ -91,7 +91,7 @@ def _in_common(bids: Sequence[ComparedRun], basis: Basis, force: bool) -> Scope:
 
 
 def _fixed(bids: Sequence[ComparedRun], weights: Mapping[str, float], basis: Basis, force: bool) -> Scope:
-    """Score what the buyer chose. A bid that lacks any of it drops out, and changes no other."""
+    """Return the scope of the benchmarks that a contract or --score names. A run that lacks one drops out alone."""
     scored = {name: weight for name, weight in weights.items() if weight}
     left_out = {}
     for name in weights:
@@ -121,7 +121,10 @@ def _obstacle(
 
 
 def _usual(offers: Sequence[ComparedBenchmark]) -> ComparedBenchmark | None:
-    """Return the definition to hold all bids to: an unaltered one, then the commonest in code and job size."""
+    """Choose the version of a benchmark that all runs must match.
+
+    One with the catalog's arguments comes first, and then the one with the commonest code and number of nodes.
+    """
     votes = Counter(offer.fingerprint for offer in offers)
     sizes = Counter(offer.nodes_per_job for offer in offers if offer.score)
     return min(

@@ -49,7 +49,7 @@ class Accepted:
                 self._by_part[part].append(each)
 
     def covering(self, part: tuple[str, str], unix_seconds: float) -> list[Acknowledgement]:
-        """Return those for a part that were made when a run of this time was already known."""
+        """Return a device's or node's acknowledgements that were made once a run of this time was known."""
         return [each for each in self._by_part.get(part, ()) if unix_seconds <= each.through_unix_seconds]
 
     def judge(self, part: tuple[str, str], since_unix_seconds: float) -> tuple[bool, str]:

@@ -18,7 +18,7 @@ SIGMAS = 4.5
 
 @dataclass(frozen=True)
 class Beginning:
-    """How far a subject began from where it was expected, on the fit's scale. It is negative for a loss."""
+    """The gap between a device's or node's first results and the expected level, on the fit's scale. A loss is < 0."""
 
     size: float
     error: float

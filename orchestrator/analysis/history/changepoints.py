@@ -36,7 +36,7 @@ _NORMAL = NormalDist()
 
 @dataclass(frozen=True, eq=False)
 class Segments:
-    """Each matrix has the shape of the data, and is constant within a segment."""
+    """A piecewise-constant fit to several time series. Each matrix has the shape of the data."""
 
     level: NDArray[np.float64]
     start: NDArray[np.int64]

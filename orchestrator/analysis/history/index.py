@@ -17,7 +17,8 @@ from orchestrator.analysis.history.snapshot import FIGURES, Setup, Snapshot, tak
 from orchestrator.errors import InputError
 from orchestrator.files import value_sha256, write_atomically
 from orchestrator.results import archive
-from orchestrator.results.reader import ENV, PLAN, SUMMARY, Run, read_run
+from orchestrator.results.layout import ENV, PLAN, SUMMARY
+from orchestrator.results.reader import Run, read_run
 from orchestrator.results.writer import TIMINGS
 from orchestrator.schema.base import Record
 from orchestrator.schema.launch import FAILURES

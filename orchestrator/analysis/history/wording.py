@@ -22,7 +22,7 @@ STALE_DAYS = 2
 
 
 def headline(history: History) -> str:
-    """Return whether anything stands, in a sentence."""
+    """Return a sentence that says whether any finding is still open."""
     if standing := len(history.standing):
         return f"{count(standing, 'finding stands', 'findings stand')}."
     if not any((fit.series.present.sum(0) > 1).any() for fit in history.fits):

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from orchestrator import safe_read
 from orchestrator.analysis.verify.deviation import Deviation
 from orchestrator.analysis.verify.signatures import SIGNATURE
-from orchestrator.report.publish import REPORTS
+from orchestrator.report.run_reports import REPORTS
 from orchestrator.results import archive
 from orchestrator.results.checksums import CHECKSUMS, MAX_FILE_BYTES, checksums, read_checksums
 from orchestrator.results.evaluate import EVIDENCE
-from orchestrator.results.layout import LOG, RESULT
-from orchestrator.results.reader import ENV, MAX_RECORD_BYTES, PLAN, Run
+from orchestrator.results.layout import ENV, LOG, PLAN, RESULT
+from orchestrator.results.reader import MAX_RECORD_BYTES, Run
 from orchestrator.results.writer import TIMINGS
 from orchestrator.schema.result import LaunchResult
 
@@ -39,7 +39,7 @@ def audit(run: Run) -> Iterator[Deviation]:
 
 
 def audit_inputs(run: Run, listed: Mapping[str, str], results: Sequence[LaunchResult]) -> Iterator[Deviation]:
-    """Do the same for the plan, env.json and the inputs of `results`, and for results that are gone."""
+    """Check the plan, env.json and the inputs of `results` against SHA256SUMS, and name results that are gone."""
     names = {PLAN, ENV, *(f"{result.path}/{name}" for result in results for name in LAUNCH_INPUTS)}
     names |= {name for name in listed if name.endswith(f"/{RESULT}")} - {
         f"{result.path}/{RESULT}" for result in run.results

@@ -9,8 +9,8 @@ from typing import Any
 from orchestrator import safe_read
 from orchestrator.analysis.verify.deviation import Deviation
 from orchestrator.report.tables import some
-from orchestrator.results.layout import JOB
-from orchestrator.results.reader import PLAN, Run
+from orchestrator.results.layout import JOB, PLAN
+from orchestrator.results.reader import Run
 from orchestrator.schema.plan import Plan, TrialKey
 from orchestrator.schema.result import LaunchResult
 

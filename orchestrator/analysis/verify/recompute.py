@@ -12,8 +12,8 @@ from typing import Any
 from orchestrator import safe_read
 from orchestrator.analysis.verify.deviation import Deviation
 from orchestrator.results.evaluate import judge
-from orchestrator.results.layout import RESULT
-from orchestrator.results.reader import MAX_RECORD_BYTES, SUMMARY, Run
+from orchestrator.results.layout import RESULT, SUMMARY
+from orchestrator.results.reader import MAX_RECORD_BYTES, Run
 from orchestrator.results.writer import TIMINGS, timings_text
 from orchestrator.schema.base import Document
 from orchestrator.schema.result import LaunchResult

@@ -9,8 +9,9 @@ from decimal import Decimal
 from orchestrator import safe_read
 from orchestrator.analysis.verify.deviation import Deviation
 from orchestrator.report import render
-from orchestrator.report.publish import REPORTS
-from orchestrator.results.reader import MAX_RECORD_BYTES, SUMMARY, Run
+from orchestrator.report.run_reports import REPORTS
+from orchestrator.results.layout import SUMMARY
+from orchestrator.results.reader import MAX_RECORD_BYTES, Run
 from orchestrator.schema.summary import Summary
 
 _TAG = re.compile(r"<[^<>]*>")

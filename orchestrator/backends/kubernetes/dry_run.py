@@ -12,30 +12,30 @@ from orchestrator.backends.kubernetes import manifests
 from orchestrator.backends.kubernetes.kubectl import Kubectl, Object
 from orchestrator.backends.kubernetes.manifests import PodContents
 from orchestrator.backends.kubernetes.placement import RESOURCES, Placement, list_nodes, place
-from orchestrator.backends.kubernetes.site import ResourceRequest, Site
+from orchestrator.backends.kubernetes.pod_options import PodOptions, ResourceRequest
 from orchestrator.builder.images.recipe import in_registry
 from orchestrator.builder.stacks import split_arch
 from orchestrator.catalog.workload import Workload
+from orchestrator.context import Context
 from orchestrator.errors import NotReadyError
 from orchestrator.harness.redaction import HIDDEN
 from orchestrator.schema.request import ClusterOptions
-from orchestrator.terminal import Progress
 
 _COMMAND_ID = "dry-run"
 _SOME_NODE = "each-matching-node"
 
 
 def dry_run(
-    options: ClusterOptions, workloads: Iterable[Workload], secret_names: Iterable[str], progress: Progress
+    options: ClusterOptions, workloads: Iterable[Workload], secret_names: Iterable[str], context: Context
 ) -> str:
     """Return the manifests, in the order of their creation on each node."""
-    site, hidden = Site.of(options), dict.fromkeys(secret_names, HIDDEN)
+    pod_options, hidden = PodOptions.of(options), dict.fromkeys(secret_names, HIDDEN)
     pods = _pods(options, workloads, has_secrets=bool(hidden))
-    namespace, placements = _look(options, site, progress)
+    namespace, placements = _look(options, pod_options, context)
     documents = [f"# {placement.fault}\n" for placement in placements if placement.fault]
     planned = [(each, *pod) for each in placements if not each.fault for pod in pods.items()]
     for number, (placement, purpose, contents) in enumerate(planned, 1):
-        job = manifests.job(f"orch-{_COMMAND_ID}-{number}", _COMMAND_ID, placement, contents, site)
+        job = manifests.job(f"orch-{_COMMAND_ID}-{number}", _COMMAND_ID, placement, contents, pod_options)
         owner = {"metadata": job["metadata"] | {"uid": "UID"}}
         for manifest in (job, manifests.secret(owner, hidden)) if contents.has_secrets else (job,):
             documents.append(
@@ -65,26 +65,28 @@ def _pods(
     }
 
 
-def _look(options: ClusterOptions, site: Site, progress: Progress) -> tuple[str | None, list[Placement]]:
+def _look(
+    options: ClusterOptions, pod_options: PodOptions, context: Context
+) -> tuple[str | None, list[Placement]]:
     """Return the namespace and the placements, from the cluster or else from the options alone."""
     try:
-        kubectl = Kubectl.configured(options.kube_context, options.namespace)
+        kubectl = Kubectl.configured(options.kube_context, options.namespace, context.workspace.cache)
         kubectl.version()
     except NotReadyError as error:
-        progress.say(f"Warning: {error.cause} So the nodes and their GPUs are only assumed.")
-        return options.namespace, _assumed(options, site)
-    return kubectl.namespace, place(options, site, list_nodes(kubectl, options.node_selector))
+        context.progress.say(f"Warning: {error.cause} So the nodes and their GPUs are only assumed.")
+        return options.namespace, _assumed(options, pod_options)
+    return kubectl.namespace, place(options, pod_options, list_nodes(kubectl, options.node_selector))
 
 
-def _assumed(options: ClusterOptions, site: Site) -> list[Placement]:
+def _assumed(options: ClusterOptions, pod_options: PodOptions) -> list[Placement]:
     """Take each node to have one NVIDIA GPU, unless the options say otherwise."""
     arch = "cpu" if options.cpu_devices else split_arch(options.arch)[0] or "cuda"
-    gpus = site.gpus or next(
+    gpus = pod_options.gpus or next(
         (ResourceRequest(name, 1) for name, own in RESOURCES.items() if own == arch), None
     )
     if options.node_selector:
         options = options.model_copy(update={"node_selector": None, "hosts": (_SOME_NODE,)})
-    return place(options, replace(site, gpus=gpus and replace(gpus, count=gpus.count or 1)), None)
+    return place(options, replace(pod_options, gpus=gpus and replace(gpus, count=gpus.count or 1)), None)
 
 
 class _Dumper(yaml.SafeDumper):

@@ -18,8 +18,8 @@ from orchestrator.backends.kubernetes import manifests, reasons
 from orchestrator.backends.kubernetes.kubectl import Kubectl, Object
 from orchestrator.backends.kubernetes.manifests import COMMAND_LABEL, JOB_LABEL, PULL_SECONDS, PodContents
 from orchestrator.backends.kubernetes.placement import Placement
+from orchestrator.backends.kubernetes.pod_options import PodOptions
 from orchestrator.backends.kubernetes.reasons import Reason
-from orchestrator.backends.kubernetes.site import Site
 from orchestrator.errors import NotReadyError
 from orchestrator.owner import OWNER_LABEL, is_dead
 from orchestrator.terminal import Progress, duration
@@ -63,8 +63,8 @@ class _Lease:
 class Jobs:
     """The Jobs of one orch command, in one namespace. Threads may share it."""
 
-    def __init__(self, kubectl: Kubectl, site: Site, progress: Progress) -> None:
-        self.kubectl, self.site, self.progress = kubectl, site, progress
+    def __init__(self, kubectl: Kubectl, pod_options: PodOptions, progress: Progress) -> None:
+        self.kubectl, self.pod_options, self.progress = kubectl, pod_options, progress
         self._id, self._numbers = secrets.token_hex(4), itertools.count(1)
         self._closed = threading.Event()
         self._creating = threading.Lock()
@@ -83,7 +83,7 @@ class Jobs:
         """
         name = f"orch-{self._id}-{next(self._numbers)}"
         self._leases[name] = _Lease(_now())
-        job = self._create(manifests.job(name, self._id, placement, contents, self.site))
+        job = self._create(manifests.job(name, self._id, placement, contents, self.pod_options))
         try:
             if hidden:
                 self._create(manifests.secret(job or self._get("job", name), hidden))
@@ -147,7 +147,7 @@ class Jobs:
         except NotReadyError as error:
             self.progress.say(
                 f"Warning: some pods may be left. {error.cause} They end by themselves; to see them: "
-                + " ".join(self.kubectl.command("get", "pods", selector))
+                + self.kubectl.as_typed("get", "pods", selector)
             )
         self.progress.clear()
 
@@ -229,14 +229,16 @@ class Jobs:
             held_seconds += time.monotonic() - looked if obstacle else 0
             looked = time.monotonic()
             where, waited = f"The pod for {placement.name}", duration(looked - began)
-            if obstacle and (obstacle.final or held_seconds > self.site.wait_seconds):
+            if obstacle and (obstacle.final or held_seconds > self.pod_options.wait_seconds):
                 when = "can't start" if obstacle.final else f"did not start in {waited}"
                 raise NotReadyError(f"{where} {when}: {obstacle}.", obstacle.remedy)
             if looked - began - held_seconds > PULL_SECONDS:
                 raise NotReadyError(f"{where} did not start in {waited}.", "Check the node and its registry.")
             if obstacle and held_seconds > MENTION_SECONDS and obstacle.name not in mentioned:
                 mentioned.add(obstacle.name)
-                self.progress.say(f"{where} waits, for up to {duration(self.site.wait_seconds)}: {obstacle}.")
+                self.progress.say(
+                    f"{where} waits, for up to {duration(self.pod_options.wait_seconds)}: {obstacle}."
+                )
             self.progress.status(f"Starting the pod for {placement.name}: {waited}")
 
     def _find(self, name: str) -> tuple[Object | None, Object | None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -30,14 +31,16 @@ class Forbidden(NotReadyError):
 
 @dataclass(frozen=True)
 class Kubectl:
-    """The context is named in every call, so that changing the current one does not move a run."""
+    """Runs kubectl in one context and namespace, so that changing the current context does not move a run."""
 
     context: str | None
     """None inside a pod, where kubectl uses the pod's own account."""
     namespace: str
+    cache: Path
+    """The workspace's cache folder. kubectl would otherwise write to ~/.kube/cache."""
 
     @classmethod
-    def configured(cls, context: str | None, namespace: str | None) -> Self:
+    def configured(cls, context: str | None, namespace: str | None, cache: Path) -> Self:
         """Read the kubeconfig, without calling the cluster. Without one kubectl would try localhost:8080."""
         if not shutil.which("kubectl"):
             raise NotReadyError("kubectl is not installed.", "Install it, or choose another --runtime.")
@@ -48,12 +51,19 @@ class Kubectl:
             raise UnknownNameError("context", context, contexts)
         chosen = contexts.get(context := context or config.get("current-context"), {})
         if servers.get(chosen.get("cluster")):
-            return cls(context, namespace or chosen.get("namespace") or "default")
+            return cls(context, namespace or chosen.get("namespace") or "default", cache)
         if not context and os.environ.get("KUBERNETES_SERVICE_HOST") and (_OWN_ACCOUNT / "token").exists():
-            return cls(None, namespace or (_OWN_ACCOUNT / "namespace").read_text().strip())
+            return cls(None, namespace or (_OWN_ACCOUNT / "namespace").read_text().strip(), cache)
         raise NotReadyError("No Kubernetes cluster is in reach: the kubeconfig names none.", _NO_CLUSTER)
 
     def command(self, *arguments: str) -> list[str]:
+        return self._words(f"--cache-dir={self.cache / 'kubectl'}", *arguments)
+
+    def as_typed(self, *arguments: str) -> str:
+        """Return the command as advice to the user."""
+        return shlex.join(self._words(*arguments))
+
+    def _words(self, *arguments: str) -> list[str]:
         context = [f"--context={self.context}"] if self.context else []
         return ["kubectl", *context, f"--namespace={self.namespace}", *arguments]
 
@@ -65,7 +75,7 @@ class Kubectl:
         try:
             return json.loads(self.run("get", "--raw=/version"))["gitVersion"]
         except NotReadyError as error:
-            remedy = f"`{' '.join(self.command('get', 'pods'))}` must work with no prompt."
+            remedy = f"`{self.as_typed('get', 'pods')}` must work with no prompt."
             raise NotReadyError(f"No Kubernetes cluster is in reach. {error.cause}", remedy) from None
 
     def items(self, kinds: str, *selection: str) -> list[Object]:

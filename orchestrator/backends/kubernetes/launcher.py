@@ -19,8 +19,8 @@ from orchestrator.backends.kubernetes.kubectl import Object
 from orchestrator.backends.kubernetes.manifests import JOB_LABEL, PodContents
 from orchestrator.backends.kubernetes.placement import Placement, holds_every_card
 from orchestrator.backends.kubernetes.pod import Exec, InPod, PodNode
+from orchestrator.backends.kubernetes.pod_options import PodOptions
 from orchestrator.backends.kubernetes.reasons import OUT_OF_MEMORY
-from orchestrator.backends.kubernetes.site import Site
 from orchestrator.backends.launcher import file_system
 from orchestrator.backends.nodes.node import Sensors
 from orchestrator.backends.process import CommandHandle
@@ -154,7 +154,7 @@ class PodLauncher:
         return self._shared.nodes.get(self._pod.name, {}).get("status", {}).get("nodeInfo", {})
 
     def _check_memlock(self) -> list[Finding]:
-        return check_memlock(self._jobs.site, self._pod.user[0], self._pod.fabric.memlock_bytes)
+        return check_memlock(self._jobs.pod_options, self._pod.user[0], self._pod.fabric.memlock_bytes)
 
     def _contents_for(self, needs: TrialNeeds) -> PodContents:
         environment = needs.environment
@@ -223,9 +223,9 @@ class PodLauncher:
         )
 
 
-def check_memlock(site: Site, user_id: int, memlock_bytes: int) -> list[Finding]:
+def check_memlock(pod_options: PodOptions, user_id: int, memlock_bytes: int) -> list[Finding]:
     """Warn if RDMA can't lock its buffers. Kubernetes gives a capability only to root, and has no ulimits."""
-    if not (site.rdma and user_id and 0 <= memlock_bytes < LEAST_MEMLOCK_BYTES):
+    if not (pod_options.rdma and user_id and 0 <= memlock_bytes < LEAST_MEMLOCK_BYTES):
         return []
     detail = (
         f"RDMA may fail: the pod's user {user_id} may lock only {memlock_bytes / 2**20:g} MiB of memory, "

@@ -15,7 +15,7 @@ from typing import Any
 
 from orchestrator.backends.kubernetes.kubectl import Object
 from orchestrator.backends.kubernetes.placement import Placement
-from orchestrator.backends.kubernetes.site import CONTAINER, Site
+from orchestrator.backends.kubernetes.pod_options import CONTAINER, PodOptions
 from orchestrator.builder.code import CODE
 from orchestrator.builder.images.recipe import WORKLOAD_PREFIX
 from orchestrator.owner import OWNER_LABEL, this_owner
@@ -71,22 +71,24 @@ class PodContents:
     shm_mib: int | None = None
 
 
-def job(name: str, command_id: str, placement: Placement, contents: PodContents, site: Site) -> Object:
+def job(
+    name: str, command_id: str, placement: Placement, contents: PodContents, pod_options: PodOptions
+) -> Object:
     """Return a Job of one pod that is never restarted. Once orch has connected, it renews the deadline."""
     labels = {**MANAGED, COMMAND_LABEL: command_id, JOB_LABEL: name}
     defaults = {
         "metadata": {"labels": {"sidecar.istio.io/inject": "false"}, "annotations": _UNDISTURBED},
-        "spec": _pod(name, placement, contents, site),
+        "spec": _pod(name, placement, contents, pod_options),
     }
-    pod = merged(merged(defaults, site.template), {"metadata": {"labels": labels}})
+    pod = merged(merged(defaults, pod_options.template), {"metadata": {"labels": labels}})
     spec = pod["spec"]
-    spec["tolerations"] = tolerations(placement, site)
+    spec["tolerations"] = tolerations(placement, pod_options)
     if placement.node:
         spec["affinity"] = _pinned(spec.get("affinity", {}), placement.node)
     if contents.toolbox:
         spec["initContainers"] = [
             *spec.get("initContainers", ()),
-            _lender(contents.toolbox, *spec["containers"]),
+            _toolbox_container(contents.toolbox, *spec["containers"]),
         ]
     return {
         "apiVersion": "batch/v1",
@@ -99,16 +101,20 @@ def job(name: str, command_id: str, placement: Placement, contents: PodContents,
         },
         "spec": {
             "backoffLimit": 0,
-            "activeDeadlineSeconds": math.ceil(site.wait_seconds) + PULL_SECONDS + CONNECT_SECONDS,
+            "activeDeadlineSeconds": math.ceil(pod_options.wait_seconds) + PULL_SECONDS + CONNECT_SECONDS,
             "ttlSecondsAfterFinished": KEPT_SECONDS,
             "template": pod,
         },
     }
 
 
-def tolerations(placement: Placement, site: Site) -> list[Object]:
+def tolerations(placement: Placement, pod_options: PodOptions) -> list[Object]:
     gpu_taint = [{"key": placement.gpus.name, "operator": "Exists"}] if placement.gpus else []
-    return [*site.template.get("spec", {}).get("tolerations", ()), *gpu_taint, *site.tolerations]
+    return [
+        *pod_options.template.get("spec", {}).get("tolerations", ()),
+        *gpu_taint,
+        *pod_options.tolerations,
+    ]
 
 
 def secret(owner: Object, values: Mapping[str, str]) -> Object:
@@ -144,7 +150,7 @@ def _entry(ours: Object, theirs: Object) -> Object:
     return merged(ours, theirs) if "image" in ours else theirs
 
 
-def _pod(name: str, placement: Placement, contents: PodContents, site: Site) -> Object:
+def _pod(name: str, placement: Placement, contents: PodContents, pod_options: PodOptions) -> Object:
     shm = {"medium": "Memory", **({"sizeLimit": f"{contents.shm_mib}Mi"} if contents.shm_mib else {})}
     volumes: dict[str, tuple[str, Object]] = {
         "orch-base": (BASE, {"emptyDir": {}}),
@@ -163,17 +169,17 @@ def _pod(name: str, placement: Placement, contents: PodContents, site: Site) -> 
         "enableServiceLinks": False,
         "nodeSelector": {"kubernetes.io/os": system, "kubernetes.io/arch": cpu},
         "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
-        "containers": [_container(placement, contents, site) | {"volumeMounts": mounts}],
+        "containers": [_container(placement, contents, pod_options) | {"volumeMounts": mounts}],
         "volumes": [{"name": volume, **source} for volume, (_, source) in volumes.items()],
     }
 
 
-def _container(placement: Placement, contents: PodContents, site: Site) -> Object:
+def _container(placement: Placement, contents: PodContents, pod_options: PodOptions) -> Object:
     """Return the container. It has no CPU limit, which would freeze data loaders in turns."""
-    asked = [*filter(None, [placement.gpus]), *site.rdma]
+    asked = [*filter(None, [placement.gpus]), *pod_options.rdma]
     limits = {resource.name: str(resource.count or 1) for resource in asked}
     limits |= {"memory": f"{contents.memory_limit_mib}Mi"} if contents.memory_limit_mib else {}
-    added = [*_CAPABILITIES.get(placement.arch or "", ()), *(["IPC_LOCK"] if site.rdma else ())]
+    added = [*_CAPABILITIES.get(placement.arch or "", ()), *(["IPC_LOCK"] if pod_options.rdma else ())]
     python = lent_python() if contents.toolbox else (OWN_PYTHON,)
     keeper = Path(__file__).with_name("keeper.py").read_text()
     return {
@@ -201,8 +207,11 @@ def _variables(placement: Placement, contents: PodContents) -> dict[str, str]:
     return variables
 
 
-def _lender(image: str, main: Object) -> Object:
-    """Return the container that fills the toolbox. A quota or a policy holds it to the same terms as the main one."""
+def _toolbox_container(image: str, main: Object) -> Object:
+    """Return the init container that copies Python and helper programs into the pod.
+
+    A quota or a policy holds it to the same terms as the main container.
+    """
     resources = {
         kind: {name: amount for name, amount in amounts.items() if "/" not in name}
         for kind, amounts in main["resources"].items()

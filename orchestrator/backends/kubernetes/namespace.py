@@ -10,8 +10,8 @@ from orchestrator.backends.kubernetes.jobs import Jobs
 from orchestrator.backends.kubernetes.kubectl import Kubectl
 from orchestrator.backends.kubernetes.launcher import RUNTIME, PodLauncher, Shared
 from orchestrator.backends.kubernetes.placement import Placement, for_resuming, list_nodes, place, untolerated
+from orchestrator.backends.kubernetes.pod_options import PodOptions
 from orchestrator.backends.kubernetes.rights import check_rights
-from orchestrator.backends.kubernetes.site import Site
 from orchestrator.builder import providers
 from orchestrator.builder.images.pushed import building_engine, require_registry
 from orchestrator.catalog.catalog import load_workload
@@ -27,14 +27,16 @@ class Namespace:
 
     def __init__(self, options: ClusterOptions, context: Context) -> None:
         """Raise InputError for a bad option, and NotReadyError if no cluster is in reach."""
-        self._site, self._context = Site.of(options), context
+        self._pod_options, self._context = PodOptions.of(options), context
         providers.check_options(RUNTIME, Target(arch="cpu"), options.build)
-        self._kubectl = kubectl = Kubectl.configured(options.kube_context, options.namespace)
+        self._kubectl = kubectl = Kubectl.configured(
+            options.kube_context, options.namespace, context.workspace.cache
+        )
         self.options = options.model_copy(
             update={"kube_context": kubectl.context, "namespace": kubectl.namespace}
         )
         """With the context and the namespace filled in, so that a resumed run goes to the same ones."""
-        self._jobs = Jobs(kubectl, self._site, context.progress)
+        self._jobs = Jobs(kubectl, self._pod_options, context.progress)
         self._version = kubectl.version()
         self._nodes = list_nodes(kubectl, options.node_selector)
         self._toolboxes: dict[str, str] = {}
@@ -48,7 +50,7 @@ class Namespace:
         require_registry(self.options.build)
         if (rights := check_rights(self._kubectl)).status == "problem":
             raise NotReadyError(rights.detail, rights.remedy)
-        placements = place(self.options, self._site, self._nodes)
+        placements = place(self.options, self._pod_options, self._nodes)
         if stored:
             placements = for_resuming(placements, stored)
         for platform in {placement.platform for placement in placements if not placement.fault}:
@@ -84,7 +86,7 @@ class Namespace:
         )
         yield check_rights(self._kubectl)
         try:
-            yield from _described(placements := place(self.options, self._site, self._nodes))
+            yield from _described(placements := place(self.options, self._pod_options, self._nodes))
             yield from self._untolerated(placements)
         except NotReadyError as error:
             yield problem("nodes", error.cause, error.remedy)
@@ -99,7 +101,7 @@ class Namespace:
         nodes: dict[str, list[str]] = {}
         for placement in placements:
             described = (self._nodes or {}).get(placement.name, {})
-            tolerations = manifests.tolerations(placement, self._site)
+            tolerations = manifests.tolerations(placement, self._pod_options)
             for taint in untolerated(described.get("spec", {}).get("taints", ()), tolerations):
                 nodes.setdefault(taint, []).append(placement.name)
         for taint, names in nodes.items():

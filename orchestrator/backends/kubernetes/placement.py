@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.backends.kubernetes.kubectl import Forbidden, Kubectl, Object
+from orchestrator.backends.kubernetes.pod_options import PodOptions, ResourceRequest
 from orchestrator.backends.kubernetes.rights import CLUSTER_ROLE
-from orchestrator.backends.kubernetes.site import ResourceRequest, Site
 from orchestrator.backends.nodes.hostlist import expand_hosts
 from orchestrator.builder.stacks import choose_target, split_arch
 from orchestrator.errors import InputError, NotReadyError, suggestion
@@ -60,7 +60,9 @@ def list_nodes(kubectl: Kubectl, selector: str | None) -> dict[str, Object] | No
     return {node["metadata"]["name"]: node for node in nodes}
 
 
-def place(options: ClusterOptions, site: Site, nodes: Mapping[str, Object] | None) -> list[Placement]:
+def place(
+    options: ClusterOptions, pod_options: PodOptions, nodes: Mapping[str, Object] | None
+) -> list[Placement]:
     """Return a placement for each node that was named or matches, or else one for any node."""
     hosts = expand_hosts(",".join(options.hosts))
     if options.hosts and not hosts:
@@ -74,7 +76,7 @@ def place(options: ClusterOptions, site: Site, nodes: Mapping[str, Object] | Non
         matching = f" that matches {options.node_selector}" if options.node_selector else ""
         raise NotReadyError(f"The cluster has no node{matching}.", "See `kubectl get nodes --show-labels`.")
     known = [node for name, node in (nodes or {}).items() if name in hosts or not hosts]
-    arch, gpus = _accelerators(options, site, None if nodes is None else known)
+    arch, gpus = _accelerators(options, pod_options, None if nodes is None else known)
     platform = choose_target("cpu", options.platform, None).platform
     blind = Placement(node=None, platform=platform, arch=arch, gpus=gpus)
     if nodes is None:
@@ -127,10 +129,10 @@ def untolerated(taints: Sequence[Object], tolerations: Sequence[Object]) -> list
 
 
 def _accelerators(
-    options: ClusterOptions, site: Site, nodes: Sequence[Object] | None
+    options: ClusterOptions, pod_options: PodOptions, nodes: Sequence[Object] | None
 ) -> tuple[Arch | None, ResourceRequest | None]:
     """Return the arch and the resource: the one that was given, or else the one that the nodes offer."""
-    arch, given = split_arch(options.arch)[0], site.gpus
+    arch, given = split_arch(options.arch)[0], pod_options.gpus
     if arch == "cpu" or options.cpu_devices:
         if given:
             raise InputError("--gpu-resource asks for accelerators, in a run on the CPU.", "Leave one out.")

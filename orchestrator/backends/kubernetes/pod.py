@@ -9,7 +9,7 @@ from pathlib import Path
 from orchestrator.backends.base import LaunchSpec
 from orchestrator.backends.kubernetes import manifests, reasons
 from orchestrator.backends.kubernetes.kubectl import Kubectl, Object
-from orchestrator.backends.kubernetes.site import CONTAINER
+from orchestrator.backends.kubernetes.pod_options import CONTAINER
 from orchestrator.backends.nodes.remote import RemoteNode
 from orchestrator.backends.nodes.route import Route
 from orchestrator.backends.nodes.running import RunningCommand

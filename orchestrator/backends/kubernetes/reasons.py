@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from orchestrator.backends.kubernetes.kubectl import Object
-from orchestrator.backends.kubernetes.site import CONTAINER
+from orchestrator.backends.kubernetes.pod_options import CONTAINER
 
 OUT_OF_MEMORY = "OOMKilled"
 _STARTING = ("ContainerCreating", "PodInitializing")

@@ -27,6 +27,7 @@ from orchestrator.files import CHUNK_BYTES, source_files, value_sha256
 from orchestrator.hardware.fabric import Fabric
 from orchestrator.hardware.machine import Arch, Device, Machine, Passthrough
 from orchestrator.paths import Workspace
+from orchestrator.programs import INDIRECT_COMMAND
 
 STALL_SECONDS = 900.0
 """An engine takes minutes to unpack an image, and reads nothing meanwhile."""
@@ -99,7 +100,7 @@ class RemoteNode:
     def start(self, command: Sequence[str]) -> RunningCommand:
         if self.fault:
             raise NotReadyError(self.fault)
-        sys.audit(commands.ON_A_NODE, self.name, command)
+        sys.audit(INDIRECT_COMMAND, self.name, command)
         return AgentCommand(self._agent, command)
 
     def kill_strays(self, launch: str) -> None:

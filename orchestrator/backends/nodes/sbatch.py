@@ -18,6 +18,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from orchestrator.backends.nodes.slurm import count_gpus, outside_the_job, slurm_says
 from orchestrator.errors import InputError, NotReadyError
 from orchestrator.programs import captured
+from orchestrator.results.layout import PLAN
 from orchestrator.schema.text_file import read_text
 
 TEMPLATE = Path(__file__).with_name("templates") / "sbatch.sh.j2"
@@ -64,7 +65,7 @@ class Batch:
         run = [sys.executable, "-m", "orchestrator", "run"]
         values = {
             "directives": _directives([*usual, *self.sbatch_options]),
-            "plan": shlex.quote(str(self.outdir / "plan.json")),
+            "plan": shlex.quote(str(self.outdir / PLAN)),
             "start": shlex.join([*run, *self.start_options, "--outdir", str(self.outdir)]),
             "resume": shlex.join([*run, *self.resume_options, "--resume", str(self.outdir)]),
         }

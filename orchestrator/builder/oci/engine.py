@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import io
-import logging
 import re
 import secrets
+import sys
 import tarfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -26,13 +26,13 @@ from orchestrator.builder.oci.layers import StoredImage, short_name
 from orchestrator.errors import BuildError, NotReadyError
 from orchestrator.files import CHUNK_BYTES
 from orchestrator.owner import OWNER_LABEL, this_owner
+from orchestrator.programs import INDIRECT_COMMAND
 
 BASE_LABEL = "orch.base"
 """The label that every image built by orch has, and no other."""
 HELPER_PREFIX = "orch-helper-"
 OTHER_CPU_REMEDY = "An image for another CPU needs QEMU's binfmt handlers, as in qemu-user-static."
 ENGINE_ERRORS = (DockerException, RequestException, HTTPError)
-_logger = logging.getLogger(__name__)
 _STEP_IMAGE = re.compile(r"^ ?-{2,3}> ([0-9a-f]{11,64})$", re.MULTILINE)
 _STEP_CONTAINER = re.compile(r"Running in ([0-9a-f]{12})")
 _QUOTED_STEP = re.compile(r"^(The command|building at STEP) .*(non-zero code:|exit status) ", re.DOTALL)
@@ -221,8 +221,8 @@ class Engine:
 
     def _debug(self, *request: object) -> None:
         """Write a request to the run's debug log. Logins and containers' variables are never passed here."""
-        words = " ".join(str(word).partition("\n")[0] for word in request)
-        _logger.debug("%s API: %s", self.name, redacted(words))
+        words = [redacted(str(word).partition("\n")[0]) for word in request]
+        sys.audit(INDIRECT_COMMAND, f"{self.name}-api", words)
 
 
 class _Build:

@@ -87,7 +87,7 @@ def _drop_cached_tensors(device: Device) -> None:
 
 @contextlib.contextmanager
 def _on_side_stream(device: Device) -> Iterator[Any]:
-    """The default stream can't be captured."""
+    """Run the block on a side stream, since a graph can't be captured on the default one."""
     stream = _side_stream(device.module, device.where)
     device.synchronize()
     if device.accelerated:

@@ -142,7 +142,7 @@ def _optimizer(task: Task, device: Device, parameters: Iterable[nn.Parameter]) -
 
 
 def _by_mesh(parameters: Iterable[torch.Tensor]) -> list[list[torch.Tensor]]:
-    """A fused kernel takes tensors of one mesh, and tensor parallelism leaves some parameters off its own."""
+    """Group parameters by DeviceMesh, as fused optimizers require. Tensor parallelism gives some another mesh."""
     groups: dict[Any, list[torch.Tensor]] = {}
     for parameter in parameters:
         groups.setdefault(getattr(parameter, "device_mesh", None), []).append(parameter)

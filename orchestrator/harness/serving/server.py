@@ -104,7 +104,7 @@ class Server:
             await asyncio.sleep(POLL_SECONDS)
 
     def require_running(self) -> None:
-        """Exit if the server has."""
+        """Fail the launch if the inference server has exited."""
         if (code := self._process.poll()) is not None:
             self._relay.join(1)
             raise self._failure(f"exited with {code}")

@@ -14,6 +14,7 @@ from orchestrator import safe_read
 from orchestrator.errors import InputError
 from orchestrator.files import value_sha256
 from orchestrator.results import archive
+from orchestrator.results.layout import PLAN
 from orchestrator.results.milabench import statistics, warnings
 from orchestrator.results.milabench.events import Config, Process, parse
 from orchestrator.schema.base import Document, Record
@@ -68,7 +69,7 @@ class MilabenchRun(Document):
 
 
 def holds_run(folder: Path) -> bool:
-    return not (folder / "plan.json").exists() and next(_data_files(folder), None) is not None
+    return not (folder / PLAN).exists() and next(_data_files(folder), None) is not None
 
 
 def read_run(folder: Path) -> MilabenchRun:

@@ -12,7 +12,7 @@ from orchestrator.backends.kubernetes.jobs import Jobs
 from orchestrator.backends.kubernetes.kubectl import Forbidden, Kubectl
 from orchestrator.backends.kubernetes.manifests import PodContents
 from orchestrator.backends.kubernetes.placement import Placement
-from orchestrator.backends.kubernetes.site import Site
+from orchestrator.backends.kubernetes.pod_options import PodOptions
 from orchestrator.errors import NotReadyError
 from orchestrator.schema.request import ClusterOptions
 from orchestrator.terminal import Progress
@@ -53,7 +53,7 @@ class Scripted:
 @pytest.fixture
 def jobs(monkeypatch):
     monkeypatch.setattr(module, "POLL_SECONDS", 0.001)
-    yield (jobs := Jobs(Scripted(), Site.of(ClusterOptions(runtime="kubernetes")), Progress()))
+    yield (jobs := Jobs(Scripted(), PodOptions.of(ClusterOptions(runtime="kubernetes")), Progress()))
     jobs.close()
 
 
@@ -143,6 +143,6 @@ def test_kubectls_whole_complaint_is_kept_without_its_log_lines(printed, kind, c
     monkeypatch.setenv("PRINTED", printed)
 
     with pytest.raises(NotReadyError) as raised:
-        Kubectl("test", "bench").run("get", "pods")
+        Kubectl("test", "bench", tmp_path).run("get", "pods")
 
     assert (raised.type, raised.value.cause) == (kind, cause)

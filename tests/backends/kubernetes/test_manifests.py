@@ -10,7 +10,7 @@ from orchestrator.backends.kubernetes import manifests, reasons
 from orchestrator.backends.kubernetes.dry_run import dry_run
 from orchestrator.backends.kubernetes.manifests import PodContents
 from orchestrator.backends.kubernetes.placement import place, untolerated
-from orchestrator.backends.kubernetes.site import Site
+from orchestrator.backends.kubernetes.pod_options import PodOptions
 from orchestrator.cli.run_request import request_from
 from orchestrator.errors import InputError, NotReadyError
 from orchestrator.schema.environment import BuildOptions
@@ -34,13 +34,13 @@ def node(resource="nvidia.com/gpu", installed=8, healthy=None, cpu="amd64"):
 
 def placed(nodes, **given):
     named = nodes and {name: {"metadata": {"name": name}, **each} for name, each in nodes.items()}
-    return place(chosen := options(**given), Site.of(chosen), named)
+    return place(chosen := options(**given), PodOptions.of(chosen), named)
 
 
 def pod_of(contents=None, **given):
     [placement] = placed({"a": node()}, hosts=("a",), **given)
     job = manifests.job(
-        "orch-1-1", "1", placement, contents or PodContents(image=IMAGE), Site.of(options(**given))
+        "orch-1-1", "1", placement, contents or PodContents(image=IMAGE), PodOptions.of(options(**given))
     )
     assert job["spec"]["backoffLimit"] == 0 and job["spec"]["template"]["spec"]["restartPolicy"] == "Never"
     metadata = job["spec"]["template"]["metadata"]
@@ -122,7 +122,7 @@ def test_a_toleration_covers_a_taint_by_its_key_its_value_and_its_effect():
     ]
 
     def left(*given):
-        return untolerated(taints, Site.of(options(tolerations=given)).tolerations)
+        return untolerated(taints, PodOptions.of(options(tolerations=given)).tolerations)
 
     assert left("team=hr", "spot:NoSchedule") == ["team=ml:NoSchedule", "spot:NoExecute"]
     assert left(*left()) == left("team", "spot") == untolerated(taints, [{"operator": "Exists"}]) == []
@@ -151,7 +151,7 @@ def test_a_pod_has_nothing_that_kubernetes_would_expand_and_on_the_cpu_sees_no_g
 def test_a_mistake_in_the_options_is_found_before_the_cluster_is_called(given, template, words, tmp_path):
     (file := tmp_path / "site.yaml").write_text(template or "")
     with pytest.raises(InputError, match=words):
-        Site.of(options(**given, pod_template=template and str(file)))
+        PodOptions.of(options(**given, pod_template=template and str(file)))
 
 
 def test_an_option_for_pods_never_lets_a_run_measure_this_machine_instead():

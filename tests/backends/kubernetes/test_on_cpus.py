@@ -39,6 +39,7 @@ def test_a_run_outlives_a_pod_out_of_memory_and_a_kill_and_leaves_nothing_after_
 
     assert second.wait() == 130, second.said()
     assert tenant.objects() == []
+    assert (orch.base / "cache/kubectl/discovery").is_dir()  # and not in the user's home
     assert [result["status"] for result in read(folder, "cut-off/*/result.json")] == ["interrupted", "ok"]
     assert [result["status"] for result in read(folder, "last/*/result.json")] == ["interrupted"]
     assert [seen["hush"][::-1] for seen in read(folder, "cut-off/*/seen.json")] == [SECRET]

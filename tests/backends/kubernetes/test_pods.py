@@ -11,7 +11,7 @@ from orchestrator.backends.kubernetes.kubectl import Kubectl
 from orchestrator.backends.kubernetes.launcher import check_memlock
 from orchestrator.backends.kubernetes.placement import holds_every_card
 from orchestrator.backends.kubernetes.pod import Exec, public_variables
-from orchestrator.backends.kubernetes.site import ResourceRequest, Site
+from orchestrator.backends.kubernetes.pod_options import PodOptions, ResourceRequest
 from orchestrator.context import Context
 from orchestrator.errors import NotReadyError
 from orchestrator.execution.resume import machine_changes
@@ -50,9 +50,9 @@ def test_a_sidecar_neither_starts_nor_ends_the_pod():
     assert str(reasons.ending(hungry)) == "OOMKilled: its limit is 1Gi"
 
 
-def test_the_agent_in_someone_elses_image_looks_for_the_driver_after_its_own_libraries():
+def test_the_agent_in_someone_elses_image_looks_for_the_driver_after_its_own_libraries(tmp_path):
     env = [{"name": "LD_LIBRARY_PATH", "value": "/site/lib"}]
-    route = Exec(Kubectl("test", "bench"), pod(env), is_foreign=True)
+    route = Exec(Kubectl("test", "bench", tmp_path), pod(env), is_foreign=True)
 
     assert route.resolve([route.python])[1:3] == [
         "--library-path",
@@ -93,7 +93,7 @@ def test_a_pod_should_see_every_card_only_if_it_holds_all_that_the_node_offers(c
 
 
 def test_rdma_with_little_locked_memory_is_a_warning_unless_the_user_is_root():
-    plain, rdma = (Site.of(ClusterOptions(rdma_resources=asked)) for asked in ((), ("rdma/ib",)))
+    plain, rdma = (PodOptions.of(ClusterOptions(rdma_resources=asked)) for asked in ((), ("rdma/ib",)))
 
     [finding] = check_memlock(rdma, 1000, 8 << 20)
 

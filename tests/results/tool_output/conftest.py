@@ -4,7 +4,7 @@ import yaml
 from orchestrator.catalog.benchmark import Benchmark
 from orchestrator.results.evaluate import judge
 from orchestrator.results.reader import read_run
-from orchestrator.schema.launch import Ending
+from orchestrator.schema.launch import ExitStatus
 from tests.results.runs import write_run
 
 
@@ -21,7 +21,9 @@ def judged(_template, tmp_path):
         benchmark = Benchmark.model_validate(yaml.safe_load(definition))
         planned = _template.plan.benchmarks[0].model_copy(update=benchmark.planned_metrics)
         plan = _template.plan.model_copy(update={"benchmarks": (planned,)})
-        ending = Ending(status="failed" if exit_code else "ok", reason=(exit_code and "It crashed.") or None)
+        ending = ExitStatus(
+            status="failed" if exit_code else "ok", reason=(exit_code and "It crashed.") or None
+        )
         (tmp_path / "stdout.txt").write_text(stdout)
         (tmp_path / "stderr.txt").write_text(stderr)
         return judge(

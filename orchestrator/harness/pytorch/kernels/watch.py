@@ -11,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from orchestrator.harness.kernel_findings import Finding
+from orchestrator.harness.kernel_findings import KernelAccuracy
 from orchestrator.harness.pytorch.kernels import attention, convolutions, products, scaled
 from orchestrator.harness.pytorch.kernels.comparison import Call, Kernel, precision_of
 
@@ -31,7 +31,7 @@ class KernelWatch(TorchDispatchMode):
         super().__init__()
         self.flops: Counter[torch.dtype] = Counter()
         """The model's FLOPs, by the dtype that they ran in, without recomputed activations."""
-        self.findings: list[Finding] = []
+        self.findings: list[KernelAccuracy] = []
         """The worst result of each distinct call."""
         self.blanks = 0
         """How many samples could tell nothing, as they were all zeros or not finite."""
@@ -83,7 +83,7 @@ class KernelWatch(TorchDispatchMode):
             if findings:
                 self.findings.append(max(findings, key=lambda finding: finding.share))
 
-    def _findings(self, kernel: Kernel, call: Call) -> list[Finding]:
+    def _findings(self, kernel: Kernel, call: Call) -> list[KernelAccuracy]:
         precision = precision_of(call[kernel.operand].dtype, tf32=self._tf32)
         dtype = next(result.dtype for result in call.results if result is not None)
         shapes = ", ".join(
@@ -92,7 +92,9 @@ class KernelWatch(TorchDispatchMode):
         errors = [(each, each.error(dtype)) for each in kernel.compare(call, self._rng)]
         self.blanks += sum(error is None for _, error in errors)
         return [
-            Finding(f"the {each.part} of {call.name}({shapes})", precision, error, each.tolerance(precision))
+            KernelAccuracy(
+                f"the {each.part} of {call.name}({shapes})", precision, error, each.tolerance(precision)
+            )
             for each, error in errors
             if error is not None
         ]

@@ -28,7 +28,9 @@ class ResourceRequest:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Site:
+class PodOptions:
+    """What a site adds to every pod: resources, tolerations and a template."""
+
     gpus: ResourceRequest | None
     rdma: tuple[ResourceRequest, ...]
     tolerations: tuple[Object, ...]

@@ -10,7 +10,8 @@ from threading import Thread
 
 from orchestrator.report import render, renderer
 from orchestrator.results.checksums import write_checksums
-from orchestrator.results.reader import SUMMARY, Run
+from orchestrator.results.layout import SUMMARY
+from orchestrator.results.reader import Run
 from orchestrator.results.writer import RunFolder
 
 REPORTS = {SUMMARY: "json", "report.md": "md", "report.html": "html"}
@@ -18,7 +19,7 @@ REPORTS = {SUMMARY: "json", "report.md": "md", "report.html": "html"}
 
 @contextmanager
 def preload_reports(cache: Path) -> Iterator[None]:
-    """Import what `publish` needs while orch waits for launches, and keep its compiled templates in `cache`."""
+    """Import what `write_reports` needs while orch waits for launches, and keep its compiled templates in `cache`."""
 
     def load() -> None:
         import_module("orchestrator.report.html_page").cache_templates(cache / "templates")
@@ -32,7 +33,7 @@ def preload_reports(cache: Path) -> Iterator[None]:
         loading.join()
 
 
-def publish(folder: RunFolder) -> Run:
+def write_reports(folder: RunFolder) -> Run:
     """Write the summary, the reports and the checksums, from what is on disk. It may be called again."""
     run = folder.read()
     folder.write_timings(run.results)

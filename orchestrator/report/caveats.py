@@ -20,7 +20,7 @@ Evidence = tuple[tuple[tuple[str, ...], str], ...]
 
 
 @dataclass(frozen=True)
-class Finding:
+class Caveat:
     kind: str
     tone: str
     evidence: Evidence
@@ -29,45 +29,45 @@ class Finding:
     log: str = ""
 
 
-def findings(run: Run) -> list[Finding]:
+def caveats(run: Run) -> list[Caveat]:
     """Return all that needs attention in a run, the gravest first."""
     found = []
     if run.problems:
         problems = _evidence(("", problem) for problem in run.problems)
-        found.append(Finding("left out", "bad", problems, "`orch verify` audits the whole folder."))
+        found.append(Caveat("left out", "bad", problems, "`orch verify` audits the whole folder."))
     absent: dict[Status, list[tuple[str, str]]] = defaultdict(list)
     warnings = []
     for benchmark in worst_first(run):
         name, status, reason = benchmark.name, benchmark.status, benchmark.reason or ""
         if status in FAILURES:
-            found.append(Finding(status, "bad", (((name,), reason),), log=benchmark.logs[0]))
+            found.append(Caveat(status, "bad", (((name,), reason),), log=benchmark.logs[0]))
         elif status != "ok":
             absent[status].append((name, reason))
         warnings += [(name, warning) for warning in warnings_of(benchmark, run)]
     found += [
-        *_hardware_findings(run.summary.hardware),
-        *warning_findings(warnings),
+        *_hardware_caveats(run.summary.hardware),
+        *warning_caveats(warnings),
         *_host_bound_by_nature(run),
     ]
-    found += [Finding(status, tone(status), _evidence(reasons)) for status, reasons in absent.items()]
+    found += [Caveat(status, tone(status), _evidence(reasons)) for status, reasons in absent.items()]
     return sorted(
-        found, key=lambda finding: (_SEVERITY.index(finding.tone), finding.kind != FlagKind.OUTLIER.word)
+        found, key=lambda caveat: (_SEVERITY.index(caveat.tone), caveat.kind != FlagKind.OUTLIER.word)
     )
 
 
-def warning_findings(warnings: Iterable[tuple[str, Flag]]) -> list[Finding]:
-    """Return the findings for (benchmark name, flag) pairs, merging the flags that are alike."""
+def warning_caveats(warnings: Iterable[tuple[str, Flag]]) -> list[Caveat]:
+    """Return the caveats for (benchmark name, flag) pairs, merging the flags that are alike."""
     alike: dict[tuple[str, str], dict[str, list[tuple[str, str]]]] = defaultdict(lambda: defaultdict(list))
     for name, warning in warnings:
         evidence = warning.evidence.rstrip(".")
         alike[warning.kind, warning.advice][_FIGURE.sub("", evidence)].append((name, evidence))
     return [
-        Finding(kind, "warn", _evidence(seen for group in groups.values() for seen in _folded(group)), advice)
+        Caveat(kind, "warn", _evidence(seen for group in groups.values() for seen in _folded(group)), advice)
         for (kind, advice), groups in alike.items()
     ]
 
 
-def _host_bound_by_nature(run: Run) -> list[Finding]:
+def _host_bound_by_nature(run: Run) -> list[Caveat]:
     """Return a note on the benchmarks that the catalog declares host-bound, with what was measured of it."""
     kind, seen = FlagKind.HOST_BOUND.word, []
     for benchmark in run.summary.benchmarks:
@@ -75,16 +75,16 @@ def _host_bound_by_nature(run: Run) -> list[Finding]:
             measured = (f" Here, {flag.evidence}." for flag in benchmark.warnings if flag.kind == kind)
             seen.append((benchmark.name, f"by its nature, since {reason.rstrip('.')}.{''.join(measured)}"))
     advice = "Such a figure measures the host more than the accelerator."
-    return [Finding(kind, "quiet", _evidence(seen), advice)] if seen else []
+    return [Caveat(kind, "quiet", _evidence(seen), advice)] if seen else []
 
 
-def _hardware_findings(flags: Iterable[Flag]) -> list[Finding]:
+def _hardware_caveats(flags: Iterable[Flag]) -> list[Caveat]:
     alike = defaultdict(list)
     for flag in flags:
         alike[flag.kind, flag.advice].append(("", f"{flag.evidence}."))
     grave = (FlagKind.DEVICE_LOST.word, FlagKind.WORN_MEMORY.word)
     return [
-        Finding(kind, "bad" if kind in grave else "warn", _evidence(seen), advice)
+        Caveat(kind, "bad" if kind in grave else "warn", _evidence(seen), advice)
         for (kind, advice), seen in alike.items()
     ]
 
