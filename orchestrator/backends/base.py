@@ -86,8 +86,7 @@ class LaunchSpec:
         return ((program in ("python", "python3") and self.environment.python) or program, *arguments)
 
 
-@dataclass(frozen=True)
-class Exit:
+class Exit(NamedTuple):
     """All that is known of how a launch ended."""
 
     code: int
@@ -102,8 +101,7 @@ class Exit:
     """Why its node can't be reached, if it can't."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Capabilities:
+class Capabilities(NamedTuple):
     """What a launcher can do on its node."""
 
     engine: str | None = None
@@ -185,7 +183,7 @@ def wait_for_any(handles: Iterable[Handle], seconds: float) -> None:
     poller = select.poll()
     for handle in handles:
         if handle.descriptor is None:
-            seconds = min(seconds, 0.002)
+            seconds = min(seconds, 0.001)
         else:
             poller.register(handle.descriptor, select.POLLIN)
     poller.poll(seconds * 1000)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import secrets
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.backends.base import GRACE_SECONDS, LaunchSpec
 from orchestrator.backends.runtimes.base import Mount, Runtime, StagedLaunch
@@ -23,8 +24,7 @@ MAX_LOADER_WORKERS = 16
 _INSIDE = "/orch"
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Files:
+class _Files(NamedTuple):
     """A launch's job, and its folders as the launch sees them."""
 
     job: Job

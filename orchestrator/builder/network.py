@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import configparser
 import os
 import re
 import sys
@@ -143,6 +142,8 @@ def session() -> requests.Session:
 
 
 def _pip_setting(name: str) -> str:
+    import configparser
+
     if value := os.environ.get(f"PIP_{name.upper().replace('-', '_')}"):
         return value
     home = os.path.expanduser("~")  # noqa: PTH111 (Path.home raises for a user with no passwd entry)

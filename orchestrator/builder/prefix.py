@@ -30,21 +30,27 @@ class PrefixManifest(Environment):
 
 
 def code_sha256(workload: Workload) -> str:
-    """Return the hash of all that `write_prefix` copies."""
+    """Return the hash of all that `write_harness` and `write_prefix` copy."""
     return value_sha256(
         [LAYOUT, harness_sha256(), workload.name, workload.code_sha256, executables(workload)]
     )
 
 
+def write_harness(prefix: Path, inventory: Inventory) -> Path:
+    """Copy the harness into a prefix, and return the folder that holds it."""
+    site = _site_packages(prefix, inventory)
+    copy_files({str(path.relative_to(PACKAGE.parent)): path for path in _harness_files()}, site)
+    return site
+
+
 def write_prefix(prefix: Path, workload: Workload, inventory: Inventory, manifest: PrefixManifest) -> None:
-    """Write a workload's prefix.
+    """Write a workload's prefix, apart from the harness.
 
     Nothing in it names its own path, so that it can be copied into an image or mounted on one.
     """
-    site = prefix / "lib" / f"python{inventory.python_version}" / "site-packages"
+    site = _site_packages(prefix, inventory)
     for folder in (site, prefix / "bin"):
         folder.mkdir(parents=True)
-    copy_files({str(path.relative_to(PACKAGE.parent)): path for path in _harness_files()}, site)
     copy_code(workload, prefix / CODE)
     (site / "orch.pth").write_text("".join(f"import site; site.addsitedir({s!a})\n" for s in inventory.sites))
     home = Path(inventory.executable).parent
@@ -54,6 +60,10 @@ def write_prefix(prefix: Path, workload: Workload, inventory: Inventory, manifes
     for name, target in {**links, "python": inventory.executable, "python3": "python"}.items():
         (prefix / "bin" / name).symlink_to(target)
     (prefix / MANIFEST).write_text(manifest.model_dump_json(indent=1))
+
+
+def _site_packages(prefix: Path, inventory: Inventory) -> Path:
+    return prefix / "lib" / f"python{inventory.python_version}" / "site-packages"
 
 
 def _harness_files() -> list[Path]:

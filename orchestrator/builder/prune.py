@@ -117,7 +117,8 @@ def _tagged(engine: Engine) -> dict[str, dict[str, Any]]:
     """
     images = sorted(engine.api.images(filters={"label": BASE_LABEL}), key=lambda image: -image["Created"])
     named = ((short_name(tag), image) for image in images for tag in image.get("RepoTags") or ())
-    ours = ("orch/", "orch-base:", "orch-system:", "orch-stack:", "orch-packages:", "orch-libraries:")
+    stages = ("base", "system", "stack", "packages", "libraries", "harness")
+    ours = ("orch/", *(f"orch-{stage}:" for stage in stages))
     return {
         name: image for name, image in named if name.startswith(ours) and not _FOREIGN_TAG.fullmatch(name)
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import os
 import sys
 from dataclasses import dataclass
@@ -14,7 +15,14 @@ from orchestrator.builder.log import BuildLog
 from orchestrator.builder.packages.installer import Installer, from_first_source
 from orchestrator.builder.packages.inventory import PROBE, Inventory, check_dependencies, check_framework
 from orchestrator.builder.packages.locks import Lock, lock_for
-from orchestrator.builder.prefix import MANIFEST, PYTHON, PrefixManifest, code_sha256, write_prefix
+from orchestrator.builder.prefix import (
+    MANIFEST,
+    PYTHON,
+    PrefixManifest,
+    code_sha256,
+    write_harness,
+    write_prefix,
+)
 from orchestrator.builder.stacks import Stack, Wheels, stack_for
 from orchestrator.catalog.workload import Workload
 from orchestrator.errors import BuildError
@@ -119,6 +127,7 @@ class _Venv:
         )
         with self.log.step("adding the code"):
             write_prefix(prefix, self.workload, inventory, manifest)
+            compileall.compile_dir(write_harness(prefix, inventory), quiet=2)  # as launches write no bytecode
 
     def _folder(self, name: str, *inputs: object) -> Path:
         return self.cache.environments / f"{name}-{value_sha256(inputs)[:HASH_LENGTH]}"

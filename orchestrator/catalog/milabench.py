@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -26,8 +26,7 @@ COUNTERPARTS = {
 """orch's nearest benchmark to each of milabench's on vLLM, all of which serve one model across a node in bf16."""
 
 
-@dataclass(frozen=True)
-class MilabenchSuite:
+class MilabenchSuite(NamedTuple):
     """What orch takes from a milabench suite."""
 
     weights: dict[str, float]

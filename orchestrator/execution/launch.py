@@ -8,6 +8,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 from orchestrator import safe_read
@@ -103,18 +104,23 @@ class ActiveLaunch:
         self.readings = self._counters.own_lines(lines)
         self._append(TELEMETRY, "".join(json.dumps(line) + "\n" for line in self.readings))
 
+    @cached_property
+    def _secrets(self) -> list[str]:
+        """Return the spellings of the values that its log and its result may not show."""
+        inherits = not self._launcher.capabilities.engine
+        return spellings((inherited(self.spec.env) if inherits else {}) | self.spec.secrets)
+
     def _conclude(self, exit: Exit) -> ExitStatus:
         spec, capabilities = self.spec, self._launcher.capabilities
-        secrets = spellings(spec.secrets if capabilities.engine else inherited(spec.env) | spec.secrets)
         for name in (*BARRIERS, *BARRIERS.values(), WARMING, HOT):
             with contextlib.suppress(OSError):
                 (spec.folder / name).unlink()
         if exit.report is None:  # or else its supervisor has done this
-            redact_facts(str(spec.folder / FACTS), secrets)
+            redact_facts(str(spec.folder / FACTS), self._secrets)
         if spec.network:
             note_transport(spec, self._launcher)
         log = safe_read.tail(spec.folder / LOG, count=400, limit_bytes=64 << 10, redraws=True)
-        self._append(LOG, redact(exit.output, secrets) + "\n" if exit.output else "")
+        self._append(LOG, redact(exit.output, self._secrets) + "\n" if exit.output else "")
         ending = explain(
             exit,
             self._asked,
@@ -125,7 +131,7 @@ class ActiveLaunch:
         )
         if capabilities.remote and ending.reason == DISK_FULL:  # the other nodes can go on
             return ending.model_copy(update={"reason": f"The disk of {self._launcher.name} is full."})
-        return ending.model_copy(update={"reason": ending.reason and redact(ending.reason, secrets)})
+        return ending.model_copy(update={"reason": ending.reason and redact(ending.reason, self._secrets)})
 
     def _append(self, name: str, text: str) -> None:
         """Append to a file of the launch, unless the workload has put a link or a pipe in its place."""

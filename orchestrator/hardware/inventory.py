@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from orchestrator.hardware.machine import Device, Machine
 
@@ -13,8 +12,7 @@ MEMORY_TOLERANCE = 0.02
 """Firmware and kernels reserve different amounts. One module of 32 that is missing is more than this."""
 
 
-@dataclass(frozen=True)
-class Trait:
+class Trait(NamedTuple):
     """Something that changes a card's or a node's speed or safety."""
 
     name: str
@@ -67,8 +65,7 @@ NODE_TRAITS = (
 )
 
 
-@dataclass(frozen=True)
-class Oddity:
+class Oddity(NamedTuple):
     """A trait in which a card or a node is not like most of its siblings."""
 
     node: str

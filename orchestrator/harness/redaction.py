@@ -15,18 +15,21 @@ SHORTEST_HIDDEN = 8
 SHORTEST_PASSWORD = 6
 SHORTEST_LINE = 4
 
-_TUNING = re.compile(
-    r"(NCCL|RCCL|HCCL|CCL|GLOO|UCX|UCC|FI|OFI|SHARP|NVSHMEM|OMPI_MCA|I_MPI|MPICH"  # collectives and fabrics
-    r"|OMP|GOMP|KMP|MKL|OPENBLAS|DNNL|ONEDNN|MALLOC|LD|LC"  # the CPU and the C library
-    r"|CUDA|CUBLAS|CUBLASLT|CUDNN|NVIDIA|NVTE|HSA|HIP|HIPBLASLT|ROCR|ROCM|ROCBLAS|MIOPEN"
-    r"|ZE|ZES|SYCL|ONEAPI|IPEX|HABANA|PT_HPU"
-    r"|TORCH|TORCHINDUCTOR|TORCHDYNAMO|PYTORCH|TRITON|XLA|JAX)_\w+"
-    r"|PYTHON(PATH|HASHSEED|MALLOC|OPTIMIZE|WARNINGS|UTF8)|PATH|LANG|TZ|MASTER_ADDR|MASTER_PORT"
-    r"|GPU_MAX_HW_QUEUES|TOKENIZERS_PARALLELISM|HF_HUB_OFFLINE"
-)
-_SESSION = re.compile(
-    r"USER|LOGNAME|HOST|HOSTNAME|(COLOR)?TERM|SSH_(CLIENT|CONNECTION)|(SLURMD?|PBS|LSB)_\w+"
-)
+_TUNING_PREFIXES = (
+    "NCCL_", "RCCL_", "HCCL_", "CCL_", "GLOO_", "UCX_", "UCC_", "FI_", "OFI_", "SHARP_", "NVSHMEM_",  # fabrics
+    "OMPI_MCA_", "I_MPI_", "MPICH_",
+    "OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "DNNL_", "ONEDNN_", "MALLOC_", "LD_", "LC_",  # the CPU and libc
+    "CUDA_", "CUBLAS_", "CUBLASLT_", "CUDNN_", "NVIDIA_", "NVTE_",
+    "HSA_", "HIP_", "HIPBLASLT_", "ROCR_", "ROCM_", "ROCBLAS_", "MIOPEN_",
+    "ZE_", "ZES_", "SYCL_", "ONEAPI_", "IPEX_", "HABANA_", "PT_HPU_",
+    "TORCH_", "TORCHINDUCTOR_", "TORCHDYNAMO_", "PYTORCH_", "TRITON_", "XLA_", "JAX_",
+)  # fmt: skip
+_TUNING_NAMES = {
+    "PYTHONPATH", "PYTHONHASHSEED", "PYTHONMALLOC", "PYTHONOPTIMIZE", "PYTHONWARNINGS", "PYTHONUTF8", "PATH",
+    "LANG", "TZ", "MASTER_ADDR", "MASTER_PORT", "GPU_MAX_HW_QUEUES", "TOKENIZERS_PARALLELISM", "HF_HUB_OFFLINE",
+}  # fmt: skip
+_SESSION_PREFIXES = ("SLURM_", "SLURMD_", "PBS_", "LSB_")
+_SESSION_NAMES = {"USER", "LOGNAME", "HOST", "HOSTNAME", "TERM", "COLORTERM", "SSH_CLIENT", "SSH_CONNECTION"}
 _SECRET_NAME = re.compile(
     r"(^|_)(\w*(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY|AUTHORIZATION|WEBHOOK)"
     r"|KEY|PASS|AUTH|PAT|JWT|COOKIE)(_|$)|_PWD$",
@@ -47,7 +50,8 @@ _XML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 def is_tuning(name: str, value: str) -> bool:
     """Return whether a variable is a known setting of a framework or a library, whose value may be shown."""
-    return bool(_TUNING.fullmatch(name)) and not is_secret(name, value) and redact(value, []) == value
+    is_known = name in _TUNING_NAMES or name.startswith(_TUNING_PREFIXES)
+    return is_known and not is_secret(name, value) and redact(value, []) == value
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -85,7 +89,8 @@ def inherited(public: Container[str]) -> dict[str, str]:
         name: value
         for name, value in os.environ.items()
         if len(value) >= SHORTEST_PASSWORD
-        and not (name in public or is_tuning(name, value) or _SESSION.fullmatch(name))
+        and not (name in public or is_tuning(name, value) or name in _SESSION_NAMES)
+        and not name.startswith(_SESSION_PREFIXES)
         and not (value.startswith("/") and os.path.lexists(value.partition(os.pathsep)[0]))
     }
 

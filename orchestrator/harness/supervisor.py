@@ -22,11 +22,9 @@ import sys
 import time
 from io import FileIO
 
-from orchestrator.harness.capped_log import CappedLog
-from orchestrator.harness.redaction import inherited, redact_facts, spellings, spellings_among_figures
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from orchestrator.harness.capped_log import CappedLog
     from orchestrator.harness.supervisor_protocol import Report, Stop, SupervisorSettings
 
 REPORT_PREFIX = "orch-supervisor: "
@@ -73,10 +71,9 @@ class _Deadlines:
 
 
 class _Supervisor:
-    def __init__(self, command: list[str], settings: SupervisorSettings, logs: list[CappedLog]) -> None:
-        """Start the command. The first of `logs` gets all its output, and any others get one stream each."""
+    def __init__(self, command: list[str], settings: SupervisorSettings) -> None:
+        """Start the command. Its output waits in pipes until `run` reads them."""
         self._settings = settings
-        self._logs = logs
         self._stop: Stop | None = None
         self._exit_code: int | None = None
         self._signals, wake = os.pipe()
@@ -84,19 +81,19 @@ class _Supervisor:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: None)
-        pipes = [os.pipe() for _ in logs[1:] or logs]
-        self._outputs = {output: [logs[0], *logs[n + 1 : n + 2]] for n, (output, _) in enumerate(pipes)}
+        pipes = [os.pipe() for _ in settings["streams"] or [settings["log"]]]
+        self._outputs: dict[int, list[CappedLog]] = {output: [] for output, _ in pipes}
         self._watched = [*self._outputs, self._signals, sys.stdin.fileno()]
         self._child = _spawn(command, settings["workdir"], pipes[0][1], pipes[-1][1])
         for _, child_end in pipes:
             os.close(child_end)
 
-    def run(self, deadlines: _Deadlines) -> tuple[int | None, Stop | None]:
+    def run(self, logs: list[CappedLog], deadlines: _Deadlines) -> tuple[int | None, Stop | None]:
+        """Follow the command to its end. The first of `logs` gets all output, and any others one stream each."""
+        self._outputs = {output: [logs[0], *logs[n + 1 : n + 2]] for n, output in enumerate(self._outputs)}
         while self._reap() and self._exit_code is None and not self._stop:
             self._listen(_TICK_SECONDS)
-            self._stop = self._stop or (
-                "disk" if any(log.error for log in self._logs) else deadlines.passed()
-            )
+            self._stop = self._stop or ("disk" if any(log.error for log in logs) else deadlines.passed())
         stop = self._stop if self._exit_code is None else None
         # Whatever outlives the command would disturb the next launch, so it gets little time.
         self._end_all(signal.SIGTERM, self._settings["grace_seconds"] if stop else 1.0)
@@ -216,6 +213,38 @@ def _raise_limits() -> None:
             resource.setrlimit(limit, (wanted, hard))
 
 
+def _run(
+    command: list[str], settings: SupervisorSettings, secrets: dict[str, str]
+) -> tuple[int | None, Stop | None]:
+    """Run the command with its output in the logs, and return its exit code and why it was stopped."""
+    output, *streams = (FileIO(path, "a") for path in (settings["log"], *settings["streams"]))
+    results = os.environ["ORCH_RESULTS"]
+    try:
+        os.makedirs(settings["scratch"], exist_ok=True)
+        started: _Supervisor | OSError = _Supervisor(command, settings)
+    except OSError as error:
+        started = error
+    # Imported late, so that their patterns are compiled while the command starts.
+    from orchestrator.harness.capped_log import CappedLog
+    from orchestrator.harness.redaction import inherited, redact_facts, spellings, spellings_among_figures
+
+    hidden = secrets if settings["public"] is None else inherited(settings["public"]) | secrets
+    known = spellings(hidden)
+    logs = [
+        CappedLog(output, known),
+        *(CappedLog(file, *spellings_among_figures(hidden)) for file in streams),
+    ]
+    ended: tuple[int | None, Stop | None] = None, "unstarted"
+    if isinstance(started, OSError):
+        logs[0].write(f"Can't start {started.filename or command[0]}: {started.strerror}\n".encode())
+    else:
+        ended = started.run(logs, _Deadlines(settings, results))
+    for log in logs:
+        log.close()
+    redact_facts(f"{results}/facts.json", known)
+    return ended
+
+
 def supervise(command: list[str], settings: SupervisorSettings, secrets: dict[str, str]) -> Report:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     _raise_limits()
@@ -225,23 +254,8 @@ def supervise(command: list[str], settings: SupervisorSettings, secrets: dict[st
     os.environ["PATH"] = os.pathsep.join(
         [os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]
     )
-    hidden = secrets if settings["public"] is None else inherited(settings["public"]) | secrets
-    known = spellings(hidden)
-    logs = [CappedLog(FileIO(settings["log"], "a"), known)]
-    logs += [CappedLog(FileIO(path, "a"), *spellings_among_figures(hidden)) for path in settings["streams"]]
     kills_before = _oom_kills()
-    stop: Stop | None
-    try:
-        os.makedirs(settings["scratch"], exist_ok=True)
-        supervisor = _Supervisor(command, settings, logs)
-    except OSError as error:
-        logs[0].write(f"Can't start {error.filename or command[0]}: {error.strerror}\n".encode())
-        exit_code, stop = None, "unstarted"
-    else:
-        exit_code, stop = supervisor.run(_Deadlines(settings, os.environ["ORCH_RESULTS"]))
-    for log in logs:
-        log.close()
-    redact_facts(f"{os.environ['ORCH_RESULTS']}/facts.json", known)
+    exit_code, stop = _run(command, settings, secrets)
     if exit_code and not stop and _free_bytes(os.environ["ORCH_RESULTS"]) < FULL_DISK_BYTES:
         stop = "disk"
     for folder in (settings["scratch"], *settings["site_scratch"]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from orchestrator.report.severity import tone, warnings_of, worst_first
 from orchestrator.results.reader import Run
@@ -19,8 +19,7 @@ _SEVERITY = ("bad", "warn", "quiet")
 Evidence = tuple[tuple[tuple[str, ...], str], ...]
 
 
-@dataclass(frozen=True)
-class Caveat:
+class Caveat(NamedTuple):
     kind: str
     tone: str
     evidence: Evidence

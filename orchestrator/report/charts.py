@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from orchestrator.schema.result import Interval
 
@@ -18,8 +18,7 @@ def compact(value: float) -> str:
     return f"{value / scale:z.6g}{suffix}"
 
 
-@dataclass(frozen=True)
-class Axis:
+class Axis(NamedTuple):
     low: float
     high: float
     ticks: tuple[tuple[float, str], ...]
@@ -52,8 +51,7 @@ class Axis:
         return round(min(max(100 * (value - self.low) / (self.high - self.low), 0), 100), 1)
 
 
-@dataclass(frozen=True)
-class Mark:
+class Mark(NamedTuple):
     value: float
     interval: Interval | None = None
     title: str = ""
@@ -62,16 +60,14 @@ class Mark:
     """The CSS class: `good`, `bad`, `warn` or `quiet`, or `s1` to `s6` to tell series apart."""
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     label: str
     marks: Sequence[Mark]
     text: str = ""
     """The figure in words, at the row's end."""
 
 
-@dataclass(frozen=True)
-class Rows:
+class Rows(NamedTuple):
     """A chart of labelled rows on one axis, drawn as bars or as dots."""
 
     rows: Sequence[Row]
@@ -91,15 +87,13 @@ class Rows:
         return cls(rows, Axis.over([*values, *include], label), reference)
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(NamedTuple):
     points: Sequence[Point]
     title: str = ""
     tone: str = ""
 
 
-@dataclass(frozen=True)
-class Plot:
+class Plot(NamedTuple):
     """A line chart against time in seconds."""
 
     title: str

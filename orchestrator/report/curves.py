@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from orchestrator import safe_read
 from orchestrator.report.charts import Axis, compact
@@ -17,8 +17,7 @@ LINEAR_UP_TO = 100
 _BINARY_PREFIXES = ("", "Ki", "Mi", "Gi", "Ti")
 
 
-@dataclass(frozen=True)
-class Dot:
+class Dot(NamedTuple):
     """One case of one line. Positions are percentages from the chart's top left corner."""
 
     x: float
@@ -29,8 +28,7 @@ class Dot:
     """The CSS class of a case that was scored, or that broke the limits."""
 
 
-@dataclass(frozen=True)
-class Curve:
+class Curve(NamedTuple):
     """A chart of one metric against the cases, with a line for each run."""
 
     title: str

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import median
+from typing import NamedTuple
 
 from orchestrator.report.table_layout import figure
 from orchestrator.results.device_links import Link, NodeLinks
@@ -32,10 +32,10 @@ LINK_SHADES = (
 )
 SLOW_LINK = (SHADES[-1][1], "slow for its route")
 MAX_HEAT_MAPS = 4
+_LEGEND = (*((color, text) for _, color, text in SHADES), (FAILED, "failed"))
 
 
-@dataclass(frozen=True)
-class PairMatrix:
+class PairMatrix(NamedTuple):
     """What the template draws. Positions count cells."""
 
     benchmark: BenchmarkSummary
@@ -48,7 +48,7 @@ class PairMatrix:
     """A node's position and name, and whether a fault names it."""
     named: Sequence[int]
     """The positions of all the nodes that a fault names."""
-    legend: Sequence[tuple[str, str]] = (*((color, text) for _, color, text in SHADES), (FAILED, "failed"))
+    legend: Sequence[tuple[str, str]] = _LEGEND
     node: str | None = None
     """The node whose devices it shows, if it is not of nodes."""
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from threading import Thread
+from threading import Timer
 
 from orchestrator.report import render, renderer
 from orchestrator.results.checksums import write_checksums
@@ -26,7 +26,7 @@ def preload_reports(cache: Path) -> Iterator[None]:
         for format in REPORTS.values():
             renderer(format)
 
-    (loading := Thread(target=load, daemon=True)).start()
+    (loading := Timer(0.01, load)).start()  # or it would compete for the interpreter with the first launch
     try:
         yield
     finally:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, groupby
 from statistics import fmean, median
+from typing import NamedTuple
 
 from orchestrator.report.charts import Line, Plot, Point
 from orchestrator.results import telemetry
@@ -20,8 +20,7 @@ MAX_LINES = 8
 MAX_POINTS = 90
 
 
-@dataclass(frozen=True)
-class Traces:
+class Traces(NamedTuple):
     plots: Sequence[Plot]
     launches: int
     """The number of launches that are drawn."""
@@ -29,8 +28,7 @@ class Traces:
     """The drawn launches that are outliers or failures, by the CSS class that marks them."""
 
 
-@dataclass(frozen=True)
-class _Trace:
+class _Trace(NamedTuple):
     """One launch's lines, thinned out, against the seconds since its first sample began."""
 
     seconds: float

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, NamedTuple, Self
 
 from orchestrator.errors import InputError
 from orchestrator.files import CHUNK_BYTES, atomic_file
@@ -41,8 +41,7 @@ class Limits:
 LIMITS = Limits()
 
 
-@dataclass(frozen=True)
-class _Entry:
+class _Entry(NamedTuple):
     name: str
     size_bytes: int
     open: Callable[[], IO[bytes] | None] | None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from orchestrator.schema.plan import Plan, PlannedBenchmark, PlannedTrial
 
@@ -18,8 +18,7 @@ WARM_UP_FACTOR = 1.5
 """The likely measuring time of a steady benchmark, warm-up included, as a multiple of its shortest window."""
 
 
-@dataclass(frozen=True)
-class ScoreForecast:
+class ScoreForecast(NamedTuple):
     """A prediction of whether a run will get a score, if all that it runs succeeds."""
 
     name: str
@@ -28,8 +27,7 @@ class ScoreForecast:
     """The reason that the run will not get the score, in whole sentences."""
 
 
-@dataclass(frozen=True)
-class TimeForecast:
+class TimeForecast(NamedTuple):
     """A prediction of how long some trials will take, one after another. It leaves out building images."""
 
     likely_seconds: float

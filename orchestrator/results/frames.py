@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 from orchestrator.results.metrics import Values
 from orchestrator.results.samples import Sample, Samples
 from orchestrator.schema.result import LaunchResult
-from orchestrator.schema.summary import BenchmarkSummary, Summary
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+    from orchestrator.schema.summary import BenchmarkSummary, Summary
 
 BENCHMARK_COLUMNS = (
     "name", "status", "fail", "n", "ngpu", "perf", "unit", "sem_pct", "std_pct", "peak_memory_mib", "score",

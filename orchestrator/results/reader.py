@@ -17,7 +17,6 @@ from orchestrator import safe_read
 from orchestrator.errors import InputError, UnknownNameError
 from orchestrator.harness.facts import FACTS
 from orchestrator.results import archive, frames
-from orchestrator.results.aggregate import summarize
 from orchestrator.results.evaluate import read_values
 from orchestrator.results.layout import ENV, LOG, PLAN, RESULT, SAMPLES
 from orchestrator.results.metrics import Values
@@ -28,10 +27,11 @@ from orchestrator.schema.base import FORMAT, Document
 from orchestrator.schema.launch import FAILURES
 from orchestrator.schema.plan import SCORING, Plan, PlannedBenchmark, Provenance
 from orchestrator.schema.result import LaunchResult
-from orchestrator.schema.summary import Summary
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+    from orchestrator.schema.summary import Summary
 
 STARTING = ".starting"
 """The file that marks a folder from when a run claims it until its plan is written."""
@@ -60,6 +60,8 @@ class Run:
 
     @cached_property
     def summary(self) -> Summary:
+        from orchestrator.results.aggregate import summarize  # a run starts its first launch without it
+
         try:
             summary = summarize(self.plan, self.env, self.results, self.values)
         except (ArithmeticError, ValueError) as error:  # edited records, such as a weight of 1e308

@@ -38,6 +38,7 @@ def test_only_what_changed_is_built_and_nothing_is_left_dangling(build, family, 
     assert "installing" not in edited.stderr
     assert second["layers"][:-1] == first["layers"][:-1]
     assert inside(second["reference"], "python", "main.py") == "second\n"
+    assert inside(second["reference"], "python", "-B", "-c", support.IS_COMPILED) == "True\n"
     assert not family.leftovers()
 
 

@@ -35,14 +35,14 @@ def changed(before, after):
     [
         ("main.py", "print()", ["orch/job"]),
         ("data/words.txt", "", ["orch/job"]),
-        ("requirements.txt", LOCK.replace("1.0", "1.1"), ["orch-libraries", "orch/job"]),
+        ("requirements.txt", LOCK.replace("1.0", "1.1"), ["orch-libraries", "orch-harness", "orch/job"]),
         ("requirements.txt", f"# A comment\n{LOCK}", []),
         ("workload.yaml", "benchmarks: {job: {weight: 2}}", []),
         ("__pycache__/main.pyc", "", []),
         (
             "workload.yaml",
             "system_packages: ffmpeg\nbenchmarks: {job: {}}",
-            ["orch-packages", "orch-libraries", "orch/job"],
+            ["orch-packages", "orch-libraries", "orch-harness", "orch/job"],
         ),
     ],
 )

@@ -47,7 +47,7 @@ def torch_workload(mine, name, requirements):
 def test_a_workload_with_loose_requirements_runs_with_them_and_nothing_of_the_host(
     orch, options, index, mine
 ):
-    orch.base = orch.cwd / "a base, without a colon"  # which PATH could not hold
+    orch.base = orch.cwd / "a base=, without a colon"  # which PATH could not hold
     add_wheel(index.folder, "alpha", "1.0", script="alpha-tool")
     checks = """
     import importlib.util, subprocess, alpha, orchestrator.harness
@@ -81,6 +81,7 @@ def test_workloads_share_a_stack_and_an_edit_installs_nothing(orch, options, ind
     monkeypatch.setattr(prune, "ENGINES", ())
     assert list(prune.remove(Workspace(orch.base), [])) == [first["reference"]]
     subprocess.run([second["python"], "main.py"], cwd=second["workdir"], check=True)
+    assert subprocess.check_output([second["python"], "-IB", "-c", support.IS_COMPILED]) == b"True\n"
     assert list(prune.remove(Workspace(orch.base), [], everything=True))
     assert not Path(second["reference"]).exists()
 

@@ -262,7 +262,7 @@ class _PodHandle:
     def poll(self) -> Exit | None:
         if self._exit is None and (exit := self._command.poll()):
             output = re.sub(r"(?m)^command terminated with exit code \d+$", "", exit.output).strip()
-            self._exit, self._loss = replace(exit, output=output), self._launcher.after_launch(exit)
+            self._exit, self._loss = exit._replace(output=output), self._launcher.after_launch(exit)
         if self._exit is None or self._loss is None:
             return self._exit
         if not self._loss.done():

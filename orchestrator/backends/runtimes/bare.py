@@ -44,5 +44,6 @@ class BareRuntime(Runtime):
         # HOME moves to scratch, and would take the packages of `pip install --user` out of sight.
         variables = {"PYTHONUSERBASE": site.getuserbase(), **launch.env, **launch.passthrough.process_env}
         assigned = [f"{name}={value}" for name, value in variables.items()]
-        # `nice` with no adjustment merely ends the variables, so that the interpreter's path may hold a `=`.
-        return ["env", *unset, *assigned, "nice", "-n0", *launch.command]
+        # `env` would take an interpreter whose path holds a `=` for a variable. `nice -n0` merely ends them.
+        end = ["nice", "-n0"] if "=" in launch.command[0] else []
+        return ["env", *unset, *assigned, *end, *launch.command]

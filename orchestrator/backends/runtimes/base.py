@@ -6,6 +6,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from orchestrator.backends.nodes.node import Node
 from orchestrator.hardware.fabric import Fabric
@@ -15,8 +16,7 @@ from orchestrator.schema.environment import Environment
 from orchestrator.terminal import Progress
 
 
-@dataclass(frozen=True)
-class Mount:
+class Mount(NamedTuple):
     source: str
     target: str
     writable: bool = False

@@ -8,7 +8,14 @@ import importlib
 import json
 import sys
 
-LATE_IMPORTS = ("shutil", "runpy", "traceback", "encodings.ascii", "encodings.latin_1")
+LATE_IMPORTS = (
+    "orchestrator.harness.capped_log",
+    "shutil",
+    "runpy",
+    "traceback",
+    "encodings.ascii",
+    "encodings.latin_1",
+)
 """What the supervisor, or Python on its behalf, may import only later."""
 
 

@@ -23,7 +23,7 @@ from orchestrator.builder.packages.inventory import (
     check_framework,
     check_python,
 )
-from orchestrator.builder.prefix import PYTHON, PrefixManifest, write_prefix
+from orchestrator.builder.prefix import PYTHON, PrefixManifest, write_harness, write_prefix
 from orchestrator.builder.stacks import this_platform
 from orchestrator.errors import BuildError
 from orchestrator.files import value_sha256
@@ -46,6 +46,7 @@ class ImageBuilder:
             (recipe.framework, self._framework),
             (recipe.foundation, self._packages),
             (recipe.libraries, self._libraries),
+            (recipe.harness, self._harness),
             (recipe.final, self._final),
         ]
         # A stack that was pulled comes without the tags of the images under it, and doesn't need them.
@@ -107,10 +108,13 @@ class ImageBuilder:
             require_unchanged(self.recipe.workload, self.recipe.workload.folder)
         return not compiled_here(files)
 
+    def _harness(self, scratch: Path) -> None:
+        write_harness(scratch / "files", self._installed())
+        with self.log.step("adding the harness"), self._building(self.recipe.harness, scratch):
+            pass
+
     def _final(self, scratch: Path) -> None:
-        recipe, files = self.recipe, scratch / "files"
-        prefixes = [LIBRARIES_PREFIX, *self._stack_prefixes] if recipe.lock else self._stack_prefixes
-        inventory = self._inventory(recipe.libraries.reference, prefixes)
+        recipe, files, inventory = self.recipe, scratch / "files", self._installed()
         check_framework(inventory, recipe.stack, recipe.base_image.reference)
         manifest = PrefixManifest(
             workload=recipe.workload.name,
@@ -129,6 +133,11 @@ class ImageBuilder:
         write_prefix(files, recipe.workload, inventory, manifest)
         with self.log.step("adding the code"), self._building(recipe.final, scratch) as image:
             self.cache.remembered(f"manifest-{image[-64:]}", manifest.model_dump_json)
+
+    def _installed(self) -> Inventory:
+        """Return the Python packages of the stack and of the workload's libraries."""
+        libraries = [LIBRARIES_PREFIX] if self.recipe.lock else []
+        return self._inventory(self.recipe.libraries.reference, [*libraries, *self._stack_prefixes])
 
     @property
     def _stack_prefixes(self) -> list[str]:

@@ -18,6 +18,7 @@ from orchestrator.builder.images.recipe import WORKLOAD_PREFIX, BaseImage, Recip
 from orchestrator.builder.log import BuildLog
 from orchestrator.builder.oci.connection import EngineName
 from orchestrator.builder.oci.engine import ENGINE_ERRORS, Engine, explained
+from orchestrator.builder.oci.layers import StoredImage
 from orchestrator.builder.packages.installer import from_first_source
 from orchestrator.builder.prefix import MANIFEST
 from orchestrator.builder.stacks import Wheels
@@ -48,9 +49,10 @@ class ImageProvider:
                 return environment(
                     workload, self.foreign.image(workload, log), None, self._target, self.cache
                 )
-            recipe = self.recipe(workload, log)
+            recipes = self._recipes.candidates(workload, log)
+            recipe, image = self._present(recipes) or (self._obtain(recipes, log), None)
             self.cache.announce(recipe.notes)
-            return self._environment(recipe)
+            return self._environment(recipe, image or self.engine.get(recipe.final.reference))
 
     def log(self, workload: Workload) -> BuildLog:
         return self.cache.log(workload, self._target)
@@ -66,9 +68,14 @@ class ImageProvider:
     def recipe(self, workload: Workload, log: BuildLog) -> Recipe:
         """Find, load, pull or build the workload's image, and return its recipe."""
         recipes = self._recipes.candidates(workload, log)
-        found = self._present(recipes) or (self._load_archive(log) and self._present(recipes))
-        if found := found or self._from_registry(recipes, log):
-            return found
+        return found[0] if (found := self._present(recipes)) else self._obtain(recipes, log)
+
+    def _obtain(self, recipes: list[Recipe], log: BuildLog) -> Recipe:
+        """Load, pull or build one of the images, none of which the engine has."""
+        if self._load_archive(log) and (loaded := self._present(recipes)):
+            return loaded[0]
+        if pulled := self._from_registry(recipes, log):
+            return pulled
         if started := self._started(recipes):
             return self._build(started, log)
         if recipes[0].stack == recipes[-1].stack.on_image:
@@ -89,8 +96,10 @@ class ImageProvider:
         ImageBuilder(recipe, self.engine, self.cache, log).build()
         return recipe
 
-    def _present(self, recipes: list[Recipe]) -> Recipe | None:
-        return next((recipe for recipe in recipes if self.engine.find(recipe.final.reference)), None)
+    def _present(self, recipes: list[Recipe]) -> tuple[Recipe, StoredImage] | None:
+        return next(
+            ((each, image) for each in recipes if (image := self.engine.find(each.final.reference))), None
+        )
 
     def _load_archive(self, log: BuildLog) -> bool:
         if not self._unloaded:
@@ -178,9 +187,7 @@ class ImageProvider:
         with self.cache.once(reference):
             return bases.pull_base(self.engine, reference, self._target.platform, log)[1].identity
 
-    def _environment(self, recipe: Recipe) -> Environment:
-        image = self.engine.get(recipe.final.reference)
-
+    def _environment(self, recipe: Recipe, image: StoredImage) -> Environment:
         def read() -> str:
             return self.engine.read(image.id, f"{WORKLOAD_PREFIX}/{MANIFEST}").decode(errors="replace")
 

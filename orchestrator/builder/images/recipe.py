@@ -120,15 +120,22 @@ class Recipe:
         return Image("orch-libraries:", "wheels", self.foundation, variables, content)
 
     @cached_property
+    def harness(self) -> Image:
+        """Return the image with orch's harness, compiled by the image's own Python."""
+        return Image(
+            "orch-harness:", "harness", self.libraries, content=[prefix.LAYOUT, prefix.harness_sha256()]
+        )
+
+    @cached_property
     def final(self) -> Image:
-        """Return the image that launches run in, with the harness and the workload's code."""
+        """Return the image that launches run in, with the workload's code."""
         name = f"orch/{self.workload.name.lower()}:{self.stack.name}-"
         content = [prefix.code_sha256(self.workload), self.stack.name, self.tuned, self.notes]
-        return Image(name, "workload", self.libraries, content=content)
+        return Image(name, "workload", self.harness, content=content)
 
     @property
     def chain(self) -> list[Image]:
-        stages = (self.system, self.framework, self.foundation, self.libraries, self.final)
+        stages = (self.system, self.framework, self.foundation, self.libraries, self.harness, self.final)
         return list({image.reference: image for image in stages}.values())
 
     @property

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.builder.code import changed_meanwhile
 from orchestrator.builder.log import BuildLog
@@ -32,8 +33,7 @@ _SOURCE = re.compile(r"-[if]\b|--(extra-index-url|index-url|find-links|no-index)
 _PIN = re.compile(r"([A-Za-z0-9][\w.-]*)(?:\[[^]]*\])?\s*(?:==\s*([^\s;]+))?")
 
 
-@dataclass(frozen=True)
-class Pin:
+class Pin(NamedTuple):
     """One requirement line of a lock."""
 
     name: str

@@ -12,7 +12,9 @@ from orchestrator.backends.kubernetes.manifests import PodContents
 from orchestrator.backends.kubernetes.placement import place, untolerated
 from orchestrator.backends.kubernetes.pod_options import PodOptions
 from orchestrator.cli.run_request import request_from
+from orchestrator.context import Context
 from orchestrator.errors import InputError, NotReadyError
+from orchestrator.paths import Workspace
 from orchestrator.schema.environment import BuildOptions
 from orchestrator.schema.request import ClusterOptions
 from orchestrator.terminal import Progress
@@ -165,7 +167,12 @@ def test_an_option_for_pods_never_lets_a_run_measure_this_machine_instead():
 )
 def test_a_dry_run_without_a_cluster_says_what_it_assumed(given, limits, monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("PATH", str(tmp_path))
-    printed = dry_run(options(namespace="bench", node_selector="pool=h100", **given), [], [], Progress())
+    printed = dry_run(
+        options(namespace="bench", node_selector="pool=h100", **given),
+        [],
+        [],
+        Context(Workspace(tmp_path), Progress()),
+    )
 
     [job] = yaml.safe_load_all(printed)
     assert job["metadata"]["namespace"] == "bench"
