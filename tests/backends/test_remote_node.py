@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from orchestrator.backends.base import GRACE_SECONDS
+from orchestrator.backends.kubernetes.pod import Exec
 from orchestrator.backends.nodes import agent, remote
 from orchestrator.backends.nodes.route import Route
 from orchestrator.errors import NotReadyError
@@ -33,6 +34,21 @@ def node(tmp_path):
 def end_of(command):
     assert select.select([command.descriptor], [], [], 60)[0] and command.ended()
     return command.returncode, command.output
+
+
+def test_a_silent_node_is_lost_after_the_time_that_its_route_allows(tmp_path):
+    route, others = Here(), set(psutil.Process().children())
+    route.silence_seconds = 5
+    with closing(remote.RemoteNode(route, str(tmp_path / "there"), Workspace(tmp_path))) as node:
+        [its_agent] = set(psutil.Process().children()) - others
+        its_agent.suspend()
+
+        with pytest.raises(NotReadyError, match="near can't be reached: it has been silent for 5 s"):
+            node.exists("/")
+
+
+def test_a_pod_may_be_silent_for_longer_than_kubernetes_waits_for_its_node():
+    assert Exec.silence_seconds > 50  # kube-controller-manager's --node-monitor-grace-period
 
 
 def test_a_transfer_that_the_node_stops_taking_in_ends_and_names_the_node(node, monkeypatch):

@@ -26,6 +26,8 @@ class Exec(Route):
 
     python = manifests.OWN_PYTHON
     test = "`kubectl exec` must work in this namespace"
+    # The connection passes through the API server and the kubelet, and Kubernetes itself gives a node 50 s.
+    silence_seconds = 60.0
 
     def __init__(self, kubectl: Kubectl, pod: Object, *, is_foreign: bool) -> None:
         self.name, self.address = pod["spec"]["nodeName"], pod["status"].get("podIP")

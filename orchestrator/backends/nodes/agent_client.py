@@ -23,12 +23,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from orchestrator.backends.nodes.agent import MARK, WIND_DOWN_SECONDS
+from orchestrator.backends.nodes.route import Route
 from orchestrator.errors import NotReadyError
 from orchestrator.paths import PACKAGE
 from orchestrator.results.layout import JOB, RESULT, TELEMETRY
 
-SILENCE_SECONDS = 20.0
-"""An agent speaks every second. After this long without a word, its node is taken for lost."""
 FIRST_WORD_SECONDS = 120.0
 ANSWER_SECONDS = 180.0
 _HOSTS_OWN_FILES = (JOB, TELEMETRY, RESULT)
@@ -49,15 +48,14 @@ _AGENT_FILES = (
 class AgentClient:
     def __init__(
         self,
-        name: str,
+        route: Route,
         spawn: Callable[[Sequence[str]], subprocess.Popen[bytes]],
-        python: str,
         on_loss: Callable[[], None],
     ) -> None:
         self.fault: str | None = None
         self.readings: deque[dict[str, Any]] = deque(maxlen=1000)
         self.folders: dict[str, Path] = {}
-        self._name, self._on_loss = name, on_loss
+        self._name, self._silence_seconds, self._on_loss = route.name, route.silence_seconds, on_loss
         self._ids = count()
         self._awaited: dict[int, Future[Any]] = {}
         self._commands: set[Future[Any]] = set()
@@ -65,7 +63,8 @@ class AgentClient:
         self._noise: deque[str] = deque(maxlen=3)
         source = Path(__file__).with_name("agent_bootstrap.py").read_text()
         newer = [sys.executable, *(f"python3.{minor}" for minor in range(14, 9, -1))]
-        self._process = spawn([python, "-I", "-c", f"{source}\nmain()", str(len(_archive())), source, *newer])
+        arguments = [str(len(_archive())), source, *newer]
+        self._process = spawn([route.python, "-I", "-c", f"{source}\nmain()", *arguments])
         threading.Thread(target=self._listen, daemon=True).start()
         self._write(_archive())
 
@@ -130,7 +129,7 @@ class AgentClient:
             for line in lines:
                 noise, marked, message = line.decode(errors="replace").partition(MARK)
                 if marked:
-                    patience = SILENCE_SECONDS
+                    patience = self._silence_seconds
                     self._noise.clear()
                     self._receive(json.loads(message))
                 elif noise.strip():

@@ -43,7 +43,7 @@ class RemoteNode:
         self._route = route
         self._processes: list[subprocess.Popen[bytes]] = []
         self._placed: dict[Path, str] = {}
-        self._agent = AgentClient(self.name, self._start, route.python, on_loss=self._end_commands)
+        self._agent = AgentClient(route, self._start, on_loss=self._end_commands)
         base = base or (str(ours.root) if route.shares_files else None)
         try:
             hello = self._agent.ask("hello", base=base, address=route.address)

@@ -17,6 +17,8 @@ class Route(ABC):
     python = "python3"
     shares_files = False
     """Whether this machine's paths are valid there."""
+    silence_seconds = 20.0
+    """A node's agent speaks every second. After this long without a word, the node is taken for lost."""
 
     @abstractmethod
     def wrap(self, command: Sequence[str]) -> list[str]:
