@@ -1,4 +1,4 @@
-"""Print make's arguments for CI's last stage, one on each line: `python scripts/ci_targets.py [BASE_COMMIT]`.
+"""Print what CI gives make after `test`, one on each line: `python scripts/ci_targets.py [BASE_COMMIT]`.
 
 They name the workloads to test in their own images, and the Kubernetes tests if that launcher has changed.
 

@@ -1,4 +1,7 @@
-"""A second, empty Docker engine, in a network namespace that has only loopback."""
+"""Second, empty Docker engines, which leave the machine's own engine and its images alone.
+
+`python -m tests.daemons COMMAND...` runs the command against one, and removes it afterwards.
+"""
 
 import contextlib
 import json
@@ -7,6 +10,7 @@ import secrets
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -71,15 +75,37 @@ class LoneDocker:
 
 @contextlib.contextmanager
 def lone_docker(like):
-    """A started LoneDocker, with the storage driver of the client `like`. Nothing of it is left afterwards."""
+    """A started LoneDocker whose network has only loopback, with the storage driver of the client `like`."""
     if os.geteuid() != 0:
         support.missing("a second Docker engine needs root")
-    with contextlib.ExitStack() as stack:
-        folder = Path(tempfile.mkdtemp(prefix="dockerd-", dir="/tmp"))  # a socket's path holds only 108 bytes
-        stack.callback(_remove, folder)
-        (folder / "daemon.json").write_text(json.dumps(_settings(folder, like.info()["Driver"])))
-        engine = LoneDocker(folder, stack.enter_context(_namespace()))
+    settings = {"storage-driver": like.info()["Driver"], "bridge": "none"}
+    with _namespace() as holder, _started(holder, settings) as engine:
         subprocess.run([*engine.inside, support.program("ip"), "link", "set", "lo", "up"], check=True)
+        yield engine
+
+
+@contextlib.contextmanager
+def online_docker():
+    """A started LoneDocker in this machine's network, with the best storage driver that the kernel has."""
+    # With no bridge of its own, it would delete the other engine's docker0.
+    ip, bridge = support.program("ip"), f"orch-{secrets.token_hex(4)}"
+    subprocess.run([ip, "link", "add", bridge, "type", "bridge"], check=True)
+    try:
+        with _started(os.getpid(), {"bridge": bridge, "ip-forward": False}) as engine:
+            yield engine
+    finally:
+        subprocess.run([ip, "link", "delete", bridge], check=True)
+
+
+@contextlib.contextmanager
+def _started(namespace_pid, settings):
+    with contextlib.ExitStack() as stack:
+        # A socket's path holds only 108 bytes, and /tmp may be in memory.
+        folder = Path(tempfile.mkdtemp(prefix="dockerd-", dir="/var/tmp"))
+        stack.callback(_remove, folder)
+        folder.chmod(0o711)  # so that the socket's group can reach it
+        (folder / "daemon.json").write_text(json.dumps(_settings(folder) | settings))
+        engine = LoneDocker(folder, namespace_pid)
         stack.callback(engine.stop)
         engine.start()
         yield engine
@@ -95,17 +121,15 @@ def _namespace():
         yield holder.pid
 
 
-def _settings(folder, driver):
+def _settings(folder):
     name = f"lone-{secrets.token_hex(4)}"
     return {
         "hosts": [f"unix://{folder}/docker.sock"],
         "data-root": str(folder / "data"),
         "exec-root": str(folder / "exec"),
         "pidfile": str(folder / "pid"),
-        "storage-driver": driver,
         "containerd-namespace": name,
         "containerd-plugins-namespace": f"{name}-plugins",
-        "bridge": "none",
         "iptables": False,
         "shutdown-timeout": 2,
     }
@@ -116,3 +140,9 @@ def _remove(folder):
     for mount in sorted((m for m in mounts if m.startswith(f"{folder}/")), reverse=True):
         subprocess.run(["umount", "--lazy", mount], check=False)
     shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    with online_docker() as started:
+        sys.exit(subprocess.call(sys.argv[1:], env=os.environ | started.env))

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
+DOCKER_HOST = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock")
 IS_COMPILED = "import os, orchestrator.harness.meter as meter; print(os.path.exists(meter.__cached__))"
 REFUSAL = "a fast test may not use {}: ask for its fixture, or add @pytest.mark.engine"
 

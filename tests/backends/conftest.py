@@ -135,7 +135,8 @@ class SshHosts:
 
     def set_variables(self, name, **variables):
         """What a login there gets."""
-        variables = {"ORCH_BASE": self.folder / name, "PATH": "/usr/local/bin:/usr/bin:/bin", **variables}
+        usual = {"ORCH_BASE": self.folder / name, "PATH": "/usr/local/bin:/usr/bin:/bin"}
+        variables = {**usual, "DOCKER_HOST": support.DOCKER_HOST, **variables}
         (self.folder / f"{name}.env").write_text(
             "".join(f"{key}='{value}'\n" for key, value in variables.items())
         )

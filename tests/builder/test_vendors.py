@@ -90,11 +90,11 @@ def test_the_real_images_share_one_stack_and_llm_builds_for_cuda(orch, docker, i
         return json.loads(orch("build", "--runtime", "docker", "--json", *options).stdout)["environments"]
 
     cpu = build("--arch", "cpu", "--select", "workload:micro,workload:vision,workload:llm")
-    stack = cpu["micro"]["layers"][:-1]
-    assert all(built["layers"][: len(stack)] == stack for built in cpu.values())
-    stack_bytes = docker.images.get(docker.images.get(cpu["micro"]["reference"]).attrs["Parent"]).attrs[
-        "Size"
-    ]
+    stack = docker.images.get(cpu["micro"]["reference"])
+    while not any(tag.startswith("orch-stack:") for tag in stack.tags):
+        stack = docker.images.get(stack.attrs["Parent"])
+    layers, stack_bytes = stack.attrs["RootFS"]["Layers"], stack.attrs["Size"]
+    assert all(built["layers"][: len(layers)] == layers for built in cpu.values())
     extra_bytes = sum(
         docker.images.get(built["reference"]).attrs["Size"] - stack_bytes for built in cpu.values()
     )

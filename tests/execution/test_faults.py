@@ -198,7 +198,7 @@ def test_two_runs_on_one_cpu_both_say_so(on_host, tmp_path):
 def test_a_user_with_no_passwd_entry_owns_every_output(in_docker):
     if os.getuid():
         support.missing("only root can act as another user")
-    uid, engine_group = 54321, Path("/var/run/docker.sock").stat().st_gid
+    uid, engine_group = 54321, Path(support.DOCKER_HOST.removeprefix("unix://")).stat().st_gid
     # It may read this checkout and its Python, wherever they are, and has no other privilege.
     # Without the secure bit, access(2) would answer as if it lacked even that.
     reading = [
