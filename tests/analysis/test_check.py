@@ -205,6 +205,7 @@ def test_the_example_contracts_name_benchmarks_of_the_catalog(path):
     assert set(read_model(path, Contract).benchmarks) <= set(Catalog.load(()).entries)
 
 
+@pytest.mark.slow
 def test_the_command_exits_0_1_or_4(orch, healthy, tmp_path):
     def run(terms, code, *options):
         write_files(tmp_path, {"terms/c.yaml": terms})

@@ -262,6 +262,7 @@ def test_a_price_that_could_be_misread_is_refused(options, complaint):
         read_prices(options, ["a", "b"])
 
 
+@pytest.mark.slow
 def test_the_command_takes_archives_and_keeps_a_strangers_text_from_the_terminal(orch, tmp_path):
     write_run(tmp_path / "a", repeats=3, steps=8)
     hostile = write_run(

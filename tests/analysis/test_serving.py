@@ -118,6 +118,7 @@ def test_a_server_that_meets_the_limits_at_no_load_has_no_score(tmp_path):
     assert "tpot_p99 is 110 against a limit of 100 ms" in found.reason
 
 
+@pytest.mark.slow
 def test_compare_ranks_within_the_limits_and_gives_the_cost_of_a_million_tokens(bids):
     priced = ("compare", *bids, "--price", "steady=36", "--price", "hasty=43.2")
 

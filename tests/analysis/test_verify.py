@@ -238,6 +238,7 @@ def test_a_run_that_passed_through_windows_and_macos_still_passes(run):
     assert "Windows line endings" in audited(run, fatal=False)["checksums"]
 
 
+@pytest.mark.slow
 def test_the_command_exits_0_or_1_and_takes_an_archive(orch, run, tmp_path):
     archive.pack(run, tmp_path / "bid.zip")
     assert "PASS" in orch("verify", "bid.zip").stdout

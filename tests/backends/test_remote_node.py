@@ -36,6 +36,7 @@ def end_of(command):
     return command.returncode, command.output
 
 
+@pytest.mark.slow
 def test_a_silent_node_is_lost_after_the_time_that_its_route_allows(tmp_path):
     route, others = Here(), set(psutil.Process().children())
     route.silence_seconds = 5

@@ -62,6 +62,7 @@ def test_an_image_keeps_its_digest_by_every_route(
         docker.api.remove_image(tag)
 
 
+@pytest.mark.slow
 def test_new_writes_a_workload_with_the_command_that_was_given(orch, tmp_path):
     orch(
         "new",

@@ -32,6 +32,7 @@ def test_a_lock_has_hashes_no_framework_no_index_and_the_stacks_versions(orch, i
     assert "127.0.0.1" not in (folder / "requirements.txt").read_text()
 
 
+@pytest.mark.slow
 def test_a_changed_requirement_stales_the_lock_and_only_upgrade_moves_the_rest(orch, index, mine):
     add_wheel(index.folder, "alpha", "1.0")
     add_wheel(index.folder, "beta", "1.0")

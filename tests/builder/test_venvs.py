@@ -18,6 +18,8 @@ from tests import support
 from tests.builder.services import add_torch, add_wheel, files_of, serving
 from tests.engines import STEADY, python_workload
 
+pytestmark = pytest.mark.slow
+
 NO_LOCKS = """
 #include <errno.h>
 #include <stdio.h>
@@ -128,7 +130,6 @@ def test_the_host_runtime_says_how_this_python_departs_from_the_requirements(orc
     assert note.endswith(f": absent is missing, pytest {pytest.__version__}.")
 
 
-@pytest.mark.slow
 def test_a_build_writes_nothing_outside_the_base_and_leaves_no_password_for_others(
     orch, options, mine, tmp_path
 ):
@@ -184,7 +185,6 @@ def test_an_index_whose_files_are_refused_gives_way_to_pypi_or_is_named(index, m
             build(arch="cuda", variant="cu129")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("error", ["ENOSYS", "ENOLCK"])
 def test_a_base_on_a_file_system_with_no_locks_builds_and_runs(orch, options, index, mine, tmp_path, error):
     (source := tmp_path / "nolocks.c").write_text(NO_LOCKS.replace("ERROR", error))

@@ -89,6 +89,7 @@ def python_names(text):
     return names
 
 
+@pytest.mark.slow
 @current_pages
 def test_every_python_name_exists(page):
     for name in python_names(page.read_text()):

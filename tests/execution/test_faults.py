@@ -43,6 +43,7 @@ def test_a_workload_that_ignores_sigterm_and_forks_is_gone_after_the_grace_perio
     assert not runs.leftovers()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_leaves_nothing_running_and_a_report_of_the_finished_part(runs, number):
     process = runs.start("steady hang endless", until=HANGING)
@@ -165,6 +166,7 @@ def test_a_flood_keeps_the_start_and_the_end_of_the_log(runs):
     assert "bytes of output are left out" in log
 
 
+@pytest.mark.slow
 def test_links_and_broken_lines_hurt_neither_the_run_nor_the_host(runs, tmp_path):
     precious = tmp_path / "precious"
     precious.write_text("untouched")

@@ -43,6 +43,7 @@ def test_failures_run_again_only_on_request(on_host):
     assert [result["status"] for result in on_host.results("flaky")] == ["failed", "ok"]
 
 
+@pytest.mark.slow
 def test_a_live_run_cannot_be_resumed(on_host):
     process = on_host.start("hang", until="hang/*/output.log")
 
@@ -124,6 +125,7 @@ def test_like_never_takes_variables_from_a_strangers_run(on_host):
     assert "LD_BIND_NOW=1" in refusal.stderr
 
 
+@pytest.mark.slow
 def test_an_invalid_result_is_never_run_again(on_host):
     on_host("liar", "--retries", 1, code=1)
     on_host.orch("run", "--resume", on_host.folder, "--retry-failed", code=1)
@@ -131,6 +133,7 @@ def test_an_invalid_result_is_never_run_again(on_host):
     assert [result["status"] for result in on_host.results("liar")] == ["invalid"]
 
 
+@pytest.mark.slow
 def test_resume_refuses_a_variable_that_the_run_did_not_have(on_host):
     on_host("flaky", code=1)
 

@@ -68,6 +68,7 @@ def test_copies_measure_together_though_one_starts_late(runs):
     assert max(start for start, _ in windows) < min(end for _, end in windows)
 
 
+@pytest.mark.slow
 def test_repeats_are_separate_launches_and_interleaved(on_host):
     on_host("steady second", "--repeat", 2)
 
@@ -105,6 +106,7 @@ def test_paths_may_hold_spaces_colons_commas_and_other_scripts(runs, tmp_path):
     assert runs.benchmark("reader")["status"] == "ok"
 
 
+@pytest.mark.slow
 def test_a_used_outdir_is_never_overwritten(on_host):
     on_host("steady")
     before = (on_host.folder / "summary.json").read_bytes()
@@ -152,6 +154,7 @@ def test_data_is_generated_once_for_a_seed_and_again_if_it_is_altered(runs, tmp_
     assert numbers_read("fourth", "--seed", 7)[1] != first
 
 
+@pytest.mark.slow
 def test_prepare_generates_what_a_run_then_uses(on_host):
     shown = on_host.orch(
         "prepare", "--workloads", on_host.workloads, "--select", "reader", "--runtime", "host"

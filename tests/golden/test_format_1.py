@@ -61,11 +61,13 @@ def test_a_stored_run_is_reported_in_every_format(format, orch):
     assert "resnet50" in orch("report", GOLDEN / "delivery.tar.gz", "--format", format).stdout
 
 
+@pytest.mark.slow
 def test_stored_runs_compare_as_they_did(orch):
     found = json.loads(orch("compare", GOLDEN / "bid.tar.gz", GOLDEN / "delivery.tar.gz", "--json").stdout)
     assert differences(json.loads((GOLDEN / "compare.json").read_text()), found) == []
 
 
+@pytest.mark.slow
 def test_a_stored_contract_accepts_a_stored_run(orch):
     bid = GOLDEN / "bid.tar.gz"
     assert (
@@ -113,6 +115,7 @@ def test_a_stored_run_whose_fingerprints_are_gone_names_the_release_that_repeats
         assert "with orch 0.1.0 (commit 09573f3bca5a)" in orch("run", option, folder, code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_stored_suite_plans_what_it_did(orch, tmp_path):
     options = ["--workloads", GOLDEN / "workloads", "--config", GOLDEN / "suite.yaml", "--runtime", "host"]
     orch("run", *options, "--repeat=1", "--outdir=again", code=1)  # one benchmark is broken on purpose
@@ -124,6 +127,7 @@ def test_a_stored_suite_plans_what_it_did(orch, tmp_path):
     assert (now.seed, now.size) == (4815, "debug")
 
 
+@pytest.mark.slow
 def test_a_stored_run_is_repeated_with_like(orch, tmp_path):
     stored = GOLDEN / "from-kit.tar.gz"
     orch("run", "--like", stored, "--workloads", GOLDEN / "workloads", "--runtime=host", "--outdir=again")

@@ -109,6 +109,7 @@ def event_meter(device):
     return lambda *args, **fields: Meter(job(*args, **fields), EventClock(device, "cuda"))
 
 
+@pytest.mark.slow
 def test_a_plain_program_is_timed_without_a_gap_and_without_a_framework(results):
     output = run_program(
         results,

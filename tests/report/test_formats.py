@@ -163,6 +163,7 @@ def test_no_format_depends_on_where_the_run_lies(mixed, tmp_path):
     assert [format for format in FORMATS if render(moved, format) != render(mixed, format)] == []
 
 
+@pytest.mark.slow
 def test_edited_numbers_give_a_report_or_a_clear_error(tmp_path):
     peaks = {"Example X100": {"tflops": {"bf16": 1000}}}
     path = write_run(

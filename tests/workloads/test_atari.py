@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import torch
 
 from orchestrator.harness.pytorch import Device
@@ -37,6 +38,7 @@ def test_the_standard_network_has_the_usual_parameters(workload):
     assert sum(weights.numel() for weights in agent.network.parameters()) == 1_686_693
 
 
+@pytest.mark.slow
 def test_the_agent_learns_to_read_the_screen(workload):
     atari = workload("atari")
     with opened(

@@ -38,6 +38,7 @@ def test_the_unet_learns_and_the_frozen_parts_stay_frozen(diffusion):
     assert torch.equal(weights(frozen), before)
 
 
+@pytest.mark.slow
 def test_each_counted_image_passes_through_all_three_models(diffusion):
     trainer, seen = new_trainer(diffusion, precision="bf16", batch_size=3), []
     for part in (trainer.model.vae.encoder, trainer.model.text_encoder, trainer.model.unet):

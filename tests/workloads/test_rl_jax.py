@@ -94,6 +94,7 @@ def test_an_agent_that_does_not_learn_fails_a_check(rl):
     assert [check["name"] for check in launched.facts["checks"] if not check["passed"]] == ["weights-change"]
 
 
+@pytest.mark.slow
 def test_falling_back_to_the_cpu_fails_the_launch(rl, monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
 

@@ -22,6 +22,8 @@ from orchestrator.dataloader import (
     run_benchmark,
 )
 
+pytestmark = pytest.mark.slow
+
 MIB = 2**20
 BATCHES = [[0] * 8] * 20
 
@@ -210,7 +212,6 @@ def test_a_fresh_process_takes_closures_and_leaves_nothing_behind():
         benchmark_single_dataloader(lambda: os.kill(os.getpid(), signal.SIGKILL), None, fresh_process=True)
 
 
-@pytest.mark.slow
 def test_a_fresh_process_can_use_torchs_threads_after_its_parent_has():
     program = """if True:
         import torch
@@ -303,7 +304,6 @@ def test_the_users_own_count_and_use_of_a_batch_are_honoured_and_timed():
     assert (result.total_samples, result.total_time_seconds >= 0.1) == (60, True)
 
 
-@pytest.mark.slow
 def test_the_comparison_spans_runs_and_names_only_clear_winners(capsys):
     def heavy():
         time.sleep(0.05)

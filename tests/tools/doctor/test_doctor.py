@@ -170,6 +170,7 @@ def test_every_problem_shows_in_one_visit(orch, tmp_path):
     assert engine == "engine: Podman is not installed."
 
 
+@pytest.mark.slow
 def test_an_old_driver_gets_an_older_stack_unless_the_new_one_is_demanded(orch, tmp_path):
     env = NvidiaMachine(tmp_path / "gpus", count=1, driver="550.54.15").env
     assert "runs the cu126 stack" in orch("doctor", "--quick", "--runtime", "venv", env=env).stdout
@@ -189,6 +190,7 @@ def test_a_busy_gpu_and_an_unknown_one_are_warnings(orch, tmp_path):
     assert all(uuid in printed for uuid in gpus.uuids)
 
 
+@pytest.mark.slow
 def test_a_mask_that_does_not_hold_is_caught(orch, tmp_path):
     gpus = NvidiaMachine(tmp_path / "gpus", count=2)
     (gpus.folder / "cuda_sees").write_text(gpus.uuids[0])
