@@ -5,10 +5,11 @@ from __future__ import annotations
 from functools import cache
 from pathlib import Path
 
-from orchestrator.builder.code import CODE, copy_code, copy_files, executables
+from orchestrator.builder.code import CODE, changed_meanwhile, copy_code, copy_files, executables
 from orchestrator.builder.packages.inventory import Inventory
 from orchestrator.catalog.workload import Workload
-from orchestrator.files import file_sha256, source_files, value_sha256
+from orchestrator.catalog.workload_files import content_sha256
+from orchestrator.files import source_files, value_sha256
 from orchestrator.paths import PACKAGE
 from orchestrator.schema.environment import Environment
 
@@ -39,8 +40,15 @@ def code_sha256(workload: Workload) -> str:
 def write_harness(prefix: Path, inventory: Inventory) -> Path:
     """Copy the harness into a prefix, and return the folder that holds it."""
     site = _site_packages(prefix, inventory)
-    copy_files({str(path.relative_to(PACKAGE.parent)): path for path in _harness_files()}, site)
+    copy_files({str(path.relative_to(PACKAGE.parent)): path for path in _harness_files(PACKAGE)}, site)
+    require_unchanged_harness(site / PACKAGE.name)
     return site
+
+
+def require_unchanged_harness(package: Path) -> None:
+    """Raise BuildError unless orch's package, or a fresh copy of it, has the harness that was hashed."""
+    if _hash_harness(package) != harness_sha256():
+        raise changed_meanwhile(PACKAGE / "harness")
 
 
 def write_prefix(prefix: Path, workload: Workload, inventory: Inventory, manifest: PrefixManifest) -> None:
@@ -66,13 +74,17 @@ def _site_packages(prefix: Path, inventory: Inventory) -> Path:
     return prefix / "lib" / f"python{inventory.python_version}" / "site-packages"
 
 
-def _harness_files() -> list[Path]:
-    return [PACKAGE / "__init__.py", *source_files(PACKAGE / "harness")]
+def _harness_files(package: Path) -> list[Path]:
+    return [package / "__init__.py", *source_files(package / "harness")]
+
+
+def _hash_harness(package: Path) -> str:
+    return value_sha256(
+        {path.relative_to(package).as_posix(): content_sha256(path) for path in _harness_files(package)}
+    )
 
 
 @cache
 def harness_sha256() -> str:
     """Return the hash of the part of orch that runs inside images."""
-    return value_sha256(
-        {path.relative_to(PACKAGE).as_posix(): file_sha256(path) for path in _harness_files()}
-    )
+    return _hash_harness(PACKAGE)

@@ -1,12 +1,16 @@
 """What runs is the code that the fingerprint hashed, in every runtime."""
 
 import json
+import shutil
+import uuid
 from pathlib import Path
 
 import pytest
 
-from orchestrator.builder import providers, prune
+from orchestrator.builder import prefix, providers, prune
+from orchestrator.builder.cache import BuildCache
 from orchestrator.builder.code import require_programs
+from orchestrator.builder.foreign import supervisor
 from orchestrator.builder.stacks import choose_target
 from orchestrator.catalog.catalog import load_workload
 from orchestrator.errors import BuildError
@@ -92,6 +96,33 @@ def test_a_save_between_planning_and_building_is_an_error(provide, mine, runtime
     change(mine / "job/main.py")
     with pytest.raises(BuildError, match=r"main.py changed after orch had started"):
         provide(runtime, workload)
+
+
+@pytest.fixture
+def saved_harness(tmp_path, monkeypatch):
+    """Point the builder at a copy of the harness that no cache has, and edit the copy once it is hashed."""
+    package = shutil.copytree(prefix.PACKAGE, tmp_path / "orch" / prefix.PACKAGE.name)
+    for module in (prefix, supervisor):
+        monkeypatch.setattr(module, "PACKAGE", package)
+    (package / "harness/added.py").write_text(f"# {uuid.uuid4()}")
+    prefix.harness_sha256.cache_clear()
+    prefix.harness_sha256()
+    (package / "harness/added.py").write_text("SAVED = True")
+    yield
+    prefix.harness_sha256.cache_clear()
+
+
+@pytest.mark.parametrize("runtime", ["venv", CONTAINERS[0]])
+def test_a_harness_saved_between_planning_and_building_is_an_error(provide, mine, runtime, saved_harness):
+    with pytest.raises(BuildError, match="harness changed after orch had started"):
+        provide(runtime, load_workload(python_workload(mine, "job")))
+
+
+def test_a_harness_saved_before_the_supervisor_is_copied_is_an_error(tmp_path, saved_harness):
+    cache = BuildCache(Workspace(tmp_path / "base"), Progress())
+    with pytest.raises(BuildError, match="harness changed after orch had started"):
+        supervisor.supervisor_folder(cache)
+    assert not list(cache.environments.glob("supervisor-*"))
 
 
 def test_a_lock_saved_between_planning_and_building_is_an_error(provide, mine):

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from orchestrator.builder.cache import BuildCache
 from orchestrator.builder.images.recipe import HASH_LENGTH
-from orchestrator.builder.prefix import harness_sha256
+from orchestrator.builder.prefix import harness_sha256, require_unchanged_harness
 from orchestrator.errors import BuildError
 from orchestrator.files import file_sha256, value_sha256
 from orchestrator.paths import PACKAGE
@@ -68,6 +68,7 @@ def _write_copy(folder: Path) -> None:
             py_compile.compile(file, str(folder / compiled), dfile=f"{name}.py", doraise=True, optimize=0)
         else:
             files[stem + path.suffix] = path
+    require_unchanged_harness(PACKAGE)
     files |= {f"lib/{path.name}": path for path in libraries if path not in files.values()}
     for name, path in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
