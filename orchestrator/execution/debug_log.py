@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import shlex
 import sys
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from orchestrator.errors import NotReadyError
 from orchestrator.harness.redaction import redact, spellings
 from orchestrator.programs import INDIRECT_COMMAND
 from orchestrator.results.layout import DEBUG_LOG
@@ -42,24 +44,31 @@ class DebugLog:
                     file.write(self._unsaved.pop(0))
 
 
-_open_logs: list[DebugLog] = []
+_open_log: DebugLog | None = None
+_one_log = threading.Lock()
 
 
 @contextmanager
 def debug_log(secrets: Mapping[str, str]) -> Iterator[DebugLog]:
-    """Record each command that this process starts during the block."""
-    _open_logs.append(log := DebugLog(secrets))
+    """Record each command that this process starts during the block.
+
+    Raises NotReadyError if a log is open already, since it would get this run's commands without knowing its secrets.
+    """
+    global _open_log
+    if not _one_log.acquire(blocking=False):
+        raise NotReadyError("This process is already making a run.", "Give each run a process of its own.")
     try:
-        yield log
+        _open_log = DebugLog(secrets)
+        yield _open_log
     finally:
-        _open_logs.remove(log)
+        _open_log = None
+        _one_log.release()
 
 
 def _on_audit_event(event: str, details: tuple[Any, ...]) -> None:
-    if event in ("subprocess.Popen", INDIRECT_COMMAND):
+    if event in ("subprocess.Popen", INDIRECT_COMMAND) and (log := _open_log):
         by = [f"{details[0]}:"] if event == INDIRECT_COMMAND else []
-        for log in _open_logs:
-            log.add([*by, *map(os.fsdecode, details[1])])
+        log.add([*by, *map(os.fsdecode, details[1])])
 
 
 # Python's own hook hears of every command, whichever module or library starts it.

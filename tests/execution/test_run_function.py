@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from orchestrator.context import Context
+from orchestrator.errors import NotReadyError
 from orchestrator.execution.run import dry_run, run
 from orchestrator.execution.sources import NewRun, RepeatedRun, ResumedRun
 from orchestrator.paths import Workspace
@@ -43,6 +44,18 @@ def test_a_run_can_be_made_from_a_thread(context):
         finished = pool.submit(run, NewRun.of(Request(select=("name:steady",), **HERE)), context).result()
 
     assert finished.summary.verdict == "PASS" and (finished.folder / "report.html").is_file()
+
+
+def test_a_second_run_at_once_is_refused_so_that_no_debug_log_gets_anothers_commands(context):
+    source = NewRun.of(Request(select=("name:steady",), **HERE))
+
+    def start_another(schedule):
+        with ThreadPoolExecutor() as pool, pytest.raises(NotReadyError, match="already making a run"):
+            pool.submit(run, source, context).result()
+
+    finished = run(source, context, on_start=start_another)
+
+    assert (finished.folder / "debug.log").read_text().count("orchestrator.harness.supervisor") == 1
 
 
 def test_the_debug_log_has_every_command_from_before_the_folder_existed_to_the_last_launch(context):
