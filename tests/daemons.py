@@ -142,7 +142,19 @@ def _remove(folder):
     shutil.rmtree(folder)
 
 
+def _call(command, env):
+    """Return a command's exit code. If this is interrupted, end the command's children too."""
+    with psutil.Popen(command, env=env) as process:
+        try:
+            return process.wait()
+        except BaseException:
+            for each in [process, *process.children(recursive=True)]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    each.terminate()
+            raise
+
+
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with online_docker() as started:
-        sys.exit(subprocess.call(sys.argv[1:], env=os.environ | started.env))
+        sys.exit(_call(sys.argv[1:], os.environ | started.env))
