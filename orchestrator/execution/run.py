@@ -37,7 +37,7 @@ def run(
     one. `context` has the progress display and the workspace, the folder for data, caches and runs (`--base`). The
     results go to `outdir`, or else to a new folder in the workspace. `budget` limits the run's time. `on_start` is
     called before anything is built. `on_end` is called once the reports are written, even if an error or a signal
-    has cut the run short. tests/execution/test_run_function.py has examples.
+    has cut the run short. A process makes one run at a time. tests/execution/test_run_function.py has examples.
     """
     with (
         debug_log(source.secrets) as log,  # records every command, with the values of --env hidden
