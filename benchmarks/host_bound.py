@@ -18,9 +18,9 @@ from typing import Any
 
 import yaml
 
-from orchestrator.catalog.catalog import Catalog
-from orchestrator.catalog.selection import choose
+from orchestrator.catalog.selection import load_selection
 from orchestrator.paths import shipped
+from orchestrator.schema.options import SelectOptions
 from tests.standins.cuda import CudaMachine
 from tests.workloads.launching import SHAPED_BY_VALUES, WorkloadUnderTest
 
@@ -37,7 +37,7 @@ HEADINGS = (
 WEIGHTS = {
     entry.name: entry.benchmark.weight
     for suite in ("standard", "tender")
-    for entry in choose(Catalog.load(), suite).entries
+    for entry in load_selection(SelectOptions(config=suite)).entries
     if entry.benchmark.weight
 }
 MAX_RATIO = 0.5

@@ -37,7 +37,7 @@ from orchestrator.hardware.machine import Device, Machine, Passthrough
 from orchestrator.harness.supervisor import REPORT_PREFIX
 from orchestrator.paths import Workspace
 from orchestrator.results.reader import Run
-from orchestrator.schema.request import Request
+from orchestrator.schema.options import ClusterOptions, MeasureOptions, SelectOptions
 from orchestrator.terminal import Progress
 
 DEVICES = 8
@@ -172,12 +172,10 @@ def simulate(
     (folder := scratch / "simulated").mkdir()
     (folder / "workload.yaml").write_text(f"stack: python\nbenchmarks:\n{benchmarks}")
     (folder / "main.py").touch()
-    request = Request(
-        select=("workload:simulated",),
-        workload_dirs=(str(folder),),
-        arch="cpu",
-        runtime="host",
-        hosts=(f"n[1-{nodes}]",),
+    source = NewRun.of(
+        SelectOptions(select=("workload:simulated",), workload_dirs=(str(folder),)),
+        MeasureOptions(),
+        ClusterOptions(arch="cpu", runtime="host", hosts=(f"n[1-{nodes}]",)),
     )
     (fleet := Fleet(seconds, hung, round_trip_seconds)).start()
     try:
@@ -185,7 +183,7 @@ def simulate(
             "orchestrator.backends.nodes.remote.RemoteNode",
             lambda route, _, ours: SimulatedNode(route, ours, fleet),
         ):
-            return run(NewRun.of(request), Context(Workspace(scratch / "base"), Progress()))
+            return run(source, Context(Workspace(scratch / "base"), Progress()))
     finally:
         fleet.is_on = False
 

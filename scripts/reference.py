@@ -13,6 +13,7 @@ from orchestrator.catalog.selection import choose
 from orchestrator.catalog.suite import SuiteFile, shipped_suites
 from orchestrator.catalog.workload import Workload
 from orchestrator.cli.main import orch
+from orchestrator.schema.options import SelectOptions
 from orchestrator.schema.yaml_file import read_model
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
@@ -76,7 +77,11 @@ def _commands(context: click.Context) -> Iterator[str]:
 def benchmarks_page() -> str:
     catalog = Catalog.load()
     suites = [
-        (f"`{name}`", str(len(choose(catalog, name).entries)), read_model(path, SuiteFile).description)
+        (
+            f"`{name}`",
+            str(len(choose(catalog, SelectOptions(config=name)).entries)),
+            read_model(path, SuiteFile).description,
+        )
         for name, path in shipped_suites().items()
     ]
     tags = sorted({tag for entry in catalog.entries.values() for tag in entry.benchmark.tags})

@@ -33,8 +33,8 @@ from orchestrator.context import Context
 from orchestrator.errors import InputError, NotReadyError
 from orchestrator.hardware.machine import Device, Machine
 from orchestrator.schema.environment import RuntimeName, Target, traits
+from orchestrator.schema.options import ClusterOptions
 from orchestrator.schema.plan import PlannedLaunch, Provenance
-from orchestrator.schema.request import ClusterOptions
 from orchestrator.terminal import Progress
 
 T = TypeVar("T")

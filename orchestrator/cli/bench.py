@@ -12,7 +12,7 @@ from orchestrator.backends.cluster import connect
 from orchestrator.catalog.catalog import Catalog
 from orchestrator.catalog.overrides import apply_override
 from orchestrator.cli import options, run_options
-from orchestrator.cli.run_request import one_device
+from orchestrator.cli.parsed_options import one_device
 from orchestrator.context import Context
 from orchestrator.errors import InputError
 from orchestrator.paths import Workspace

@@ -16,7 +16,7 @@ from orchestrator.builder.images.candidates import dockerfiles
 from orchestrator.builder.stacks import choose_target, split_arch, supports
 from orchestrator.catalog.workload import Workload
 from orchestrator.cli import options
-from orchestrator.cli.run_request import selection_from
+from orchestrator.cli.parsed_options import selection_from
 from orchestrator.errors import BuildError, InputError, NotReadyError
 from orchestrator.hardware.discovery import survey
 from orchestrator.paths import Workspace

@@ -12,9 +12,9 @@ import click
 
 from orchestrator.builder.cache import BuildCache
 from orchestrator.cli import options, output, run
+from orchestrator.cli.parsed_options import options_from
 from orchestrator.cli.run_contract import RunContract
 from orchestrator.cli.run_output import print_plan
-from orchestrator.cli.run_request import request_from
 from orchestrator.context import Context
 from orchestrator.errors import InputError
 from orchestrator.execution.budget import Budget
@@ -102,7 +102,7 @@ def create_command(
         )
     progress = Progress()
     given["pretrained"] |= weights_from is not None
-    spec = make_spec(NewRun.of(*request_from(given)), contract, Context(base, progress))
+    spec = make_spec(NewRun.of(*options_from(given)), contract, Context(base, progress))
     sha256 = create(kit, spec, BuildCache(base, progress), python=python, weights_from=weights_from)
     click.echo(columns([*_description(KitFile.at(kit)), ("sha256sum", sha256)]))
     progress.say(
@@ -162,14 +162,18 @@ def run_command(
     installed.require_unaltered()
     if outdir and not rehearse:
         kit_run.require_room_for_archive(outdir)
-    context, (request, secrets) = Context(base, progress), request_from(given)
+    context, (_, measure, where, secrets) = Context(base, progress), options_from(given)
     source: Source
     if resume:
-        source = kit_run.resumed_run(installed, resume, request.env | secrets, retry_failed=retry_failed)
+        source = kit_run.resumed_run(installed, resume, measure.env | secrets, retry_failed=retry_failed)
         rehearse = not kit_run.follows(source.run.plan, installed.file.kit.plan)
     else:
         source = kit_run.new_run(
-            installed, installed.file.kit.rehearsal if rehearse else installed.file.kit.plan, request, secrets
+            installed,
+            installed.file.kit.rehearsal if rehearse else installed.file.kit.plan,
+            measure,
+            where,
+            secrets,
         )
     contract = None if rehearse else _contract_of(installed)
     if dry_run:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from orchestrator.cli import options, run_options
-from orchestrator.cli.run_request import request_from
+from orchestrator.cli.parsed_options import options_from
 from orchestrator.context import Context
 from orchestrator.errors import InputError, NotReadyError
 from orchestrator.hardware.inventory import describe_cards
@@ -38,7 +38,7 @@ def command(quick: bool, base: Workspace, as_json: bool, **given: Any) -> None:
         raise InputError(
             "Here --hosts is for Kubernetes.", "Add --runtime kubernetes, or run this on each host."
         )
-    found = examine(request_from(given)[0].cluster_options, Context(base, Progress()), quick=quick)
+    found = examine(options_from(given).where, Context(base, Progress()), quick=quick)
     click.echo(found.model_dump_json(indent=2) if as_json else _text(found))
     if not found.ready:
         raise click.exceptions.Exit(NotReadyError.exit_code)

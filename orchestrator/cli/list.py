@@ -10,7 +10,7 @@ import click
 from orchestrator.catalog.catalog import CatalogEntry
 from orchestrator.catalog.suite import SuiteFile, shipped_suites
 from orchestrator.cli import options
-from orchestrator.cli.run_request import selection_from
+from orchestrator.cli.parsed_options import selection_from
 from orchestrator.schema.yaml_file import read_model
 from orchestrator.terminal import Progress, columns
 

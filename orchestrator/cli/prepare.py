@@ -9,7 +9,7 @@ import click
 
 from orchestrator.backends.cluster import connect
 from orchestrator.cli import options, run_options
-from orchestrator.cli.run_request import request_from
+from orchestrator.cli.parsed_options import options_from
 from orchestrator.context import Context
 from orchestrator.errors import BuildError, InputError
 from orchestrator.execution.prepare import Artifacts, prepare
@@ -34,15 +34,15 @@ from orchestrator.terminal import Progress
 @options.base
 def command(base: Workspace, pretrained: bool, weights_from: Path | None, **given: Any) -> None:
     """Generate the data that the selected benchmarks read. `orch run` does this too, but fetches nothing."""
-    context, source = Context(base, Progress()), NewRun.of(*request_from(given))
-    if traits(source.request.runtime).in_pods:
+    context, source = Context(base, Progress()), NewRun.of(*options_from(given))
+    if traits(source.cluster_options.runtime).in_pods:
         raise InputError(
             "Data and weights are prepared on this machine, and a run sends them to its pods.",
             "Leave out --runtime.",
         )
     for note in source.notes:
         context.progress.say(note)
-    with connect(source.request.cluster_options, context) as cluster:
+    with connect(source.cluster_options, context) as cluster:
         plan = source.schedule(cluster).plan
         if pretrained or weights_from:
             _fetch_weights(source, plan, weights_from, context)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orchestrator.cli import options, run_options
+from orchestrator.cli.parsed_options import command_line, options_from
 from orchestrator.cli.run_output import print_manifests, print_outcome, print_plan, say_start
-from orchestrator.cli.run_request import command_line, request_from
 from orchestrator.context import Context
 from orchestrator.errors import InputError
 from orchestrator.execution.budget import Budget
@@ -22,7 +22,7 @@ from orchestrator.execution.sources import NewRun, RepeatedRun, ResumedRun, Sour
 from orchestrator.paths import Workspace
 from orchestrator.results.reader import Run
 from orchestrator.schema.environment import BuildOptions, traits
-from orchestrator.schema.request import ClusterOptions
+from orchestrator.schema.options import ClusterOptions
 from orchestrator.terminal import Progress
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def command(
     source, contract = source_from(given, base)
     for note in source.notes:
         context.progress.say(note)
-    if dry_run and traits(source.request.runtime).in_pods:
+    if dry_run and traits(source.cluster_options.runtime).in_pods:
         print_manifests(source, context)
         return
     if dry_run:
@@ -114,14 +114,14 @@ def command(
 
 def source_from(given: Mapping[str, Any], base: Workspace) -> tuple[Source, RunContract | None]:
     """Return what the options ask to run, and the contract if they name one."""
-    request, secrets = request_from(given)
+    chosen = options_from(given)
     if given["resume"]:
-        again = request.env | secrets
+        again = chosen.measure.env | chosen.secrets
         return ResumedRun.at(given["resume"], base, again, retry_failed=given["retry_failed"]), None
     if given["like"]:
-        return RepeatedRun.like(given["like"], request, secrets), None
+        return RepeatedRun.like(given["like"], *chosen), None
     if not given["contract"]:
-        return NewRun.of(request, secrets), None
+        return NewRun.of(*chosen), None
     # These are imported here, since they would slow the start of every other run.
     from orchestrator.cli.run_contract import RunContract
     from orchestrator.execution.contract_run import ContractRun
@@ -129,7 +129,7 @@ def source_from(given: Mapping[str, Any], base: Workspace) -> tuple[Source, RunC
     contract = RunContract.read(given["contract"], given["baseline"])
     if contract.baseline and (fixed := _typed_flags(_FIXED_BY_A_BASELINE)):
         raise InputError("The baseline says what to run, and how.", f"Leave out {', '.join(fixed.values())}.")
-    return ContractRun.of(contract.needs, request, secrets), contract
+    return ContractRun.of(contract.needs, *chosen), contract
 
 
 def run_and_print(
@@ -142,7 +142,7 @@ def run_and_print(
 ) -> Run:
     """Run, with the headline printed before it and the report after it."""
     return run(
-        replace(source, command=tuple(command_line(source.request, source.secrets))),
+        replace(source, command=tuple(command_line(source.secrets))),
         context,
         outdir=outdir,
         budget=budget,

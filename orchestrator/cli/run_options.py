@@ -1,4 +1,4 @@
-"""The options of `orch run` that other commands share. Each has the name of a field of `Request`."""
+"""The options of `orch run` that other commands share. Each has the name of a field in `schema/options.py`."""
 
 from __future__ import annotations
 

@@ -49,7 +49,7 @@ def print_manifests(source: Source, context: Context) -> None:
     from orchestrator.backends.kubernetes.dry_run import dry_run
 
     workloads = {entry.workload.name: entry.workload for entry in source.entries.values()}
-    click.echo(dry_run(source.request.cluster_options, workloads.values(), source.secrets, context), nl=False)
+    click.echo(dry_run(source.cluster_options, workloads.values(), source.secrets, context), nl=False)
 
 
 def say_start(progress: Progress, contract: RunContract | None, schedule: Schedule) -> None:

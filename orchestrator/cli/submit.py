@@ -13,7 +13,7 @@ import click
 
 from orchestrator.backends.nodes import sbatch
 from orchestrator.cli import run, run_options
-from orchestrator.cli.run_request import SUBMITTED, request_from
+from orchestrator.cli.parsed_options import SUBMITTED, options_from
 from orchestrator.errors import InputError, Interrupted, OrchError
 from orchestrator.execution.provenance import new_run_id
 from orchestrator.paths import Workspace
@@ -22,7 +22,7 @@ from orchestrator.results.layout import PLAN
 from orchestrator.results.reader import load_run
 from orchestrator.results.writer import require_unused
 from orchestrator.schema.environment import traits
-from orchestrator.schema.request import Request
+from orchestrator.schema.options import MeasureOptions
 from orchestrator.terminal import Progress, printable
 
 _SBATCH = {
@@ -81,12 +81,12 @@ def command(template: Path | None, wait: bool, follow: bool, dry_run: bool, **gi
     Options that orch doesn't know, and all after `--`, go to sbatch.
     """
     run.refuse_conflicts({option.name for option in _FROM_RUN})
-    request, secrets = request_from(given)
-    if traits(request.runtime).in_pods:
+    _, measure, where, secrets = options_from(given)
+    if traits(where.runtime).in_pods:
         raise InputError("`orch submit` is for Slurm.", "On Kubernetes, use `orch run`.")
     if not given["resume"] and not given["like"]:  # a typing mistake should not wait in the queue
         run.source_from(given, given["base"])
-    batch = _batch(given, request, secrets)
+    batch = _batch(given, measure, secrets)
     script = batch.script(template or sbatch.TEMPLATE)
     if dry_run:
         click.echo(script, nl=False)
@@ -101,7 +101,7 @@ def command(template: Path | None, wait: bool, follow: bool, dry_run: bool, **gi
         )
 
 
-def _batch(given: dict[str, Any], request: Request, secrets: dict[str, str]) -> sbatch.Batch:
+def _batch(given: dict[str, Any], measure: MeasureOptions, secrets: dict[str, str]) -> sbatch.Batch:
     base: Workspace = given["base"]
     outdir = (given["resume"] or given["outdir"] or base.runs / (given["run_name"] or new_run_id())).resolve()
     if given["resume"] and not (outdir / PLAN).is_file():
@@ -112,8 +112,8 @@ def _batch(given: dict[str, Any], request: Request, secrets: dict[str, str]) -> 
         raise InputError(f"{first!r} is not an option.", "To choose benchmarks, use --select.")
     # Slurm stores the script, so a secret's value travels in the job's environment instead.
     always = [f"--base={base.root}"]
-    for name, value in request.env.items():
-        option = "--public-env" if name in request.public_env else "--env"
+    for name, value in measure.env.items():
+        option = "--public-env" if name in measure.public_env else "--env"
         always.append(f"{option}={name}" if name in secrets else f"{option}={name}={value}")
     typed = {
         option: words

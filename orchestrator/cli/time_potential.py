@@ -9,7 +9,7 @@ import click
 
 from orchestrator.backends.cluster import connect
 from orchestrator.cli import options, run_options
-from orchestrator.cli.run_request import one_device
+from orchestrator.cli.parsed_options import one_device
 from orchestrator.context import Context
 from orchestrator.errors import InputError
 from orchestrator.paths import Workspace

@@ -22,8 +22,8 @@ from orchestrator.harness.spec import Measure
 from orchestrator.harness.statistics import METHOD
 from orchestrator.schema.environment import RuntimeName, Target
 from orchestrator.schema.experiment import Experiment
+from orchestrator.schema.options import ClusterOptions, MeasureOptions
 from orchestrator.schema.plan import SCORING, Limits, Plan, PlannedBenchmark, PlannedLaunch, PlannedTrial
-from orchestrator.schema.request import Request
 
 T = TypeVar("T")
 
@@ -36,27 +36,26 @@ BRIEF_LIMIT_SECONDS = 15.0
 """However brief a benchmark is, a case with slow steps may take this long."""
 
 
-def make_experiment(selection: Selection, request: Request, target: Target) -> Experiment:
+def make_experiment(selection: Selection, options: MeasureOptions, target: Target) -> Experiment:
     """Return what to measure. An option wins over the suite's default, and that over orch's."""
     defaults = selection.defaults
     size = _given(
-        request.size, defaults.size, otherwise="debug" if target.arch == "cpu" else "standard"
+        options.size, defaults.size, otherwise="debug" if target.arch == "cpu" else "standard"
     ).lower()
     require_known_size(size, selection.entries)
     return Experiment(
-        request=request,
         suite=selection.suite,
         size=size,
-        seed=_given(request.seed, defaults.seed, otherwise=0),
-        repeats=_given(request.repeats, defaults.repeats, otherwise=1),
+        seed=_given(options.seed, defaults.seed, otherwise=0),
+        repeats=_given(options.repeats, defaults.repeats, otherwise=1),
         method=METHOD,
         scoring=SCORING,
         scores=selection.scores,
         benchmarks=tuple(
-            _plan_benchmark(entry, entry.size_for(size), defaults, request, target)
+            _plan_benchmark(entry, entry.size_for(size), defaults, options, target)
             for entry in selection.entries
         ),
-    )
+    ).with_options(selection.options, options)
 
 
 def make_plan(
@@ -71,8 +70,13 @@ def make_plan(
     command: Sequence[str] = (),
 ) -> Plan:
     """Return the trials that carry out an experiment on these machines, and which benchmarks must be skipped."""
+    measure, where, nodes = (
+        experiment.request.measure_options,
+        experiment.request.cluster_options,
+        list(machines.values()),
+    )
     benchmarks = tuple(
-        _placed(planned, entries[planned.name], list(machines.values()), target, runtime, experiment.request)
+        _placed(planned, entries[planned.name], nodes, target, runtime, where, measure.auto_batch)
         for planned in experiment.benchmarks
     )
     return Plan(
@@ -82,7 +86,7 @@ def make_plan(
         command=tuple(command),
         target=target,
         runtime=runtime,
-        trials=plan_trials(benchmarks, experiment.repeats, machines, experiment.request.all_pairs),
+        trials=plan_trials(benchmarks, experiment.repeats, machines, measure.all_pairs),
     )
 
 
@@ -119,11 +123,12 @@ def _placed(
     machines: Sequence[Machine],
     target: Target,
     runtime: RuntimeName,
-    request: Request,
+    options: ClusterOptions,
+    auto_batch: bool,
 ) -> PlannedBenchmark:
     if planned.paired:
-        request = request.model_copy(update={"nodes_per_job": 2})
-    job_size = (request.nodes_per_job or len(machines)) if planned.layout == "multi-node" else None
+        options = options.model_copy(update={"nodes_per_job": 2})
+    job_size = (options.nodes_per_job or len(machines)) if planned.layout == "multi-node" else None
     nodes = machines[:job_size]
     ngpu, likely = devices_per_copy(entry.benchmark, nodes), planned.likely
     if planned.tests_device_pairs:
@@ -133,7 +138,9 @@ def _placed(
             "nodes_per_job": job_size,
             "ngpu": ngpu,
             "likely": likely,
-            "skipped": why_skipped(entry, planned.size, nodes, target, runtime, request),
+            "skipped": why_skipped(
+                entry, planned.size, nodes, target, runtime, options, auto_batch=auto_batch
+            ),
         }
     )
 
@@ -162,15 +169,15 @@ def _launches(benchmark: PlannedBenchmark, machines: Mapping[str, Machine]) -> t
 
 
 def _plan_benchmark(
-    entry: CatalogEntry, size: str, defaults: Defaults, request: Request, target: Target
+    entry: CatalogEntry, size: str, defaults: Defaults, options: MeasureOptions, target: Target
 ) -> PlannedBenchmark:
     benchmark = entry.benchmark
     _require_command(entry, size)
     measure = Measure.for_size(
         size,
         accelerator=target.arch != "cpu",
-        target_error=request.target_error or defaults.target_error,
-        duration_seconds=request.duration_seconds or entry.duration_seconds or defaults.duration_seconds,
+        target_error=options.target_error or defaults.target_error,
+        duration_seconds=options.duration_seconds or entry.duration_seconds or defaults.duration_seconds,
     )
     if defaults.max_heat_seconds is not None:
         measure = replace(measure, max_heat_seconds=min(measure.max_heat_seconds, defaults.max_heat_seconds))
@@ -182,8 +189,8 @@ def _plan_benchmark(
             max_heat_seconds=measure.max_heat_seconds if benchmark.heats and not benchmark.paired else 0.0,
         )
     variant = (
-        *(["compile"] if request.compile and entry.workload.stack == "torch" else []),
-        *(["pretrained"] if request.pretrained and size in benchmark.pretrained else []),
+        *(["compile"] if options.compile and entry.workload.stack == "torch" else []),
+        *(["pretrained"] if options.pretrained and size in benchmark.pretrained else []),
     )
     likely = benchmark.likely.get(size, LikelyDefinition()).planned(entry.args_at(size))
     return PlannedBenchmark(
@@ -209,7 +216,7 @@ def _plan_benchmark(
         image_digest=entry.workload.image_digest,
         ngpu=1,
         measure=benchmark.with_observations(measure),
-        limits=launch_limits(request, benchmark, measure, likely.cases),
+        limits=launch_limits(options, benchmark, measure, likely.cases),
         likely=likely,
     )
 
@@ -233,11 +240,11 @@ def _require_command(entry: CatalogEntry, size: str) -> None:
         raise InputError(f"For {entry.name}, {error}") from None
 
 
-def launch_limits(request: Request, benchmark: Benchmark, measure: Measure, cases: int) -> Limits:
+def launch_limits(options: MeasureOptions, benchmark: Benchmark, measure: Measure, cases: int) -> Limits:
     """Return how long a launch may take, if it measures this many cases."""
-    total = request.timeout_seconds or benchmark.timeout_seconds
+    total = options.timeout_seconds or benchmark.timeout_seconds
     if benchmark.tool:  # it writes no samples, and C holds back its output, so nothing shows its progress
-        total = total or request.startup_timeout_seconds or STARTUP_SECONDS
+        total = total or options.startup_timeout_seconds or STARTUP_SECONDS
         return Limits(startup_seconds=total, stall_seconds=total, total_seconds=total)
     if total and (measuring := cases * (measure.duration_seconds or 0)) >= total:
         raise InputError(
@@ -245,8 +252,8 @@ def launch_limits(request: Request, benchmark: Benchmark, measure: Measure, case
             "Raise --timeout, or lower --duration.",
         )
     # A program that reports only at its end is starting up all along, so a stated total covers that phase too.
-    startup = request.startup_timeout_seconds or total or STARTUP_SECONDS
-    stall = request.stall_timeout_seconds or STALL_SECONDS
+    startup = options.startup_timeout_seconds or total or STARTUP_SECONDS
+    stall = options.stall_timeout_seconds or STALL_SECONDS
     total = (
         total or startup + measure.worst_case_seconds + (cases - 1) * measure.limit_seconds + STALL_SECONDS
     )

@@ -14,14 +14,13 @@ from orchestrator.results.fingerprints import changed_parts
 from orchestrator.results.reader import Run
 from orchestrator.schema.launch import FAILURES
 from orchestrator.schema.plan import PlannedBenchmark, PlannedTrial, Provenance, TrialKey
-from orchestrator.schema.request import Request
 
 
 def entries_of(
-    benchmarks: Sequence[PlannedBenchmark], request: Request, refusal: str, remedy: str
+    benchmarks: Sequence[PlannedBenchmark], workload_dirs: Sequence[str], refusal: str, remedy: str
 ) -> dict[str, CatalogEntry]:
     """Return the catalog's benchmarks as a plan set them. Raise InputError if a fingerprint has changed."""
-    catalog, entries, differences = Catalog.load(request.workload_dirs), {}, []
+    catalog, entries, differences = Catalog.load(workload_dirs), {}, []
     for planned in benchmarks:
         if planned.name not in catalog.entries:
             differences.append(

@@ -41,7 +41,7 @@ def run(
     """
     with (
         debug_log(source.secrets) as log,  # records every command, with the values of --env hidden
-        connect(source.request.cluster_options, context, source.stored_nodes) as all_nodes,  # here, or remote
+        connect(source.cluster_options, context, source.stored_nodes) as all_nodes,  # here, or remote
     ):
         all_nodes.preflight(context.progress)  # checks each node's driver, container engine, disk and devices
         # A new plan leaves out the nodes that failed those checks. A resumed one already has its nodes.
@@ -76,5 +76,5 @@ def run(
 
 def dry_run(source: Source, context: Context) -> Schedule:
     """Return what `run` would do on these nodes, without building, starting or writing anything."""
-    with connect(source.request.cluster_options, context, source.stored_nodes) as cluster:
+    with connect(source.cluster_options, context, source.stored_nodes) as cluster:
         return source.schedule(cluster)

@@ -11,7 +11,7 @@ from orchestrator.catalog.catalog import CatalogEntry
 from orchestrator.hardware.machine import Machine
 from orchestrator.results.metrics import MAX_CASES
 from orchestrator.schema.environment import Target, traits
-from orchestrator.schema.request import Request
+from orchestrator.schema.options import ClusterOptions
 
 BATCH_SIZE = "batch_size"
 
@@ -27,8 +27,11 @@ def why_skipped(
     machines: Sequence[Machine],
     target: Target,
     runtime: str,
-    request: Request,
+    options: ClusterOptions,
+    *,
+    auto_batch: bool,
 ) -> str | None:
+    """Return why the benchmark can't run on these machines, or None if it can."""
     benchmark = entry.benchmark
     if not benchmark.has_size(size):
         return f"It has no size {size}. Its sizes are {', '.join(benchmark.sizes)}."
@@ -45,13 +48,13 @@ def why_skipped(
             if "accelerator" in lacking:
                 return "It needs an accelerator, and means nothing on a CPU."
             return f"It needs {' and '.join(lacking)} arithmetic, which {device.name} lacks."
-    if benchmark.layout == "multi-node" and len(machines) < (request.nodes_per_job or 2):
-        return f"It needs {request.nodes_per_job or 'two or more'} nodes. Use --hosts, or a Slurm allocation."
+    if benchmark.layout == "multi-node" and len(machines) < (options.nodes_per_job or 2):
+        return f"It needs {options.nodes_per_job or 'two or more'} nodes. Use --hosts, or a Slurm allocation."
     count = devices_per_copy(benchmark, machines)
     if reason := _wrong_count(benchmark, size, count, target):
         return reason
     for name, folder in benchmark.folders.items():
-        if folder.skip_without and not (folder.path or request.folders.get(name)):
+        if folder.skip_without and not (folder.path or options.folders.get(name)):
             return f"It needs the folder {name}. Say where with --folder {name}=PATH."
     sliced = any(
         device.arch == "cuda" and device.part_of for machine in machines for device in machine.devices
@@ -59,7 +62,7 @@ def why_skipped(
     if sliced and count > 1:
         return "MIG slices can't work together on one job. Use whole GPUs, or one slice with --devices."
     declared = benchmark.args_at(size).get(BATCH_SIZE)
-    if declared is not None and (request.auto_batch or entry.args_at(size)[BATCH_SIZE] != declared):
+    if declared is not None and (auto_batch or entry.args_at(size)[BATCH_SIZE] != declared):
         return None  # the declared need is that of the declared batch
     return _too_little_memory(entry, size, machines, count)
 

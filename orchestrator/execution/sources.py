@@ -1,11 +1,10 @@
-"""Where a run's plan comes from: a new selection, another run, or an unfinished run.
+"""Define where a run's plan comes from: a new selection, another run, or an unfinished run.
 
 Making a source reaches no node, and raises InputError for every mistake that can be seen without one.
 """
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import time
@@ -25,14 +24,14 @@ from orchestrator.execution import resume
 from orchestrator.execution.folders import planned_folders
 from orchestrator.execution.planning import make_experiment, make_plan
 from orchestrator.execution.provenance import new_run_id
-from orchestrator.execution.variables import secrets_to_resume
+from orchestrator.execution.variables import refuse_hidden_value, secrets_to_resume
 from orchestrator.hardware.machine import Machine
-from orchestrator.harness.redaction import HIDDEN, is_secret, redact, spellings
+from orchestrator.harness.redaction import HIDDEN, is_secret
 from orchestrator.paths import Workspace
 from orchestrator.results.reader import Run, load_run, read_run
 from orchestrator.schema.experiment import Experiment
+from orchestrator.schema.options import ClusterOptions, MeasureOptions, SelectOptions
 from orchestrator.schema.plan import Plan, PlannedBenchmark, PlannedTrial, Provenance
-from orchestrator.schema.request import Request
 
 NO_SECRETS: Mapping[str, str] = {}
 _TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^/]\S{11,}")
@@ -57,10 +56,10 @@ class Schedule(NamedTuple):
 class Source(ABC):
     """What to run and where, as far as that is known before any node is reached."""
 
-    request: Request
+    cluster_options: ClusterOptions
     entries: Mapping[str, CatalogEntry]
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """The values of the variables that `request.env` hides."""
+    """The values of the variables that the stored options hide."""
     command: tuple[str, ...] = ()
     """The command line, for the record."""
     notes: tuple[str, ...] = ()
@@ -75,9 +74,9 @@ class Source(ABC):
         """Return the plan for these nodes, and the trials to run."""
 
     def _schedule_whole(self, experiment: Experiment, cluster: Cluster) -> Schedule:
-        request = _with_search_limit(Request.of(self.request, cluster.options), cluster)
+        options = _with_search_limit(cluster) if experiment.request.auto_batch else cluster.options
         plan = make_plan(
-            experiment.model_copy(update={"request": request}),
+            experiment.with_options(options),
             self.entries,
             cluster.machines,
             cluster.target,
@@ -95,22 +94,34 @@ class NewRun(Source):
     """A run of the benchmarks that the options select."""
 
     selection: Selection
+    measure_options: MeasureOptions
 
     @classmethod
-    def of(cls, request: Request, secrets: Mapping[str, str] = NO_SECRETS) -> Self:
-        selection = load_selection(
-            request.workload_dirs, request.config, request.select, request.exclude, request.overrides
-        )
-        if size := request.size or selection.defaults.size:
+    def of(
+        cls,
+        select: SelectOptions,
+        measure: MeasureOptions,
+        where: ClusterOptions,
+        secrets: Mapping[str, str] = NO_SECRETS,
+    ) -> Self:
+        """Select the benchmarks, to be measured as `measure` says on the nodes that `where` names."""
+        selection = load_selection(select)
+        if size := measure.size or selection.defaults.size:
             require_known_size(size, selection.entries)
-        _refuse_stored_secrets(selection, request, secrets)
-        entries = {entry.name: entry for entry in selection.entries}
+        _refuse_stored_secrets(selection, secrets)
         return cls(
-            request=request, entries=entries, secrets=secrets, notes=selection.notes, selection=selection
+            selection=selection,
+            measure_options=measure,
+            cluster_options=where,
+            entries={entry.name: entry for entry in selection.entries},
+            secrets=secrets,
+            notes=selection.notes,
         )
 
     def schedule(self, cluster: Cluster) -> Schedule:
-        return self._schedule_whole(make_experiment(self.selection, self.request, cluster.target), cluster)
+        return self._schedule_whole(
+            make_experiment(self.selection, self.measure_options, cluster.target), cluster
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,29 +131,42 @@ class RepeatedRun(Source):
     experiment: Experiment
 
     @classmethod
-    def like(cls, path: Path, here: Request, secrets: Mapping[str, str] = NO_SECRETS) -> Self:
-        """Repeat the run at `path`, with the nodes, variables and workload folders that `here` names."""
+    def like(
+        cls,
+        path: Path,
+        select: SelectOptions,
+        measure: MeasureOptions,
+        where: ClusterOptions,
+        secrets: Mapping[str, str] = NO_SECRETS,
+    ) -> Self:
+        """Repeat the run at `path` on the nodes that `where` names.
+
+        Of `select` only the workload folders apply, and of `measure` only the variables.
+        """
         run = load_run(path)
         stored = run.plan
         # The run may be a stranger's, and variables such as LD_PRELOAD run code: the user gives each again.
-        given = {**here.env, **secrets}
+        given = {**measure.env, **secrets}
         lacking = [
             f"it set {name}={stored.request.shown_env[name]}"
             for name, value in stored.request.env.items()
             if name not in given or (HIDDEN not in value and given[name] != value)
         ]
         refuse_if(lacking, f"{path} can't be repeated as it is", "Give each again with --env.")
-        own = {
-            "env": here.env,
-            "public_env": here.public_env,
-            "workload_dirs": here.workload_dirs,
-            "auto_batch": False,
-            "nodes_per_job": here.nodes_per_job or stored.job_size,
-        }
-        request = Request.of(stored.request, here.cluster_options).model_copy(update=own)
-        remedy = resume.repeat_with(run.env.release)
-        entries = resume.entries_of(stored.benchmarks, request, f"{path} can't be repeated", remedy)
-        return cls(request=request, entries=entries, secrets=secrets, experiment=Experiment(**dict(stored)))
+        refusal, remedy = f"{path} can't be repeated", resume.repeat_with(run.env.release)
+        return cls(
+            experiment=Experiment(**dict(stored)).with_options(
+                env=measure.env,
+                public_env=measure.public_env,
+                workload_dirs=select.workload_dirs,
+                auto_batch=False,
+            ),
+            cluster_options=where.model_copy(
+                update={"nodes_per_job": where.nodes_per_job or stored.job_size}
+            ),
+            entries=resume.entries_of(stored.benchmarks, select.workload_dirs, refusal, remedy),
+            secrets=secrets,
+        )
 
     def schedule(self, cluster: Cluster) -> Schedule:
         return self._schedule_whole(self.experiment, cluster)
@@ -168,11 +192,11 @@ class ResumedRun(Source):
         if not path.is_dir():
             raise InputError(f"{path} is not a run's folder.", "Give the folder that `orch run` printed.")
         run = read_run(path.resolve())
-        request = run.plan.request.model_copy(update={"runtime": run.plan.runtime})
+        stored, refusal = run.plan.request, f"{path} can't be resumed"
         remedy = f"Finish it with {run.env.release} and the workloads as they were, or start a new run."
         return cls(
-            request=request,
-            entries=resume.entries_of(run.plan.benchmarks, request, f"{path} can't be resumed", remedy),
+            cluster_options=stored.cluster_options.model_copy(update={"runtime": run.plan.runtime}),
+            entries=resume.entries_of(run.plan.benchmarks, stored.workload_dirs, refusal, remedy),
             secrets=secrets_to_resume(run.plan, variables, workspace),
             stored_nodes=run.env,
             run=replace(run, plan=run.plan.in_full()),
@@ -189,18 +213,17 @@ class ResumedRun(Source):
 _UNDO = "Undo the change, or start a new run."
 
 
-def _with_search_limit(request: Request, cluster: Cluster) -> Request:
-    """Limit memory for a batch search on a CPU, which runs out of it on purpose."""
-    machine = cluster.first.machine
-    if not request.auto_batch or machine.arch != "cpu":
-        return request
+def _with_search_limit(cluster: Cluster) -> ClusterOptions:
+    """Return the options for a batch search. On a CPU they limit memory, which the search runs out of on purpose."""
+    machine, options = cluster.first.machine, cluster.options
+    if machine.arch != "cpu":
+        return options
     cluster.require_memory_limits("--auto-batch on a CPU")
     half_a_share = (machine.memory_mib or 0) // (2 * len(machine.devices))
-    return request.model_copy(update={"memory_limit_mib": request.memory_limit_mib or half_a_share or None})
+    return options.model_copy(update={"memory_limit_mib": options.memory_limit_mib or half_a_share or None})
 
 
-def _refuse_stored_secrets(selection: Selection, request: Request, secrets: Mapping[str, str]) -> None:
-    known = spellings(secrets)
+def _refuse_stored_secrets(selection: Selection, secrets: Mapping[str, str]) -> None:
     # A workload's own argument may well equal a hidden setting or a stock password, but never a token.
     tokens = {
         name: value
@@ -211,11 +234,4 @@ def _refuse_stored_secrets(selection: Selection, request: Request, secrets: Mapp
         written = repr((entry.benchmark.args, entry.benchmark.sizes, entry.workload.command, entry.dataset))
         if held := [name for name, token in tokens.items() if token in written]:
             raise InputError(f"The workload.yaml of {entry.name} holds the value of {held[0]}.", REMEDY)
-    stored = {f"An argument of {entry.name}": entry.overrides for entry in selection.entries}
-    for what, values in (stored | {"An image's or a registry's name": request.build.model_dump()}).items():
-        if redact(text := json.dumps(list(values.values()), ensure_ascii=False), known) != text:
-            raise InputError(
-                f"{what} holds a secret or a hidden variable's value, and would be stored with the run.",
-                "Hand a secret to a workload with --env NAME, and to a registry with `docker login`. "
-                "Give a variable that is no secret with --public-env.",
-            )
+        refuse_hidden_value(f"An argument of {entry.name}", entry.overrides, secrets)

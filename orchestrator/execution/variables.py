@@ -24,6 +24,16 @@ def hidden_among(variables: Mapping[str, str]) -> dict[str, str]:
     return hidden | {name: value for name, value in variables.items() if redact(value, known) != value}
 
 
+def refuse_hidden_value(what: str, values: Mapping[str, object], secrets: Mapping[str, str]) -> None:
+    """Raise InputError if one of these values, which a run would store, holds a hidden variable's."""
+    if redact(text := json.dumps(list(values.values()), ensure_ascii=False), spellings(secrets)) != text:
+        raise InputError(
+            f"{what} holds a secret or a hidden variable's value, and would be stored with the run.",
+            "Hand a secret to a workload with --env NAME, and to a registry with `docker login`. "
+            "Give a variable that is no secret with --public-env.",
+        )
+
+
 def save_secrets(secrets: Mapping[str, str], run_id: str, workspace: Workspace) -> None:
     """Write a run's hidden values under `--base`, where only their owner can read them."""
     workspace.secrets.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -59,7 +59,7 @@ def create(
 ) -> str:
     """Build the images, write the kit to `path`, and return the file's SHA-256."""
     _require_new(path)
-    exporter = exporter_for(spec.request, spec.target, cache)
+    exporter = exporter_for(spec.options, spec.target, cache)
     log = BuildLog(cache.base.logs / "kit.log", path.name, cache.progress)
     cache.scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="kit-", dir=cache.scratch) as folder:
@@ -147,7 +147,7 @@ def _members(
 
 
 def _named_images(spec: KitSpec, exporter: Exporter, log: BuildLog) -> dict[str, str]:
-    named = filter(None, [spec.request.build.base_image, spec.request.build.stack_image])
+    named = filter(None, [spec.options.build.base_image, spec.options.build.stack_image])
     with exporter.images.engine_failures(log):
         return {reference: exporter.images.identify(reference, None) for reference in named}
 

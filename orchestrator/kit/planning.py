@@ -15,18 +15,22 @@ from orchestrator.execution.planning import make_experiment
 from orchestrator.schema.contract import Contract, same_hash
 from orchestrator.schema.environment import BuildOptions, Target
 from orchestrator.schema.experiment import Experiment
+from orchestrator.schema.options import ClusterOptions, MeasureOptions
 from orchestrator.schema.plan import PlannedBenchmark
-from orchestrator.schema.request import Request
 
 REHEARSAL_SIZE = "debug"
 
 
-def plan_for(selection: Selection, request: Request, target: Target, contract: Contract | None) -> Experiment:
+def plan_for(
+    selection: Selection, options: MeasureOptions, target: Target, contract: Contract | None
+) -> Experiment:
     """Return the kit's experiment. The contract's size, seed and repeats apply where no option gives them."""
     terms = contract.model_dump(include={"size", "seed", "repeats"}, exclude_none=True) if contract else {}
     if "repeats" in terms:  # it asks for at least so many
         terms["repeats"] = max(terms["repeats"], selection.defaults.repeats or 1)
-    return _plan(replace(selection, defaults=selection.defaults.model_copy(update=terms)), request, target)
+    return make_experiment(
+        replace(selection, defaults=selection.defaults.model_copy(update=terms)), options, target
+    )
 
 
 def require_possible(contract: Contract, plan: Experiment, left_out: Mapping[str, str]) -> None:
@@ -37,13 +41,13 @@ def require_possible(contract: Contract, plan: Experiment, left_out: Mapping[str
     refuse_if(unmet, "No run of this kit could meet the contract", "Change the contract, or the options.")
 
 
-def rehearsal_for(selection: Selection, request: Request, target: Target, seed: int) -> Experiment:
+def rehearsal_for(selection: Selection, options: MeasureOptions, target: Target, seed: int) -> Experiment:
     """Return the rehearsal: every benchmark once at debug size, without the settings that make a run long."""
     entries = tuple(replace(entry, size=None, overrides=_small(entry)) for entry in selection.entries)
     short = {"size": REHEARSAL_SIZE, "repeats": 1, "seed": seed, "pretrained": False}
-    short |= {"nodes_per_job": None, "duration_seconds": None, "target_error": None}
-    return _plan(
-        replace(selection, entries=entries, defaults=Defaults()), request.model_copy(update=short), target
+    short |= {"duration_seconds": None, "target_error": None}
+    return make_experiment(
+        replace(selection, entries=entries, defaults=Defaults()), options.model_copy(update=short), target
     )
 
 
@@ -54,16 +58,17 @@ def why_left_out(entry: CatalogEntry, size: str, target: Target) -> str | None:
     return None if entry.benchmark.has_size(size) else f"it has no size {size}"
 
 
-def _plan(selection: Selection, request: Request, target: Target) -> Experiment:
-    return make_experiment(selection, _without_paths(request, selection, target), target)
-
-
-def _without_paths(request: Request, selection: Selection, target: Target) -> Request:
-    """Return the options without the buyer's folders and registries, which are none of a vendor's business."""
-    build = BuildOptions(base_image=request.build.base_image, stack_image=request.build.stack_image)
-    arch = ":".join(filter(None, [target.arch, target.variant]))
-    place = {"arch": arch, "platform": target.platform, "runtime": "auto", "build": build}
-    return request.model_copy(update={**place, "config": selection.suite, "workload_dirs": ()})
+def for_vendors(
+    experiment: Experiment, build: BuildOptions, target: Target, nodes_per_job: int | None = None
+) -> Experiment:
+    """Return the experiment with the kit's target, and without the buyer's own folders and registries."""
+    where = ClusterOptions(
+        arch=":".join(filter(None, [target.arch, target.variant])),
+        platform=target.platform,
+        build=BuildOptions(base_image=build.base_image, stack_image=build.stack_image),
+        nodes_per_job=nodes_per_job,
+    )
+    return experiment.with_options(where, config=experiment.suite, workload_dirs=())
 
 
 def _small(entry: CatalogEntry) -> dict[str, object]:

@@ -20,39 +20,38 @@ from orchestrator.results import archive
 from orchestrator.results.reader import read_run
 from orchestrator.schema.environment import BuildOptions, Environment, RuntimeName
 from orchestrator.schema.experiment import Experiment
+from orchestrator.schema.options import ClusterOptions, MeasureOptions
 from orchestrator.schema.plan import Plan
-from orchestrator.schema.request import Request
 from orchestrator.terminal import Progress
-
-_FIXED_BY_KIT = ("arch", "platform", "build")
-"""The cluster options that a vendor can't choose, because the kit's images settle them."""
 
 
 def new_run(
-    installed: InstalledKit, experiment: Experiment, here: Request, secrets: Mapping[str, str]
+    installed: InstalledKit,
+    experiment: Experiment,
+    measure: MeasureOptions,
+    where: ClusterOptions,
+    secrets: Mapping[str, str],
 ) -> RepeatedRun:
-    """Return the source of a run of the kit's plan or rehearsal. `here` has the vendor's options."""
-    stored, runtime = experiment.request, _runtime(installed, here.runtime)
-    fixed = {name: getattr(stored, name) for name in _FIXED_BY_KIT}
-    if stored.nodes_per_job and here.nodes_per_job not in (None, stored.nodes_per_job):
+    """Return the source of a run of the kit's plan or rehearsal, with the vendor's variables and nodes."""
+    stored, runtime = experiment.request, _runtime(installed, where.runtime)
+    if stored.nodes_per_job and where.nodes_per_job not in (None, stored.nodes_per_job):
         raise InputError(f"The kit fixes jobs of {stored.nodes_per_job} nodes.", "Leave out --nodes-per-job.")
-    fixed |= {"nodes_per_job": stored.nodes_per_job or here.nodes_per_job}
+    fixed = {"arch": stored.arch, "platform": stored.platform, "build": stored.build, "runtime": runtime}
+    job_size = {"nodes_per_job": stored.nodes_per_job or where.nodes_per_job}
     secrets = {name: value for name, value in secrets.items() if stored.env.get(name) != value}
-    own = {
-        "runtime": runtime,
-        "workload_dirs": installed.workload_dirs,
-        "env": stored.env
-        | {name: value for name, value in here.env.items() if value != HIDDEN or name in secrets},
-        "public_env": (*(name for name in stored.public_env if name not in secrets), *here.public_env),
-    }
-    request = Request.of(stored, here.cluster_options).model_copy(update=fixed | own)
+    added = {name: value for name, value in measure.env.items() if value != HIDDEN or name in secrets}
     remedy = f"Remove {installed.folder}, and load the kit again."
-    entries = resume.entries_of(experiment.benchmarks, request, "The kit's files have changed", remedy)
     return RepeatedRun(
-        request=request,
-        entries=entries,
+        experiment=experiment.with_options(
+            workload_dirs=installed.workload_dirs,
+            env=stored.env | added,
+            public_env=(*(name for name in stored.public_env if name not in secrets), *measure.public_env),
+        ),
+        cluster_options=where.model_copy(update=fixed | job_size),
+        entries=resume.entries_of(
+            experiment.benchmarks, installed.workload_dirs, "The kit's files have changed", remedy
+        ),
         secrets=secrets,
-        experiment=experiment,
         provider=_images(installed, runtime),
     )
 
@@ -66,7 +65,7 @@ def resumed_run(
         if not (follows(plan, kit.plan) or follows(plan, kit.rehearsal)):
             raise InputError(f"{path} is not a run of this kit.", "Name the kit that it was started from.")
     source = ResumedRun.at(path, installed.base, variables, retry_failed=retry_failed)
-    return replace(source, provider=_images(installed, _runtime(installed, source.request.runtime)))
+    return replace(source, provider=_images(installed, _runtime(installed, source.cluster_options.runtime)))
 
 
 def follows(plan: Plan, stored: Experiment) -> bool:

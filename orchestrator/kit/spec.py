@@ -30,7 +30,7 @@ from orchestrator.paths import Workspace, shipped
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.environment import Target, traits
 from orchestrator.schema.experiment import Experiment
-from orchestrator.schema.request import Request
+from orchestrator.schema.options import ClusterOptions
 from orchestrator.schema.yaml_file import read_model
 
 
@@ -38,7 +38,8 @@ from orchestrator.schema.yaml_file import read_model
 class KitSpec:
     """The plans, workloads, weights and files that go into a kit."""
 
-    request: Request
+    options: ClusterOptions
+    """The buyer's engine and build options."""
     target: Target
     plan: Experiment
     rehearsal: Experiment
@@ -53,17 +54,17 @@ class KitSpec:
 
 def make_spec(source: NewRun, contract_file: Path | None, context: Context) -> KitSpec:
     """Return what a kit of this run holds. Raise if it would hold a secret or couldn't meet its contract."""
-    request, selection, progress = source.request, source.selection, context.progress
-    target = choose_target(request.arch, request.platform, None)
-    selection = _with_pinned_images(selection, request, target, BuildCache(*context))
+    measure, where, progress = source.measure_options, source.cluster_options, context.progress
+    target = choose_target(where.arch, where.platform, None)
+    selection = _with_pinned_images(source.selection, where, target, BuildCache(*context))
     contract = read_model(contract_file, Contract) if contract_file else None
     baseline = _baseline(contract, contract_file) if contract and contract_file else None
-    if contract and not request.nodes_per_job:
+    nodes_per_job = where.nodes_per_job
+    if contract and not nodes_per_job:
         with own_run(baseline) if baseline else nullcontext() as quoted:
-            request = request.model_copy(
-                update={"nodes_per_job": requirements(contract, quoted).nodes_per_job}
-            )
-    plan = planning.plan_for(selection, request, target, contract)
+            nodes_per_job = requirements(contract, quoted).nodes_per_job
+    plan = planning.plan_for(selection, measure, target, contract)
+    plan = planning.for_vendors(plan, where.build, target, nodes_per_job)
     require_known_size(plan.size, selection.entries)  # it may be the contract's
     files = _own_files(selection.workloads) | ({CONTRACT: contract_file} if contract_file else {})
     refuse_secrets(source.secrets, plan.model_dump_json(), files.values())
@@ -82,7 +83,7 @@ def make_spec(source: NewRun, contract_file: Path | None, context: Context) -> K
         raise NotReadyError("Nothing that was selected could run.", "Change --arch, --size or --select.")
     if contract:
         planning.require_possible(contract, plan, left_out)
-    if request.pretrained and not models:
+    if measure.pretrained and not models:
         progress.say(
             f"None of these benchmarks has real weights at size {plan.size}, so the kit carries none."
         )
@@ -90,27 +91,29 @@ def make_spec(source: NewRun, contract_file: Path | None, context: Context) -> K
     carried = replace(
         selection, entries=tuple(each for each in selection.entries if each.name not in left_out)
     )
-    rehearsal = planning.rehearsal_for(carried, request, target, plan.seed)
-    return KitSpec(request, target, plan, rehearsal, tuple(workloads.values()), models, files, baseline)
+    rehearsal = planning.for_vendors(
+        planning.rehearsal_for(carried, measure, target, plan.seed), where.build, target
+    )
+    return KitSpec(where, target, plan, rehearsal, tuple(workloads.values()), models, files, baseline)
 
 
-def exporter_for(request: Request, target: Target, cache: BuildCache) -> Exporter:
+def exporter_for(options: ClusterOptions, target: Target, cache: BuildCache) -> Exporter:
     """Return what builds and saves a kit's images. Raises NotReadyError without Docker or Podman."""
-    runtime = choose_runtime(request.runtime, target, request.build, cache.progress)
+    runtime = choose_runtime(options.runtime, target, options.build, cache.progress)
     if traits(runtime).image_format != "oci":
         raise NotReadyError(
             f"Making a kit needs Docker or Podman, not {runtime}.", "Apptainer can run the kit."
         )
-    return providers.exporter(runtime, target, request.build, cache.base, cache.progress)
+    return providers.exporter(runtime, target, options.build, cache.base, cache.progress)
 
 
 def _with_pinned_images(
-    selection: Selection, request: Request, target: Target, cache: BuildCache
+    selection: Selection, options: ClusterOptions, target: Target, cache: BuildCache
 ) -> Selection:
     """Fetch the images that workloads name, since the kit's fingerprints depend on them."""
     if not (named := [workload for workload in selection.workloads if workload.image]):
         return selection
-    exporter = exporter_for(request, target, cache)
+    exporter = exporter_for(options, target, cache)
     digests = {workload.name: exporter.provide(workload).image_digest for workload in named}
     return replace(
         selection, entries=tuple(pinned(each, digests.get(each.workload.name)) for each in selection.entries)

@@ -1,8 +1,11 @@
-"""What a run measures, apart from the machines that it runs on."""
+"""Define what a run measures, apart from the machines that it runs on."""
 
 from __future__ import annotations
 
+from pydantic import Field
+
 from orchestrator.schema.base import Record
+from orchestrator.schema.options import ClusterOptions, MeasureOptions, SelectOptions
 from orchestrator.schema.plan import PlannedBenchmark, PlannedScore
 from orchestrator.schema.request import Request
 
@@ -10,7 +13,7 @@ from orchestrator.schema.request import Request
 class Experiment(Record):
     """The part of a plan that doesn't depend on the machine. `--like` repeats one, and a kit carries one."""
 
-    request: Request
+    request: Request = Field(default_factory=Request)
     suite: str | None = None
     size: str
     seed: int
@@ -20,3 +23,10 @@ class Experiment(Record):
     scores: tuple[PlannedScore, ...] = ()
     benchmarks: tuple[PlannedBenchmark, ...]
     """With the suite and `--set` applied. `ngpu` and `skipped` are worked out again on the machine."""
+
+    def with_options(
+        self, *groups: SelectOptions | MeasureOptions | ClusterOptions, **options: object
+    ) -> Experiment:
+        """Return the experiment with these groups of options, and then these single ones, in place of its own."""
+        whole = {name: value for group in (self.request, *groups) for name, value in group}
+        return self.model_copy(update={"request": Request.model_validate(whole | options)})

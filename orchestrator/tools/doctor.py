@@ -33,7 +33,7 @@ from orchestrator.results.diagnosis import strangers
 from orchestrator.schema.base import Document
 from orchestrator.schema.environment import Environment, RuntimeName, Target, traits
 from orchestrator.schema.health import Check, Finding, ok, problem, warning
-from orchestrator.schema.request import ClusterOptions
+from orchestrator.schema.options import ClusterOptions
 
 PATIENCE_SECONDS = 180
 _REMEDY = "Check the vendor's container set-up, or choose another --runtime."

@@ -18,7 +18,7 @@ from orchestrator.execution.single_launch import only_limit
 from orchestrator.harness import Job
 from orchestrator.paths import Workspace
 from orchestrator.schema.environment import RUNTIMES, BuildOptions
-from orchestrator.schema.request import ClusterOptions
+from orchestrator.schema.options import ClusterOptions
 from orchestrator.terminal import Progress
 from tests import support
 from tests.execution.runs import WORKLOADS

@@ -3,9 +3,9 @@ import csv
 import pytest
 
 from orchestrator.catalog.catalog import Catalog
-from orchestrator.catalog.selection import choose
 from orchestrator.catalog.suite import shipped_suites
 from tests import support
+from tests.options import selected
 
 CATALOG = Catalog.load()
 
@@ -14,7 +14,7 @@ def test_the_standard_suite_has_the_published_rows_and_weights_and_0_for_the_res
     with support.recorded("milabench/a100-published-table.csv").open() as table:
         published = {row["bench"]: float(row["weight"]) for row in csv.DictReader(table)}
 
-    weights = {entry.name: entry.benchmark.weight for entry in choose(CATALOG).entries}
+    weights = {entry.name: entry.benchmark.weight for entry in selected(CATALOG).entries}
 
     assert len(published) == 42
     assert weights == dict.fromkeys(weights, 0) | published
@@ -22,8 +22,8 @@ def test_the_standard_suite_has_the_published_rows_and_weights_and_0_for_the_res
 
 def test_newer_benchmarks_swell_neither_the_standard_suite_nor_the_selection_llm():
     """A new benchmark gets the tag `extended`, and not `llm`."""
-    standard = {entry.name for entry in choose(CATALOG).entries}
-    llm = {entry.name for entry in choose(CATALOG, select=["llm"]).entries}
+    standard = {entry.name for entry in selected(CATALOG).entries}
+    llm = {entry.name for entry in selected(CATALOG, select=["llm"]).entries}
 
     assert len(standard) == 64
     assert llm <= standard
@@ -31,7 +31,7 @@ def test_newer_benchmarks_swell_neither_the_standard_suite_nor_the_selection_llm
 
 @pytest.mark.parametrize("suite", shipped_suites())
 def test_every_suite_picks_benchmarks(suite):
-    assert choose(CATALOG, suite).entries
+    assert selected(CATALOG, suite).entries
 
 
 @pytest.mark.parametrize("entry", CATALOG.entries.values(), ids=CATALOG.entries)

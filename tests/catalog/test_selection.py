@@ -5,8 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.catalog.catalog import Catalog, _mentions
-from orchestrator.catalog.selection import choose, load_selection
+from orchestrator.catalog.selection import load_selection
 from orchestrator.errors import InputError
+from orchestrator.schema.options import SelectOptions
+from tests.options import selected
 from tests.support import write_files
 
 CATALOG = Catalog.load()
@@ -16,7 +18,7 @@ WORDS = sorted(
 
 
 def names(config=None, select=(), exclude=()):
-    return [entry.name for entry in choose(CATALOG, config and str(config), select, exclude).entries]
+    return [entry.name for entry in selected(CATALOG, config and str(config), select, exclude).entries]
 
 
 def test_a_word_matches_benchmarks_workloads_and_tags_and_a_prefix_narrows_it():
@@ -73,7 +75,7 @@ def test_a_suite_includes_others_and_changes_their_settings(tmp_path):
         """,
     }
 
-    choice = choose(CATALOG, str(write_files(tmp_path, files) / "mine.yaml"))
+    choice = selected(CATALOG, str(write_files(tmp_path, files) / "mine.yaml"))
 
     entries = {entry.name: entry for entry in choice.entries}
     assert list(entries) == ["bf16", "llm-lora-single", "llama", "t5"]
@@ -112,7 +114,7 @@ def test_includes_may_not_circle_or_go_too_deep(tmp_path):
 def test_a_milabench_suite_gives_names_and_weights_and_says_what_it_ignored(tmp_path):
     suite = "resnet50: {weight: 4, argv: {--lr: 1}}\nt5: {enabled: false}\nvllm-dense: {weight: 1}\n"
 
-    choice = choose(CATALOG, str(write_files(tmp_path, {"m.yaml": suite}) / "m.yaml"))
+    choice = selected(CATALOG, str(write_files(tmp_path, {"m.yaml": suite}) / "m.yaml"))
 
     assert [(entry.name, entry.benchmark.weight) for entry in choice.entries] == [("resnet50", 4)]
     assert "argv" in choice.notes[0]
@@ -129,7 +131,7 @@ def test_milabenchs_vllm_benchmarks_become_ours_with_their_weights(tmp_path):
           job: {name: "vllm-sweep-conc{concurrency}", inherits: _vllm}
     """
 
-    choice = choose(CATALOG, str(write_files(tmp_path, {"m.yaml": suite}) / "m.yaml"))
+    choice = selected(CATALOG, str(write_files(tmp_path, {"m.yaml": suite}) / "m.yaml"))
 
     weights = {entry.name: entry.benchmark.weight for entry in choice.entries}
     assert weights == {"serve-70b-bf16-short": 2, "serve-moe-bf16-long": 3}
@@ -144,7 +146,7 @@ def test_set_changes_arguments_and_settings():
         "resnet50.args.fresh=[1, a]",
     ]
 
-    first, second = choose(CATALOG, select=["resnet50", "resnet50-noio"], overrides=changes).entries
+    first, second = selected(CATALOG, select=["resnet50", "resnet50-noio"], overrides=changes).entries
 
     args = first.args_at("debug")
     assert (args["batch_size"], args["sgd"]["lr"], args["fresh"], first.benchmark.weight) == (
@@ -169,7 +171,7 @@ def test_set_changes_arguments_and_settings():
 )
 def test_a_wrong_set_names_its_fix(change, fix):
     with pytest.raises(InputError, match=fix):
-        choose(CATALOG, select=["resnet50"], overrides=[change])
+        selected(CATALOG, select=["resnet50"], overrides=[change])
 
 
 def test_benchmark_names_are_unique_across_the_catalog(tmp_path):
@@ -210,11 +212,14 @@ def test_reading_part_of_the_catalog_picks_what_the_whole_would():
         mentioning = {
             name for name, each in whole.workloads.items() if _mentions(each.folder, [label.upper()])
         }
-        assert {entry.workload.name for entry in choose(whole, select=[label]).entries} <= mentioning
+        assert {entry.workload.name for entry in selected(whole, select=[label]).entries} <= mentioning
     assert "vision" not in Catalog.load(labels=["llm"]).workloads
-    assert load_selection((), select=["llm"], exclude=["resnet50"]) == choose(whole, select=["llm"])
+    assert (
+        load_selection(SelectOptions(select=["llm"], exclude=["resnet50"])).entries
+        == selected(whole, select=["llm"]).entries
+    )
     with pytest.raises(InputError, match="resnet50"):
-        load_selection((), select=["resnet5"])
+        load_selection(SelectOptions(select=["resnet5"]))
 
 
 def test_a_name_of_orchs_own_is_refused_even_where_only_the_users_workload_is_selected(tmp_path):
@@ -222,4 +227,4 @@ def test_a_name_of_orchs_own_is_refused_even_where_only_the_users_workload_is_se
     (tmp_path / "mine/main.py").touch()
     (tmp_path / "mine/workload.yaml").write_text("stack: python\nbenchmarks: {ResNet50: {}}")
     with pytest.raises(InputError, match="already has a benchmark"):
-        load_selection([tmp_path], select=["workload:mine"])
+        load_selection(SelectOptions(workload_dirs=[str(tmp_path)], select=["workload:mine"]))

@@ -7,15 +7,15 @@ import pytest
 
 from orchestrator.catalog.catalog import Catalog
 from orchestrator.catalog.likely import LikelyDefinition
-from orchestrator.catalog.selection import choose
 from orchestrator.paths import shipped
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.yaml_file import read_model
+from tests.options import selected
 from tests.standins.nvidia import NvidiaMachine
 
 ROOT = Path(__file__).parents[2]
 CATALOG = Catalog.load()
-TENDER = choose(CATALOG, "tender")
+TENDER = selected(CATALOG, "tender")
 WEIGHTED = {entry.name: entry.benchmark for entry in TENDER.entries if entry.benchmark.weight}
 
 
@@ -99,7 +99,7 @@ def test_the_changelog_gives_the_former_suite(tmp_path):
         re.search(r"(?s)# old-tender\.yaml\n(.*?)```", changelog)[1]
     )
 
-    old, standard = choose(CATALOG, str(path)), choose(CATALOG, "standard")
+    old, standard = selected(CATALOG, str(path)), selected(CATALOG, "standard")
 
     across_nodes = dict.fromkeys(["diffusion-nodes", "llm-lora-ddp-nodes", "llm-full-mp-nodes"], 1)
     weights = {entry.name: entry.benchmark.weight for entry in old.entries}

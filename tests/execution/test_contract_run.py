@@ -21,16 +21,17 @@ from orchestrator.execution.run import dry_run
 from orchestrator.hardware.machine import Device
 from orchestrator.paths import Workspace
 from orchestrator.schema.contract import Contract
-from orchestrator.schema.request import Request
+from orchestrator.schema.options import SelectOptions
 from orchestrator.terminal import Progress
+from tests.options import grouped
 from tests.support import ROOT
 
 
 @pytest.fixture
 def planned(tmp_path):
     def plan(terms, **options):
-        request = Request(arch="cpu", runtime="host", **options)
-        source = ContractRun.of(requirements(Contract.model_validate(terms)), request, {})
+        groups = grouped(arch="cpu", runtime="host", **options)
+        source = ContractRun.of(requirements(Contract.model_validate(terms)), *groups, {})
         return dry_run(source, Context(Workspace(tmp_path), Progress())).plan
 
     return plan
@@ -82,8 +83,8 @@ def test_a_dry_run_says_which_clauses_this_machine_cannot_meet_and_how_long_it_t
 
 def test_the_forecast_says_that_a_node_which_cannot_be_used_will_fail_the_contract(tmp_path):
     contract = RunContract(Contract(benchmarks={"llama": {}}), None)
-    source = ContractRun.of(contract.needs, Request(arch="cpu", runtime="host"), {})
-    with connect(source.request.cluster_options, Context(Workspace(tmp_path), Progress())) as cluster:
+    source = ContractRun.of(contract.needs, *grouped(arch="cpu", runtime="host"), {})
+    with connect(source.cluster_options, Context(Workspace(tmp_path), Progress())) as cluster:
         whole, short = (
             source.schedule(cluster),
             source.schedule(replace(cluster, absent={"n7": "It is down."})),
@@ -124,7 +125,7 @@ def test_a_delivery_repeats_its_baseline_and_ends_with_the_verdict(on_host, tmp_
 
 
 def test_a_suite_that_the_user_names_runs_whole_unless_it_only_defines_the_contracts_score(planned):
-    suite = {entry.name for entry in load_selection((), "standard").entries}
+    suite = {entry.name for entry in load_selection(SelectOptions(config="standard")).entries}
 
     def names(terms, **options):
         return {b.name for b in planned(terms, config="standard", **options).benchmarks}
@@ -172,7 +173,7 @@ def from_the_guide(monkeypatch, tmp_path):
 def test_the_guides_one_command_plans_the_whole_acceptance_suite(from_the_guide, folder):
     contract, schedule = from_the_guide("--config acceptance", GpuNode, *folder)
 
-    suite = {entry.name for entry in load_selection((), "acceptance").entries}
+    suite = {entry.name for entry in load_selection(SelectOptions(config="acceptance")).entries}
     storage = {"checkpoint-write", "checkpoint-restore", "dataset-read"}
     assert {b.name for b in schedule.benchmarks} == (suite if folder else suite - storage)
     assert {*contract.terms.benchmarks} == suite - storage - {"all-reduce-pairs"}

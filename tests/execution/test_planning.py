@@ -1,12 +1,11 @@
 import pytest
 
 from orchestrator.catalog.catalog import Catalog
-from orchestrator.catalog.selection import choose
 from orchestrator.errors import InputError
 from orchestrator.execution.planning import make_experiment, make_plan
 from orchestrator.hardware.machine import Device, Machine
 from orchestrator.schema.environment import Target
-from orchestrator.schema.request import Request
+from tests.options import grouped, selected
 
 CATALOG = Catalog.load()
 
@@ -27,10 +26,11 @@ def plan(*select, gpus=1, gib=80, nodes=1, arch="cuda", lacks=(), config=None, *
         memory_mib=1,
         devices=devices,
     )
-    choice = choose(CATALOG, config, select, overrides=request.get("overrides", ()))
+    choice = selected(CATALOG, config, select, overrides=request.get("overrides", ()))
     machines = {f"node{n}": machine for n in range(nodes)}
     target, entries = Target(arch=arch), {entry.name: entry for entry in choice.entries}
-    experiment = make_experiment(choice, Request(**request), target)
+    _, measure, where = grouped(**request)
+    experiment = make_experiment(choice, measure, target).with_options(where)
     return make_plan(experiment, entries, machines, target, "docker", run_id="r", created_unix_seconds=0)
 
 

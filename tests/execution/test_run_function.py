@@ -11,9 +11,9 @@ from orchestrator.errors import NotReadyError
 from orchestrator.execution.run import dry_run, run
 from orchestrator.execution.sources import NewRun, RepeatedRun, ResumedRun
 from orchestrator.paths import Workspace
-from orchestrator.schema.request import Request
 from orchestrator.terminal import Progress
 from tests.execution.runs import WORKLOADS
+from tests.options import grouped
 
 HERE = {"arch": "cpu", "runtime": "host", "workload_dirs": (str(WORKLOADS),)}
 
@@ -24,7 +24,7 @@ def context(tmp_path):
 
 
 def test_a_run_can_be_made_resumed_and_repeated_in_process(context):
-    source = NewRun.of(Request(select=("name:steady", "name:flaky"), seed=7, **HERE))
+    source = NewRun.of(*grouped(select=("name:steady", "name:flaky"), seed=7, **HERE))
     assert [trial.benchmark for trial in dry_run(source, context).trials] == ["steady", "flaky"]
     assert not context.workspace.runs.exists()
 
@@ -35,19 +35,19 @@ def test_a_run_can_be_made_resumed_and_repeated_in_process(context):
     resumed = run(ResumedRun.at(first.folder, context.workspace, retry_failed=True), context)
     assert (resumed.folder, resumed.summary.verdict) == (first.folder, "PASS")
 
-    plan = dry_run(RepeatedRun.like(first.folder, Request(**HERE)), context).plan
+    plan = dry_run(RepeatedRun.like(first.folder, *grouped(**HERE)), context).plan
     assert (plan.seed, plan.benchmarks) == (7, first.plan.benchmarks) and plan.run_id != first.plan.run_id
 
 
 def test_a_run_can_be_made_from_a_thread(context):
     with ThreadPoolExecutor() as pool:
-        finished = pool.submit(run, NewRun.of(Request(select=("name:steady",), **HERE)), context).result()
+        finished = pool.submit(run, NewRun.of(*grouped(select=("name:steady",), **HERE)), context).result()
 
     assert finished.summary.verdict == "PASS" and (finished.folder / "report.html").is_file()
 
 
 def test_a_second_run_at_once_is_refused_so_that_no_debug_log_gets_anothers_commands(context):
-    source = NewRun.of(Request(select=("name:steady",), **HERE))
+    source = NewRun.of(*grouped(select=("name:steady",), **HERE))
 
     def start_another(schedule):
         with ThreadPoolExecutor() as pool, pytest.raises(NotReadyError, match="already making a run"):
@@ -59,7 +59,7 @@ def test_a_second_run_at_once_is_refused_so_that_no_debug_log_gets_anothers_comm
 
 
 def test_the_debug_log_has_every_command_from_before_the_folder_existed_to_the_last_launch(context):
-    finished = run(NewRun.of(Request(select=("name:steady",), repeats=2, **HERE)), context)
+    finished = run(NewRun.of(*grouped(select=("name:steady",), repeats=2, **HERE)), context)
 
     commands = [shlex.split(line)[1:] for line in (finished.folder / "debug.log").read_text().splitlines()]
     launches = [words for words in commands if "orchestrator.harness.supervisor" in words]

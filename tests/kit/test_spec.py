@@ -10,10 +10,10 @@ from orchestrator.execution.sources import NewRun
 from orchestrator.kit.interpreter import interpreter_for
 from orchestrator.kit.spec import make_spec
 from orchestrator.paths import Workspace, shipped
-from orchestrator.schema.request import Request
 from orchestrator.terminal import Progress
 from tests import support
 from tests.engines import python_workload
+from tests.options import grouped
 
 SECRET = 'made-up "for" this test'
 
@@ -28,17 +28,19 @@ def order(tmp_path, monkeypatch):
         )
         folder = python_workload(tmp_path / "mine", "own", **{"workload.yaml": definition, **(files or {})})
         (path := tmp_path / "contract.yaml").write_text(contract or "")
-        request = Request(arch="cuda", workload_dirs=(str(folder),), select=("workload:own",), **options)
-        request = request.model_copy(update={"env": dict.fromkeys(env or {}, "***")})
+        hidden = dict.fromkeys(env or {}, "***")
+        groups = grouped(
+            arch="cuda", env=hidden, workload_dirs=(str(folder),), select=("workload:own",), **options
+        )
         context = Context(Workspace(tmp_path / "base"), Progress())
-        return make_spec(NewRun.of(request, env or {}), path if contract else None, context)
+        return make_spec(NewRun.of(*groups, env or {}), path if contract else None, context)
 
     return make
 
 
 def tender_kit(arch, folder):
     run, contract = (
-        NewRun.of(Request(arch=arch, config="tender")),
+        NewRun.of(*grouped(arch=arch, config="tender")),
         shipped("configs") / "contracts/tender.yaml",
     )
     return make_spec(run, contract, Context(Workspace(folder), Progress()))

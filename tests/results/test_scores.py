@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator import load_run
 from orchestrator.catalog.catalog import Catalog
-from orchestrator.catalog.selection import Selection, choose
+from orchestrator.catalog.selection import Selection
 from orchestrator.errors import InputError
 from orchestrator.execution.planning import make_experiment, make_plan
 from orchestrator.hardware.machine import Device, Machine
@@ -16,8 +16,8 @@ from orchestrator.results.archive import pack
 from orchestrator.results.forecast import forecast_scores, forecast_time
 from orchestrator.schema.environment import Target
 from orchestrator.schema.plan import PlannedScore
-from orchestrator.schema.request import Request
 from tests import support
+from tests.options import grouped, selected
 from tests.results.runs import Bench, write_run
 
 CATALOG = Catalog.load()
@@ -145,10 +145,11 @@ def planned(config, devices, memory_mib, nodes=1, arch="cuda", select=(), lacks=
         hostname="h", arch=arch, platform="linux/amd64", os="", kernel="", cpu="", cpus=(0,), memory_mib=1,
         devices=cards,
     )  # fmt: skip
-    choice = config if isinstance(config, Selection) else choose(CATALOG, config, select)
+    choice = config if isinstance(config, Selection) else selected(CATALOG, config, select)
     machines = {f"n{n}": machine for n in range(nodes)}
     target, entries = Target(arch=arch), {entry.name: entry for entry in choice.entries}
-    experiment = make_experiment(choice, Request(**request), target)
+    _, measure, where = grouped(**request)
+    experiment = make_experiment(choice, measure, target).with_options(where)
     return make_plan(experiment, entries, machines, target, "docker", run_id="r", created_unix_seconds=0)
 
 
@@ -223,7 +224,7 @@ def test_the_likely_time_counts_a_declared_start_up_and_compilation_and_every_po
     folder = support.write_files(tmp_path / "sweeps", {"workload.yaml": SWEEP})
 
     def seconds(name, *overrides):
-        choice = choose(Catalog.load([folder]), select=[f"name:{name}"], overrides=overrides)
+        choice = selected(Catalog.load([folder]), select=[f"name:{name}"], overrides=overrides)
         plan = planned(choice, 1, H100_MIB)
         return forecast_time(plan, plan.trials).likely_seconds
 
@@ -246,4 +247,4 @@ def test_the_likely_time_counts_a_declared_start_up_and_compilation_and_every_po
 def test_a_named_score_that_could_never_be_given_is_refused(score, complaint, tmp_path):
     (path := tmp_path / "suite.yaml").write_text(f"include: standard\nscores:\n  mine: {score}\n")
     with pytest.raises(InputError, match=complaint):
-        choose(CATALOG, str(path))
+        selected(CATALOG, str(path))

@@ -19,7 +19,7 @@ from orchestrator.catalog.workload import Workload
 from orchestrator.context import Context
 from orchestrator.errors import NotReadyError
 from orchestrator.harness.redaction import HIDDEN
-from orchestrator.schema.request import ClusterOptions
+from orchestrator.schema.options import ClusterOptions
 
 _COMMAND_ID = "dry-run"
 _SOME_NODE = "each-matching-node"

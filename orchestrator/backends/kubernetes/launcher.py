@@ -31,7 +31,7 @@ from orchestrator.hardware.machine import Device, Machine
 from orchestrator.paths import Workspace
 from orchestrator.schema.environment import Environment, RuntimeName, Target
 from orchestrator.schema.health import Finding, warning
-from orchestrator.schema.request import ClusterOptions
+from orchestrator.schema.options import ClusterOptions
 from orchestrator.terminal import Progress
 
 RUNTIME: RuntimeName = "kubernetes"

@@ -19,7 +19,7 @@ from orchestrator.context import Context
 from orchestrator.errors import BuildError, InputError, NotReadyError
 from orchestrator.schema.environment import Target
 from orchestrator.schema.health import Finding, ok, problem, warning
-from orchestrator.schema.request import ClusterOptions
+from orchestrator.schema.options import ClusterOptions
 
 
 class Namespace:

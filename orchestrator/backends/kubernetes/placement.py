@@ -13,7 +13,7 @@ from orchestrator.backends.nodes.hostlist import expand_hosts
 from orchestrator.builder.stacks import choose_target, split_arch
 from orchestrator.errors import InputError, NotReadyError, suggestion
 from orchestrator.hardware.machine import Arch
-from orchestrator.schema.request import ClusterOptions
+from orchestrator.schema.options import ClusterOptions
 
 RESOURCES: dict[str, Arch] = {
     "nvidia.com/gpu": "cuda",

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from orchestrator.backends.kubernetes.kubectl import Object
 from orchestrator.builder.images.recipe import checked_reference
 from orchestrator.errors import InputError
-from orchestrator.schema.request import ClusterOptions
+from orchestrator.schema.options import ClusterOptions
 from orchestrator.schema.yaml_file import read_yaml
 
 CONTAINER = "orch"

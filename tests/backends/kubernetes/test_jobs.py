@@ -14,7 +14,7 @@ from orchestrator.backends.kubernetes.manifests import PodContents
 from orchestrator.backends.kubernetes.placement import Placement
 from orchestrator.backends.kubernetes.pod_options import PodOptions
 from orchestrator.errors import NotReadyError
-from orchestrator.schema.request import ClusterOptions
+from orchestrator.schema.options import ClusterOptions
 from orchestrator.terminal import Progress
 
 IMAGE = "registry.test/llm@sha256:1"

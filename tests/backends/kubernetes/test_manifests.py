@@ -11,12 +11,12 @@ from orchestrator.backends.kubernetes.dry_run import dry_run
 from orchestrator.backends.kubernetes.manifests import PodContents
 from orchestrator.backends.kubernetes.placement import place, untolerated
 from orchestrator.backends.kubernetes.pod_options import PodOptions
-from orchestrator.cli.run_request import request_from
+from orchestrator.cli.parsed_options import options_from
 from orchestrator.context import Context
 from orchestrator.errors import InputError, NotReadyError
 from orchestrator.paths import Workspace
 from orchestrator.schema.environment import BuildOptions
-from orchestrator.schema.request import ClusterOptions
+from orchestrator.schema.options import ClusterOptions
 from orchestrator.terminal import Progress
 
 IMAGE = "registry.test/llm@sha256:1"
@@ -158,7 +158,7 @@ def test_a_mistake_in_the_options_is_found_before_the_cluster_is_called(given, t
 
 def test_an_option_for_pods_never_lets_a_run_measure_this_machine_instead():
     with pytest.raises(InputError, match="--namespace is for Kubernetes"):
-        request_from({"runtime": "auto", "namespace": "bench"})
+        options_from({"runtime": "auto", "namespace": "bench"})
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from orchestrator.harness.redaction import inherited
 from orchestrator.paths import Workspace
 from orchestrator.schema.environment import BuildOptions
 from orchestrator.schema.health import ok
-from orchestrator.schema.request import ClusterOptions
+from orchestrator.schema.options import ClusterOptions
 from orchestrator.terminal import Progress
 
 GPU, MIG = "nvidia.com/gpu", "nvidia.com/mig-1g.10gb"

@@ -16,7 +16,7 @@ from orchestrator.errors import NotReadyError
 from orchestrator.hardware.discovery import survey
 from orchestrator.paths import Workspace
 from orchestrator.schema.health import ok
-from orchestrator.schema.request import ClusterOptions
+from orchestrator.schema.options import ClusterOptions
 from orchestrator.terminal import Progress
 from tests import support
 from tests.standins import nvidia

@@ -7,22 +7,32 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestrator.catalog.selection import Selection, load_selection
 from orchestrator.cli.run_options import KUBERNETES
 from orchestrator.errors import InputError
-from orchestrator.execution.variables import hidden_among
+from orchestrator.execution.variables import hidden_among, refuse_hidden_value
 from orchestrator.harness.redaction import HIDDEN, redact, spellings
 from orchestrator.schema.environment import BuildOptions, traits
-from orchestrator.schema.request import ClusterOptions, Request
+from orchestrator.schema.options import ClusterOptions, MeasureOptions, SelectOptions
 
 SUBMITTED = "ORCH_SECRET_"
 """`orch submit` hands a job each hidden value under its name with this prefix, so that it affects only launches."""
 
 
-def request_from(given: Mapping[str, Any]) -> tuple[Request, dict[str, str]]:
-    """Return the options as a run stores them, and the values of the variables that are hidden there."""
+class RunOptions(NamedTuple):
+    """What to run, how to measure it and where, in the order in which a run's source takes them."""
+
+    select: SelectOptions
+    measure: MeasureOptions
+    where: ClusterOptions
+    secrets: dict[str, str]
+    """The values of the variables that `measure.env` hides."""
+
+
+def options_from(given: Mapping[str, Any]) -> RunOptions:
+    """Check the options that were typed, and sort them into their groups."""
     variables, public = (
         _variables("--env", given.get("env", ())),
         _variables("--public-env", given.get("public_env", ())),
@@ -38,19 +48,20 @@ def request_from(given: Mapping[str, Any]) -> tuple[Request, dict[str, str]]:
     for_pods = [flag for name, flag in KUBERNETES.items() if given.get(name)]
     if for_pods and not traits(given["runtime"]).in_pods:
         raise InputError(f"{for_pods[0]} is for Kubernetes.", "Add --runtime kubernetes.")
-    secrets = hidden_among(variables)
-    own = {
-        "build": BuildOptions(**given),
-        "select": given.get("select", ()) + given.get("examples", ()),
-        "env": variables | dict.fromkeys(secrets, HIDDEN) | public,
-        "public_env": tuple(public),
-    }
-    return Request(**{**given, **own}), secrets
+    secrets, build = hidden_among(variables), BuildOptions(**given)
+    refuse_hidden_value("An image's or a registry's name", build.model_dump(), secrets)
+    stored = {"env": variables | dict.fromkeys(secrets, HIDDEN) | public, "public_env": tuple(public)}
+    return RunOptions(
+        SelectOptions(**{**given, "select": given.get("select", ()) + given.get("examples", ())}),
+        MeasureOptions(**{**given, **stored}),
+        ClusterOptions(**given, build=build),
+        secrets,
+    )
 
 
 def selection_from(given: Mapping[str, Any]) -> Selection:
     """Return the benchmarks that `--config`, `--select`, `--exclude` and `--workloads` pick."""
-    return load_selection(given["workload_dirs"], given["config"], given["select"], given["exclude"])
+    return load_selection(SelectOptions(**given))
 
 
 def one_device(given: Mapping[str, Any]) -> ClusterOptions:
@@ -59,13 +70,14 @@ def one_device(given: Mapping[str, Any]) -> ClusterOptions:
     return ClusterOptions(**given, devices=devices, build=BuildOptions(**given))
 
 
-def command_line(request: Request, secrets: Mapping[str, str]) -> Iterator[str]:
+def command_line(secrets: Mapping[str, str]) -> Iterator[str]:
     """Yield the words that the user typed, without hidden values."""
-    known, shown = spellings(secrets), request.shown_env
+    known = spellings(secrets)
     yield "orch"
     for before, word in pairwise(sys.argv):
         option, name, value = re.fullmatch(r"(?s)(--env=)?([^=]*)(?:=(.*))?", word).groups()  # type: ignore[union-attr]
-        is_hidden = (option or before == "--env") and value not in (None, shown.get(name))
+        is_assigned = (option or before == "--env") and value is not None
+        is_hidden = is_assigned and (name in secrets or hidden_among({name: value}))
         yield f"{option or ''}{name}={HIDDEN}" if is_hidden else redact(word, known)
 
 
