@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from orchestrator import safe_read
@@ -47,12 +47,10 @@ def curve(
 ) -> Curve | None:
     """Return the chart of a metric in some runs, or None if no case has a value."""
     labels = list(dict.fromkeys(case for found in runs.values() for case in found.cases))
-    values = [
-        each.value for found in runs.values() for each in found.cases.values() if each.value is not None
-    ]
-    if not values:
+    every = [each for found in runs.values() for each in found.cases.values()]
+    if not (values := [each.value for each in every if each.value is not None]):
         return None
-    (x, places), (y, scale) = _horizontal(labels), _vertical(values)
+    (x, places), (y, scale) = _horizontal(labels), _vertical(values, _interval_ends(every))
 
     def height(value: float) -> float:
         return round(100 - y.at(scale(value)), 1)
@@ -93,8 +91,9 @@ def trade_off(
     }
     if not (every := [point for own in points.values() for point in own]):
         return None
+    ends = _interval_ends(found for _, _, _, found in every)
     across = Axis.over([0, *(1.02 * along for _, along, _, _ in every)])
-    upward = Axis.over([0, *(1.02 * value for _, _, value, _ in every)])
+    upward = Axis.over([0, *ends, *(1.02 * value for _, _, value, _ in every)])
 
     def dot(run: str, case: str, along: float, value: float, found: Estimate) -> Dot:
         low, high = (round(100 - upward.at(end), 1) for end in found.ci95 or (value, value))
@@ -145,12 +144,21 @@ def _horizontal(labels: Sequence[str]) -> tuple[Axis, dict[str, float]]:
     return Axis(bare.low, bare.high, tuple(reversed(ticks))), places
 
 
-def _vertical(values: Sequence[float]) -> tuple[Axis, Callable[[float], float]]:
-    """Return the axis, and the function that puts a value on its scale."""
+def _interval_ends(estimates: Iterable[Estimate]) -> list[float]:
+    """Return the ends of the error bars, without the absurd ones that an edited run may have."""
+    return [end for each in estimates for end in each.ci95 or () if abs(end) <= safe_read.LARGEST]
+
+
+def _vertical(values: Sequence[float], ends: Sequence[float]) -> tuple[Axis, Callable[[float], float]]:
+    """Return an axis that covers the values and their error bars' `ends`, and the function that scales a value.
+
+    The values alone decide whether it is logarithmic. If it is, a bar that reaches zero runs to its bottom.
+    """
     low, high = min(values), max(values)
     if low <= 0 or high <= LINEAR_UP_TO * low:
-        return Axis.over([0, low, 1.02 * high]), float
-    first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
+        return Axis.over([0, low, 1.02 * high, *ends]), float
+    powers = [math.log10(value) for value in (low, high, *ends) if value > 0]
+    first, last = math.floor(min(powers)), math.ceil(max(powers))
     bare, step = Axis(first, last, ()), math.ceil((last - first) / MAX_TICKS)
     ticks = tuple((bare.at(power), compact(10.0**power)) for power in range(first, last + 1, step))
     return Axis(first, last, ticks), lambda value: math.log10(max(value, safe_read.SMALLEST))
