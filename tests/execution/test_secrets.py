@@ -83,6 +83,16 @@ def test_a_password_in_an_images_name_is_refused(on_host, option):
     assert not on_host.folder.exists()
 
 
+def test_a_hidden_value_in_a_registrys_name_is_refused_in_a_repeated_run_too(on_host):
+    on_host("steady")
+    here = ("--workloads", on_host.workloads, "--runtime", "host", "--dry-run")
+    leaky = ("--env", "ANY=hunter22-given", "--registry", "registry.invalid/hunter22-given")
+
+    done = on_host.orch("run", "--like", on_host.folder, *here, *leaky, code=2)
+
+    assert "holds a secret" in done.stderr and "hunter22" not in done.stderr
+
+
 def test_a_token_in_a_workloads_own_arguments_is_refused(on_host, tmp_path):
     definition = "stack: python\nbenchmarks: {own: {args: {note: hunter22-given, db: postgres}}}"
     on_host.workloads = write_files(tmp_path / "mine", {"own/workload.yaml": definition, "own/main.py": ""})
