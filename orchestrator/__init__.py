@@ -1,4 +1,4 @@
-"""orch: a containerized benchmark orchestrator for ML hardware."""
+"""Benchmark ML hardware with real workloads, in containers."""
 
 from __future__ import annotations
 

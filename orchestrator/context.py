@@ -1,4 +1,4 @@
-"""The one argument that every stage of a command may need."""
+"""Define `Context`, the workspace and the progress display that every stage of a command may need."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Every error that a user can see. `cli.main` catches them once, prints them and exits with their code."""
+"""Define every error that a user can see. `cli.main` catches them once, prints them and exits with their code."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class Interrupted(BaseException):
 
 
 def suggestion(name: str, choices: Iterable[str], otherwise: str = "") -> str:
-    """The choices nearest to a mistyped name, as a sentence; all of them when none is near."""
+    """Return a sentence with the choices nearest to a mistyped name, or with all of them when none is near."""
     known = sorted(set(choices))
     nearest = difflib.get_close_matches(name.lower(), known, n=3, cutoff=0.6)
     nearest = nearest or [choice for choice in known if name and name.lower() in choice][:3]

@@ -1,4 +1,4 @@
-"""Says who made a container or a scratch folder, and whether that orch is still alive."""
+"""Say who made a container or a scratch folder, and whether that orch is still alive."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where orch's own files are: those that it ships, and those that it keeps under `--base`."""
+"""Locate orch's own files: those that it ships, and those that it keeps under `--base`."""
 
 from __future__ import annotations
 

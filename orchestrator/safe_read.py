@@ -1,4 +1,4 @@
-"""Reading what a workload or a stranger wrote: no link is followed, nothing blocks, and memory is bounded.
+"""Read files that a workload or a stranger wrote, without following links, blocking or using much memory.
 
 This module is sent to other nodes: it may use only the standard library of Python 3.10.
 """

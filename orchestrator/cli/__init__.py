@@ -1,1 +1,1 @@
-"""The `orch` command: a file for each subcommand, which parses, calls and prints."""
+"""Define the `orch` command. Each subcommand has a file, which parses its options, calls one function and prints."""

@@ -1,4 +1,4 @@
-"""The options with which `verify`, `check` and `compare` audit a run against kits and signers."""
+"""Define the options with which `verify`, `check` and `compare` audit a run against kits and signers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`orch bench`: takes a few training steps, and says whether a model is sound."""
+"""Define `orch bench`, which takes a few training steps and says whether a model is sound."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`orch bundle`: make an offline kit, load it and run it."""
+"""Define `orch bundle`, which makes an offline kit, loads it and runs it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The command `orch check`, which accepts or rejects a run by a contract."""
+"""Define `orch check`, which accepts or rejects a run by a contract."""
 
 from __future__ import annotations
 

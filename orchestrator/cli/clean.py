@@ -1,4 +1,4 @@
-"""`orch clean`: removes what dead runs left, and old images and caches."""
+"""Define `orch clean`, which removes what dead runs left, and old images and caches."""
 
 from __future__ import annotations
 

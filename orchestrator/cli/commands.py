@@ -1,4 +1,4 @@
-"""The table of orch's subcommands. Each is the `command` of the module with its name."""
+"""List orch's subcommands. Each is the `command` of the module with its name."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The command `orch compare`, which ranks runs."""
+"""Define `orch compare`, which ranks runs."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ FORMATS = ("text", "html", "json")
     type=click.FloatRange(min=1e-3, max=1e7),
     default=DEFAULT_HOURS,
     metavar="HOURS",
-    help="The hours of use that a price buys, for the cost of a million tokens. Give 1 for an hourly rent. "
+    help="Spread each price over this many hours, for the cost of a million tokens. Give 1 for an hourly rent. "
     "[default: three years]",
 )
 @click.option(

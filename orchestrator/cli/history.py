@@ -1,4 +1,4 @@
-"""The `orch history` command, which finds what got slower over many runs."""
+"""Define `orch history`, which finds what got slower over many runs."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ FORMATS = {
 @click.option("--note", default="", metavar="TEXT", help="Keep this reason with the acknowledgement.")
 @click.option(
     "--acknowledgements",
-    "ledger",
+    "known_file",
     metavar="FILE",
     type=click.Path(dir_okay=False, path_type=Path),
     help=f"Keep acknowledgements in FILE.  [default: {acknowledgements.FILE_NAME} under --base]",
@@ -76,7 +76,7 @@ def command(
     threshold_pct: float,
     accepted: tuple[str, ...],
     note: str,
-    ledger: Path | None,
+    known_file: Path | None,
     base: Workspace,
 ) -> None:
     """Find what got slower over many runs, when, and what changed then.
@@ -89,17 +89,17 @@ def command(
     if math.isnan(threshold_pct):
         raise click.UsageError("--threshold must be a number.")
     outputs = _outputs(files, "json" if as_json else format)
-    ledger = ledger or base.root / acknowledgements.FILE_NAME
+    known_file = known_file or base.root / acknowledgements.FILE_NAME
     found = _runs(paths, base)
 
     def judge() -> History:
-        known = acknowledgements.read_acknowledgements(ledger)
+        known = acknowledgements.read_acknowledgements(known_file)
         return analyze(found.snapshots, found.passed_over, known, threshold_pct / 100)
 
     history = judge()
     if accepted:
-        acknowledgements.acknowledge(ledger, accepted, history.findings, history.fleet, note)
-        click.echo(f"Acknowledged {', '.join(accepted)} in {ledger}", err=True)
+        acknowledgements.acknowledge(known_file, accepted, history.findings, history.fleet, note)
+        click.echo(f"Acknowledged {', '.join(accepted)} in {known_file}", err=True)
         history = judge()
     for file, chosen in outputs:
         output.deliver(FORMATS[chosen](history), chosen, file)

@@ -1,4 +1,4 @@
-"""The entry point. It loads only the command that was asked for, and catches every error once."""
+"""Define the entry point, which loads only the command that was asked for and catches every error once."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where a command's document goes: standard output, or the file that `--output` names."""
+"""Write a command's document to standard output, or to the file that `--output` names."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ option = click.option(
     "-o",
     metavar="FILE",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Write it to FILE.",
+    help="Write the result to FILE.",
 )
 
 

@@ -1,4 +1,4 @@
-"""Turns the options that click has parsed into the values that a run takes."""
+"""Turn the options that click has parsed into the values that a run takes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`orch prepare`: generates data and fetches weights ahead of a run."""
+"""Define `orch prepare`, which generates data and fetches weights ahead of a run."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`orch run`: runs benchmarks and prints their report."""
+"""Define `orch run`, which runs benchmarks and prints their report."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from orchestrator.execution.sources import NewRun, RepeatedRun, ResumedRun, Sour
 from orchestrator.paths import Workspace
 from orchestrator.results.reader import Run
 from orchestrator.schema.environment import BuildOptions, traits
-from orchestrator.schema.options import ClusterOptions
+from orchestrator.schema.options import ClusterOptions, SelectOptions
 from orchestrator.terminal import Progress
 
 if TYPE_CHECKING:
@@ -31,17 +31,16 @@ if TYPE_CHECKING:
 _ALWAYS = {"base", "dry_run", "env", "public_env", "time_budget"}
 _WHERE = {"outdir", "run_name", "workload_dirs", *ClusterOptions.model_fields, *BuildOptions.model_fields}
 _ALLOWED_WITH = {"resume": {*_ALWAYS, "resume", "retry_failed"}, "like": {*_ALWAYS, *_WHERE, "like"}}
+_WHAT = {*SelectOptions.model_fields, "examples"} - {"workload_dirs"}
 _FIXED_BY_A_BASELINE = {
-    "config",
-    "select",
-    "examples",
-    "exclude",
-    "overrides",
+    *_WHAT,
     "size",
     "compile",
     "pretrained",
+    "auto_batch",
+    "target_error",
+    "duration_seconds",
 }
-_FIXED_BY_A_BASELINE |= {"auto_batch", "target_error", "duration_seconds"}
 
 
 @click.command(cls=run_options.ExamplesCommand)

@@ -1,4 +1,4 @@
-"""The contract of `orch run --contract`: what it needs of the run, and its verdict."""
+"""Read the contract of `orch run --contract`, say what it needs of the run, and print its verdict."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The options of `orch run` that other commands share. Each has the name of a field in `schema/options.py`."""
+"""Define the options of `orch run` that other commands share, each named for a field in `schema/options.py`."""
 
 from __future__ import annotations
 

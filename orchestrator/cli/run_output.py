@@ -1,4 +1,4 @@
-"""Prints a run's plan before the work, and its outcome after it."""
+"""Print a run's plan before the work, and its outcome after it."""
 
 from __future__ import annotations
 

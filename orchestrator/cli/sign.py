@@ -1,4 +1,4 @@
-"""The command `orch sign`, which signs a kit or a run with an ssh key."""
+"""Define `orch sign`, which signs a kit or a run with an ssh key."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`orch submit`: runs `orch run` as a Slurm batch job."""
+"""Define `orch submit`, which runs `orch run` as a Slurm batch job."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The command `orch verify`, which audits a run or checks a kit."""
+"""Define `orch verify`, which audits a run or checks a kit."""
 
 from __future__ import annotations
 

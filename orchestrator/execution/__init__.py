@@ -1,1 +1,1 @@
-"""From a request to a plan, and from the plan to launches."""
+"""Plan a run, and start and watch its launches."""

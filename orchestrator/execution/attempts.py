@@ -1,4 +1,4 @@
-"""Gives each attempt at a trial folders of its own, and writes down the launches that orch never saw end."""
+"""Give each attempt at a trial folders of its own, and record the launches that orch never saw end."""
 
 from __future__ import annotations
 

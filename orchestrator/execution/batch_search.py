@@ -1,4 +1,4 @@
-"""Finds the largest batch that fits, by real trials, for `--auto-batch`."""
+"""Find the largest batch that fits, by real trials, for `--auto-batch`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Decides what to run first under `--time-budget`, and when to stop."""
+"""Decide what to run first under `--time-budget`, and when to stop."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Carries error counters from one launch to the next, so that an error between the two is not lost."""
+"""Carry error counters from one launch to the next, so that an error between the two is not lost."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Counters:
         self._last: dict[str, dict[str, _Count]] = defaultdict(dict)
 
     def note(self, lines: Iterable[Mapping[str, Any]]) -> None:
-        """Take lines that a launch has recorded."""
+        """Remember the counters in the telemetry lines that a launch has recorded."""
         for line in lines:
             last = self._last[line["device"]]
             for field in COUNTERS:
@@ -34,14 +34,14 @@ class Counters:
                 last[field] = _Count(value, line.get("unix_seconds"))
 
     def note_if_first(self, lines: Iterable[Mapping[str, Any]]) -> None:
-        """Take the lines of a trial's start for the counters that have no reading yet, as an idle device's."""
+        """Remember, from the telemetry at a trial's start, each counter that has no reading yet."""
         for line in lines:
             for field in COUNTERS:
                 if line.get(field) is not None:
                     self._last[line["device"]].setdefault(field, _Count(line[field], line["unix_seconds"]))
 
     def for_launch(self, devices: Iterable[str]) -> LaunchCounters:
-        """Call it before any launch of the trial records a line, so that each starts from the same counts."""
+        """Return a copy of these devices' counters. Take every launch's copy before any records a line."""
         return LaunchCounters(self, {device: dict(self._last[device]) for device in devices})
 
 

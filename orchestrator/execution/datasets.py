@@ -1,4 +1,4 @@
-"""Generates each data set once, puts it in place whole, and checks its checksums before each use."""
+"""Generate each data set once, put it in place whole, and verify its checksums before each use."""
 
 from __future__ import annotations
 

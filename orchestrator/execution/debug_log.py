@@ -1,4 +1,4 @@
-"""A run's debug.log: every command that orch starts, without secrets."""
+"""Write a run's debug.log, which has every command that orch starts, without secrets."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Keeps two runs off one accelerator, and lets runs that share a CPU notice each other."""
+"""Keep two runs off one accelerator, and let runs that share a CPU notice each other."""
 
 from __future__ import annotations
 

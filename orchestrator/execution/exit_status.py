@@ -1,4 +1,4 @@
-"""Explains why a launch ended, from what orch did, the supervisor's report, the engine's state and the log.
+"""Explain why a launch ended, from what orch did, the supervisor's report, the engine's state and the log.
 
 An exit code can't say. 137 is any SIGKILL, and a program whose worker was killed for memory may exit 0.
 """

@@ -1,4 +1,4 @@
-"""Works out where the site's folders are that benchmarks use, and checks them on every node."""
+"""Find the host folders that benchmarks mount (`--folder`), and check them on every node."""
 
 from __future__ import annotations
 

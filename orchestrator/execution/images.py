@@ -1,4 +1,4 @@
-"""Ties each workload that names an image to that image's content, which is part of its fingerprint."""
+"""Pin each third-party image to its digest, which is part of its workload's fingerprint."""
 
 from __future__ import annotations
 

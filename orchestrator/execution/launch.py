@@ -1,4 +1,4 @@
-"""Follows one launch from its start until the reason for its end is known."""
+"""Follow one launch from its start until the reason for its end is known."""
 
 from __future__ import annotations
 
@@ -87,15 +87,15 @@ class ActiveLaunch:
             self.handle.stop()
 
     def reached(self, barrier: str) -> bool:
-        """Return whether it has reached a barrier. One that has ended counts, so that the others don't wait."""
+        """Return whether the launch has reached a barrier. One that has ended counts, so that the others don't wait."""
         return self.ending is not None or os.path.lexists(self.spec.folder / barrier)
 
     def release(self, barrier: str) -> None:
-        """Let it go past a barrier."""
+        """Let the launch go past a barrier."""
         self.tell(BARRIERS[barrier])
 
     def tell(self, signal: str) -> None:
-        """Create an empty file in its folder, once."""
+        """Create an empty file in the launch's folder, once."""
         if self.handle and not self.ending and signal not in self._told:
             self._told.add(signal)
             self.handle.signal(signal)
@@ -106,7 +106,7 @@ class ActiveLaunch:
 
     @cached_property
     def _secrets(self) -> list[str]:
-        """Return the spellings of the values that its log and its result may not show."""
+        """Return the spellings of the values that the launch's log and result may not show."""
         inherits = not self._launcher.capabilities.engine
         return spellings((inherited(self.spec.env) if inherits else {}) | self.spec.secrets)
 

@@ -1,4 +1,4 @@
-"""Lays a planned trial out as launches: one for each device, or one for each node."""
+"""Lay a planned trial out as launches: one for each device, or one for each node."""
 
 from __future__ import annotations
 

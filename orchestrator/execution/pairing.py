@@ -1,4 +1,4 @@
-"""Schedules the pairs of nodes that test a fabric, in rounds in which no node is in two pairs."""
+"""Schedule the pairs of nodes that test a fabric, in rounds in which no node is in two pairs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Waits for many nodes at once, so that a trial costs the slowest node's round trips and not their sum."""
+"""Wait for many nodes at once, so that a trial costs the slowest node's round trips and not their sum."""
 
 from __future__ import annotations
 

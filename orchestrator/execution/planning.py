@@ -1,4 +1,4 @@
-"""Plans a run in two pure steps: what to measure, and then where."""
+"""Plan a run in two pure steps: what to measure, and then where."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Builds or finds what benchmarks need before their first launch: environments, data and weights."""
+"""Build or find what benchmarks need before their first launch: environments, data and weights."""
 
 from __future__ import annotations
 

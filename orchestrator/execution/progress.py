@@ -1,4 +1,4 @@
-"""Prints each trial's progress while `orch run` works."""
+"""Print each trial's progress while `orch run` works."""
 
 from __future__ import annotations
 

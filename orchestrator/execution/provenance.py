@@ -1,4 +1,4 @@
-"""Names a new run, and describes the software and the nodes that it runs on."""
+"""Name a new run, and describe the software and the nodes that it runs on."""
 
 from __future__ import annotations
 

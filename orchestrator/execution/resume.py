@@ -1,4 +1,4 @@
-"""Compares a stored plan with today's catalog, machines and results, for `--resume`, `--like` and kits."""
+"""Compare a stored plan with today's catalog, machines and results, for `--resume`, `--like` and kits."""
 
 from __future__ import annotations
 

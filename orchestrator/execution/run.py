@@ -1,4 +1,4 @@
-"""A whole run, stage by stage."""
+"""Carry out a whole run, stage by stage."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Creates or reopens a run's folder, and keeps other orchs out of it."""
+"""Create or reopen a run's folder, and lock it against other orch processes."""
 
 from __future__ import annotations
 

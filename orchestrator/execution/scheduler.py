@@ -1,4 +1,4 @@
-"""Works through a plan's trials, retries those that fail, and records every launch as it ends."""
+"""Run a plan's trials in order, retry those that fail, and record every launch as it ends."""
 
 from __future__ import annotations
 
@@ -182,13 +182,13 @@ class Scheduler:
         )
         shown.ended(results)
         started = [result for result in results if self._folder.path / result.path in places]
-        self._take_stock(trials[0], results, started)
+        self._handle_failures(trials[0], results, started)
         return results
 
-    def _take_stock(
+    def _handle_failures(
         self, trial: PlannedTrial, results: Sequence[LaunchResult], started: Sequence[LaunchResult]
     ) -> None:
-        """Deal with what an attempt's results show: a restarting engine, a hung node, a failed job or a full disk."""
+        """Handle what an attempt's results show: a restarting engine, a hung node, a failed job or a full disk."""
         failed = {result.node for result in results if result.ending.status == "failed"}
         self._cluster.wait_for_engines(failed, self._context.progress)
         if self._folder.plan.benchmark(trial.benchmark).layout != "multi-node":

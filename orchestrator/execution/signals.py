@@ -1,4 +1,4 @@
-"""Holds back a request to stop until launches have been ended and recorded."""
+"""Defer Ctrl-C and other stop signals until launches have been ended and recorded."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs a single launch outside any run: a data recipe, a probe, or one of the measuring tools."""
+"""Run a single launch outside any run: a data recipe, a probe, or one of the measuring tools."""
 
 from __future__ import annotations
 

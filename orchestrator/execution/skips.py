@@ -1,4 +1,4 @@
-"""Says why a benchmark can't run on these machines, and what would work, before anything is built."""
+"""Say why a benchmark can't run on these machines, and what would work, before anything is built."""
 
 from __future__ import annotations
 

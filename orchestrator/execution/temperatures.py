@@ -1,4 +1,4 @@
-"""Tells a launch that is heating whether its devices' temperatures have become level."""
+"""Tell a launch that is heating whether its devices' temperatures have become level."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Temperatures:
         self._next_look = MIN_HOT_SECONDS
 
     def note(self, node: str, lines: Iterable[Mapping[str, Any]], loaded_seconds: float | None) -> None:
-        """Take a node's lines of telemetry, and the time since the job's first step ended, if it has."""
+        """Record a node's temperatures. `loaded_seconds` is the time since the job's first step, if it has ended."""
         for line in lines:
             if (celsius := finite(line.get("temperature_celsius"))) is not None:
                 self._seen[node, line["device"]].add(celsius)
@@ -78,7 +78,7 @@ class HeatWatch:
         self.tick()  # The readings from before the launch show which sensors respond to its load.
 
     def tick(self) -> bool:
-        """Take the launches' newest readings, and return whether there will be more to tell."""
+        """Record the launches' newest temperatures, and return whether the job is still heating."""
         first = self._job[0]
         if first.ending or (first.recent and first.recent[-1].phase != "heat"):
             return False

@@ -1,4 +1,4 @@
-"""Starts a launch's ranks with torchrun, tells them how to meet, and records what carried their traffic."""
+"""Start a launch's ranks with torchrun, set up their rendezvous, and record which transport NCCL used."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs launches that start and end together."""
+"""Run launches that start and end together."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Keeps the values of `--env` out of a run's folder, and saves them elsewhere for `--resume`."""
+"""Keep the values of `--env` out of a run's folder, and save them elsewhere for `--resume`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The library that a workload imports to read its settings and to time its steps.
+"""Give a workload its settings, and time its steps.
 
 A whole workload:
 

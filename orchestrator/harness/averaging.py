@@ -1,4 +1,4 @@
-"""Exponential moving averages (EMA) of a torch model's weights, as self-supervised teachers use."""
+"""Keep an exponential moving average (EMA) of a torch model's weights, as self-supervised teachers use."""
 
 from __future__ import annotations
 

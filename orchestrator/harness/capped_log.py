@@ -1,4 +1,4 @@
-"""Writes a launch's output.log, without secrets or colour codes, and within a bounded size."""
+"""Write a launch's output.log, without secrets or colour codes, and within a bounded size."""
 
 from __future__ import annotations
 

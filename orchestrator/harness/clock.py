@@ -1,4 +1,4 @@
-"""The meter's clock for plain Python. torch and JAX have subclasses that follow a device's queue."""
+"""Define the meter's clock for plain Python. torch and JAX have subclasses that follow a device's queue."""
 
 from __future__ import annotations
 

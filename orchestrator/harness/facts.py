@@ -1,4 +1,4 @@
-"""The reader and writer of facts.json, where a launch records its devices, checks and model size."""
+"""Read and write facts.json, where a launch records its devices, checks and model size."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Checks and timing for a training loop that a library owns, such as Lightning or transformers' Trainer."""
+"""Check and time a training loop that a library owns, such as Lightning or transformers' Trainer."""
 
 from __future__ import annotations
 

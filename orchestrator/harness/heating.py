@@ -1,4 +1,4 @@
-"""Decides when a launch's devices are hot, and estimates the thermal drift that its rate still has."""
+"""Decide when a launch's devices are hot, and estimate the thermal drift that its rate still has."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Models from the transformers library, with seeded or real weights, for the workloads that bring it."""
+"""Build models from the transformers library, with seeded or real weights, for the workloads that bring it."""
 
 from __future__ import annotations
 

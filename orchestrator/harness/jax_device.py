@@ -1,4 +1,4 @@
-"""The meter's clock for JAX's asynchronous dispatch, and a check that JAX has the right device."""
+"""Time JAX's asynchronous dispatch for the meter, and check that JAX has the right device."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The check of a JAX program's products and convolutions against float64. docs/checks.md gives the rules."""
+"""Check a JAX program's products and convolutions against float64. docs/checks.md gives the rules."""
 
 from __future__ import annotations
 

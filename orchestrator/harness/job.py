@@ -1,4 +1,4 @@
-"""The entry point of a workload: `Job.load()` gives its settings, and `job.meter()` times its steps."""
+"""Define a workload's entry point: `Job.load()` gives its settings, and `job.meter()` times its steps."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The tolerances of the kernel check and its verdict, which are the same for torch and JAX."""
+"""Define the tolerances of the kernel check and its verdict, which are the same for torch and JAX."""
 
 from __future__ import annotations
 

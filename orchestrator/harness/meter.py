@@ -1,4 +1,4 @@
-"""The meter, which times a program's steps, writes them to samples.jsonl, and says when to stop."""
+"""Define the meter, which times a program's steps, writes them to samples.jsonl, and says when to stop."""
 
 from __future__ import annotations
 

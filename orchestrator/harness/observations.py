@@ -1,4 +1,4 @@
-"""Raw values such as latencies, and the thinning that keeps millions of them within a file's limit."""
+"""Collect raw values such as latencies, and thin them so that millions fit within a file's limit."""
 
 from __future__ import annotations
 

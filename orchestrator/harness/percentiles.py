@@ -1,4 +1,4 @@
-"""Percentiles of raw observations, with confidence intervals that assume no distribution."""
+"""Compute percentiles of raw observations, with confidence intervals that assume no distribution."""
 
 from __future__ import annotations
 

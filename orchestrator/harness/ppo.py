@@ -1,4 +1,4 @@
-"""The arithmetic of proximal policy optimization (Schulman et al., 2017), for torch and JAX alike.
+"""Compute the terms of proximal policy optimization (Schulman et al., 2017), for torch and JAX alike.
 
 `xp` is the arrays' namespace: `torch` or `jax.numpy`.
 """

@@ -1,4 +1,4 @@
-"""Messages between the meters of a job's ranks, sent through torch's rendezvous store and so by no device."""
+"""Pass messages between the meters of a job's ranks, through torch's rendezvous store and so by no device."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The files that rank 0's meter writes: samples, facts, and the `ready` and `enough` signals to orch."""
+"""Write the files of rank 0's meter: samples, facts, and the `ready` and `enough` signals to orch."""
 
 from __future__ import annotations
 

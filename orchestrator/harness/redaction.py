@@ -1,4 +1,4 @@
-"""Decides which variables may be shown, and removes the values of the others from text."""
+"""Decide which variables may be shown, and remove the values of the others from text."""
 
 from __future__ import annotations
 

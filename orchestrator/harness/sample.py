@@ -1,4 +1,4 @@
-"""The raw record of a launch."""
+"""Define the sample, a launch's raw record of some steps and their time."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Sample:
 
     @property
     def pace(self) -> float:
-        """Seconds for each unit."""
+        """Return the seconds that each unit took."""
         return self.seconds / self.units
 
 
@@ -46,7 +46,7 @@ def rate(samples: Sequence[Sample]) -> float:
 
 
 def split(samples: Sequence[T], parts: int) -> list[Sequence[T]]:
-    """Into consecutive parts whose lengths differ by one at most, and fewer of them if samples are few."""
+    """Split samples into consecutive parts whose lengths differ by one at most. Few samples give fewer parts."""
     count, parts = len(samples), min(parts, len(samples))
     return [samples[count * part // parts : count * (part + 1) // parts] for part in range(parts)]
 

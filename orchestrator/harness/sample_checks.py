@@ -1,4 +1,4 @@
-"""What the host can tell from samples alone: faults, which void a result, and flags, which warn."""
+"""Check a launch's samples on the host for faults, which void a result, and flags, which warn."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Fault:
 
 
 def faults(samples: Sequence[Sample], wall_seconds: float) -> list[Fault]:
-    """The checks that a launch's samples fail. `wall_seconds` is how long the host saw the launch last."""
+    """Return the checks that a launch's samples fail. `wall_seconds` is how long the host saw the launch last."""
     if detail := _not_positive(samples):
         return [Fault("positive-samples", detail)]  # The other checks would divide by them.
     found = {

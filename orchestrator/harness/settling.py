@@ -1,4 +1,4 @@
-"""Estimates how far a figure that settles as a device heats, a rate or a temperature, is from its final level.
+"""Estimate how far a figure that settles as a device heats, a rate or a temperature, is from its final level.
 
 The model is level + gap * exp(-t / tau). Little data says little about tau, so the answer is averaged over all
 likely values, each weighted by how well it fits, and comes with its own uncertainty.

@@ -1,4 +1,4 @@
-"""The settings of one launch, as the host writes them to the file that `ORCH_JOB` names."""
+"""Define the settings of one launch, as the host writes them to the file that `ORCH_JOB` names."""
 
 from __future__ import annotations
 

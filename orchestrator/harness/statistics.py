@@ -1,4 +1,4 @@
-"""The statistics that turn samples into a rate and its confidence interval.
+"""Turn samples into a rate and its confidence interval.
 
 The meter stops on these figures, and orch reports the same ones.
 """

@@ -1,4 +1,4 @@
-"""The rule that decides when a launch heats its devices, waits for other launches, measures and stops.
+"""Decide when a launch heats its devices, waits for other launches, measures and stops.
 
 It reads no clock, only samples and signals, so a simulation can drive it.
 """
@@ -34,7 +34,7 @@ class StoppingRule:
     """A state machine that gives each sample its phase (heat, hold or measure) and says when to stop."""
 
     def __init__(self, measure: Measure, *, pause_seconds: float = math.inf, handshake: bool = False) -> None:
-        """`pause_seconds` is the time since the launch's previous case ended, if it had one."""
+        """Start the rule for one case. `pause_seconds` is the time since the previous case ended, if there was one."""
         self.phase = ""
         """The phase of the next sample, once there has been a first."""
         self.measured: list[Sample] = []

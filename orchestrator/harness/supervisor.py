@@ -1,4 +1,4 @@
-"""Runs a launch's command, and owns its deadlines, its log and every process that it starts.
+"""Run a launch's command, and own its deadlines, its log and every process that it starts.
 
     python -m orchestrator.harness.supervisor SETTINGS_JSON COMMAND...
 

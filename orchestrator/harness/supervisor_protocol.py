@@ -1,4 +1,4 @@
-"""What the host tells a launch's supervisor, and what it hears back."""
+"""Define what the host tells a launch's supervisor, and what it hears back."""
 
 from __future__ import annotations
 

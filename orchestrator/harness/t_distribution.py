@@ -1,4 +1,4 @@
-"""Student's t distribution, with confidence intervals and Welch's test, for images that have no SciPy."""
+"""Compute Student's t distribution, confidence intervals and Welch's test, in images that have no SciPy."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The meter's clocks for torch, which time work with device events and never stall the device."""
+"""Define the meter's clocks for torch, which time work with device events and never stall the device."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Warm-up detection: which early samples to leave out, and which stalls count towards the rate."""
+"""Detect the warm-up: which early samples to leave out, and which stalls count towards the rate."""
 
 from __future__ import annotations
 

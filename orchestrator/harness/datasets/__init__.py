@@ -1,4 +1,4 @@
-"""Generated data sets: `jpegs` and `tokens` write them, and `images` and `text` read them."""
+"""Generate data sets (`jpegs`, `tokens`), and read them (`images`, `text`)."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Data loaders and transforms that read the JPEG data set as an ImageNet training run does."""
+"""Load and transform the JPEG data set as an ImageNet training run does."""
 
 from __future__ import annotations
 

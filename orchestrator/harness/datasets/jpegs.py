@@ -1,4 +1,4 @@
-"""The generator of a seeded image classification data set: a folder of JPEG files for each class.
+"""Generate a seeded image classification data set: a folder of JPEG files for each class.
 
 Run as `python -m orchestrator.harness.datasets.jpegs`, with `count`, `classes`, `width` and `height`.
 """

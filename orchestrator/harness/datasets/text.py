@@ -1,4 +1,4 @@
-"""A data loader that reads the token corpus as packed sequences, with no padding."""
+"""Load the token corpus as packed sequences, with no padding."""
 
 from __future__ import annotations
 

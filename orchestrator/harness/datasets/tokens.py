@@ -1,4 +1,4 @@
-"""The generator of a seeded, already tokenized corpus: one array of token ids.
+"""Generate a seeded, already tokenized corpus: one array of token ids.
 
 Run as `python -m orchestrator.harness.datasets.tokens`, with `count`.
 """

@@ -1,4 +1,4 @@
-"""The harness's PyTorch parts. A training workload describes a `Task` and hands it to `train`:
+"""Train and time PyTorch models. A training workload describes a `Task` and hands it to `train`:
 
     def task(job: Job) -> Task:
         size = job.args["batch_size"]

@@ -1,4 +1,4 @@
-"""Data loaders, and the copy of each batch to the device."""
+"""Make data loaders, and copy each batch to the device."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The launch of `orch bench`: a few steps, each timed alone. `python -m ...bench (workload | model) FILE`."""
+"""Take the steps of `orch bench`, each timed alone: `python -m ...bench (workload | model) FILE`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A training step's forward and backward passes as one graph. The update stays outside, so any optimizer serves."""
+"""Capture a step's forward and backward passes as one graph. The update stays outside, so any optimizer serves."""
 
 from __future__ import annotations
 

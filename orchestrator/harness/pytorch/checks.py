@@ -1,4 +1,4 @@
-"""Correctness checks for any torch workload, whatever its loop. docs/checks.md gives the rules."""
+"""Check any torch workload's results, whatever its loop. docs/checks.md gives the rules."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Checks that a compiled or captured model agrees with the eager one, allowing for how much it magnifies rounding."""
+"""Check that a compiled or captured model agrees with the eager one, allowing for how much it magnifies rounding."""
 
 from __future__ import annotations
 

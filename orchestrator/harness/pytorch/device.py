@@ -1,4 +1,4 @@
-"""`Device`, which sets up torch for this process's accelerator and its rank in the launch."""
+"""Define `Device`, which sets up torch for this process's accelerator and its rank in the launch."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Linear layers whose three products run in fp8, with one scale for each tensor, taken anew at every call.
+"""Run a linear layer's three products in fp8, with one scale for each tensor, taken anew at every call.
 
 This is the "tensorwise" recipe of torchao and torchtitan. The casts pay off only once a compiler fuses them.
 """

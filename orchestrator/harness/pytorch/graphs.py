@@ -1,4 +1,4 @@
-"""Graph capture: record a function's kernels once, and then launch them all with one call."""
+"""Capture a function's kernels once as a graph, and then launch them all with one call."""
 
 from __future__ import annotations
 

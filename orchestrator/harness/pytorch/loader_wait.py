@@ -1,4 +1,4 @@
-"""`LoaderWait`, which times how long an accelerator sits idle while the host waits for a batch."""
+"""Time how long an accelerator sits idle while the host waits for a batch."""
 
 from __future__ import annotations
 

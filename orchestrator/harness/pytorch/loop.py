@@ -1,4 +1,4 @@
-"""The training loop for a `Task`: untimed checks on the first batch, then the timed run."""
+"""Run the training loop of a `Task`: untimed checks on the first batch, then the timed run."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The memory layout of a convolutional network, which is timed on each card since neither is best on all."""
+"""Choose a convolutional network's memory layout by timing each on this card, since neither is best on all."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The loader of tasks from Python files: a workload's program, or a file with `build_model` and `dummy_batch`."""
+"""Load a task from a Python file: a workload's program, or a file with `build_model` and `dummy_batch`."""
 
 from __future__ import annotations
 

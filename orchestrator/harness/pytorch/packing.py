@@ -1,4 +1,4 @@
-"""Parts for a transformer layer that takes sequences of several lengths at once, as the rows of one matrix.
+"""Pack sequences of several lengths into the rows of one matrix, for a transformer layer.
 
 Such a layer launches each kernel once for all lengths, attention's apart, and pads nothing.
 """

@@ -1,4 +1,4 @@
-"""Model set-up for a task: placement, activation checkpointing, compilation, DDP, FSDP and tensor parallelism."""
+"""Set up a task's model: placement, activation checkpointing, compilation, DDP, FSDP and tensor parallelism."""
 
 from __future__ import annotations
 

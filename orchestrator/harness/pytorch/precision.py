@@ -1,4 +1,4 @@
-"""The precisions that a benchmark can ask for, and the torch switches that set each one."""
+"""Define the precisions that a benchmark can ask for, and the torch switches that set each one."""
 
 from __future__ import annotations
 

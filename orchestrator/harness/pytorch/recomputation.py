@@ -1,4 +1,4 @@
-"""Decides by a device's memory whether a step recomputes its activations."""
+"""Decide by a device's memory whether a step recomputes its activations."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`Task`, with which a workload describes its training, and the job arguments that say how to run it."""
+"""Define `Task`, with which a workload describes its training, and the job arguments that say how to run it."""
 
 from __future__ import annotations
 

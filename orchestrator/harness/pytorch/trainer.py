@@ -1,4 +1,4 @@
-"""`Trainer`, which takes optimizer steps in the same way for every task."""
+"""Define `Trainer`, which takes optimizer steps in the same way for every task."""
 
 from __future__ import annotations
 

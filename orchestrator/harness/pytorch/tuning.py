@@ -1,4 +1,4 @@
-"""Settings that decide a launch's speed: the vendor libraries' switches, and those that are timed on the card."""
+"""Choose the settings that decide a launch's speed: vendor libraries' switches, and those timed on the card."""
 
 from __future__ import annotations
 

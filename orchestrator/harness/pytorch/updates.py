@@ -1,4 +1,4 @@
-"""The weight update after a backward pass: loss scaling, gradient clipping and the optimizer step."""
+"""Update the weights after a backward pass, with loss scaling, gradient clipping and the optimizer step."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Deferred initialization: build a model on the meta device, then fill in its weights part by part.
+"""Defer initialization: build a model on the meta device, then fill in its weights part by part.
 
 While the constructor runs, each matrix that it allocates goes to the meta device, and what it then does to
 that matrix is noted. Filling replays the notes. So a model keeps its own initialization, ties and buffers,

@@ -1,4 +1,4 @@
-"""A benchmark of any server with OpenAI's completions API: it starts the server, and sweeps the load on it.
+"""Benchmark any server with OpenAI's completions API: start the server, and sweep the load on it.
 
 It needs only the standard library. docs/serving.md has the method.
 """

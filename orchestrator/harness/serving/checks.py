@@ -1,4 +1,4 @@
-"""The ways in which a serving benchmark can give a figure that the machine has not earned."""
+"""Check that a serving benchmark gives no figure that the machine has not earned."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A client of OpenAI's completions API, on loopback.
+"""Call OpenAI's completions API on loopback.
 
 It speaks HTTP itself, so that it runs beside any engine's libraries, with no pool to limit its connections.
 """

@@ -1,4 +1,4 @@
-"""A closed loop of users, each of whom sends a new request the moment that the last reply ends."""
+"""Load a server with a closed loop of users, each of whom sends a request the moment that the last reply ends."""
 
 from __future__ import annotations
 

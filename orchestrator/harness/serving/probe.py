@@ -1,4 +1,4 @@
-"""Looks at a server's logits with the same few prompts, before the sweep and again once the devices are hot."""
+"""Look at a server's logits with the same few prompts, before the sweep and again once the devices are hot."""
 
 from __future__ import annotations
 

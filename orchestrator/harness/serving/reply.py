@@ -1,4 +1,4 @@
-"""The times and counts of one streamed reply."""
+"""Record the times and counts of one streamed reply."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Starts a server as a child process on cores of its own, and waits until it answers."""
+"""Start a server as a child process on cores of its own, and wait until it answers."""
 
 from __future__ import annotations
 

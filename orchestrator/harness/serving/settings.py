@@ -1,4 +1,4 @@
-"""The arguments of a serving benchmark that its client reads."""
+"""Define the arguments of a serving benchmark that its client reads."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Measures a server at several loads, and searches for the highest that keeps within the latency limits."""
+"""Measure a server at several loads, and search for the highest that keeps within the latency limits."""
 
 from __future__ import annotations
 

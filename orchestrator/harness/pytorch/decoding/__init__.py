@@ -1,4 +1,4 @@
-"""Token-by-token generation at the device's pace. docs/decoding.md describes it."""
+"""Generate token by token at the device's pace. docs/decoding.md describes how."""
 
 from orchestrator.harness.pytorch.decoding.attention import CachedAttention, Places
 from orchestrator.harness.pytorch.decoding.check import check_decoding

@@ -1,4 +1,4 @@
-"""Attention over a cache of a fixed size, so that every token runs the same kernels on the same memory."""
+"""Compute attention over a cache of a fixed size, so that every token runs the same kernels on the same memory."""
 
 from __future__ import annotations
 

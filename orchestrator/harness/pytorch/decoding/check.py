@@ -1,4 +1,4 @@
-"""The check that decoded logits are those of one pass without a cache. docs/checks.md gives the rule."""
+"""Check that decoded logits are those of one pass without a cache. docs/checks.md gives the rule."""
 
 from __future__ import annotations
 

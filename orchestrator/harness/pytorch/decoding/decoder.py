@@ -1,4 +1,4 @@
-"""`Decoder`, which keeps all that changes from token to token on the device, so that a graph can replay it."""
+"""Define `Decoder`, which keeps all that changes between tokens on the device, so that a graph can replay it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Makes a decoder fast on this card: it fuses the blocks' kernels, captures graphs, and keeps what is fastest."""
+"""Make a decoder fast on this card: fuse the blocks' kernels, capture graphs, and keep what is fastest."""
 
 from __future__ import annotations
 

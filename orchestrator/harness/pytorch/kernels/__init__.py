@@ -1,1 +1,1 @@
-"""Kernel checks: intercept a step's heavy kernels, count their FLOPs, and recompute samples in float64."""
+"""Intercept a step's heavy kernels, count their FLOPs, and recompute samples of their results in float64."""

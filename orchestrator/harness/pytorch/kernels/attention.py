@@ -1,4 +1,4 @@
-"""Float64 references for fused attention: flash, memory-efficient, cuDNN, oneDNN and the CPU's own.
+"""Compute float64 references for fused attention: flash, memory-efficient, cuDNN, oneDNN and the CPU's own.
 
 One head of one sequence is recomputed. The kernels' saved log-sum-exp is never read: its layout and base
 differ from vendor to vendor.

@@ -1,4 +1,4 @@
-"""The comparison of a sample of a kernel's result with the exact result."""
+"""Compare a sample of a kernel's result with the exact result."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Float64 references for convolutions of any rank, whose three passes are small matrix products when sampled.
+"""Compute float64 references for convolutions of any rank, whose passes are small matrix products when sampled.
 
 A convolution links a `wide` tensor to a `narrow` one: wide position = narrow position * stride - padding +
 tap * dilation. The input is the wide one, unless the convolution is transposed.

@@ -1,4 +1,4 @@
-"""Float64 references for matrix products, which need only the sampled rows and columns of the operands."""
+"""Compute float64 references for matrix products, from only the sampled rows and columns of the operands."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Float64 references for scaled products in fp8 and fp4, and for the grouped products of mixtures of experts."""
+"""Compute float64 references for scaled fp8 and fp4 products, and for the grouped ones of mixtures of experts."""
 
 from __future__ import annotations
 

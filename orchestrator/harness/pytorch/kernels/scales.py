@@ -1,4 +1,4 @@
-"""The scales of fp8 and fp4 operands: which block of an operand each one multiplies, and where it is stored.
+"""Work out which block of an fp8 or fp4 operand each scale multiplies, and where the scale is stored.
 
 The layouts are those of torch's ScaledBlas.cpp and GroupedBlas.cpp. Every operand is seen with the terms of
 the sum along its last axis, so the right one is transposed.

@@ -1,4 +1,4 @@
-"""A dispatch mode that sees each kernel call as the device gets it: after autocast, sharding and autograd."""
+"""Intercept each kernel call as the device gets it, after autocast, sharding and autograd, in a dispatch mode."""
 
 from __future__ import annotations
 
