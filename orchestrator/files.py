@@ -16,7 +16,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, BinaryIO
+from typing import IO, Any, BinaryIO
 
 CHUNK_BYTES = 1 << 20
 
@@ -118,25 +118,28 @@ def exclusive(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterato
     """Hold a lock that other processes respect, and that the kernel frees if this one dies.
 
     If another process has it, `on_wait` is called before waiting. It can raise, to refuse instead.
+    On a cluster file system with no locks, the block runs unlocked.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            on_wait()
-            fcntl.flock(file, fcntl.LOCK_EX)
-        except OSError:  # some cluster file systems have no locks
-            pass
+        lock_open_file(file, on_wait)
         yield
+
+
+def lock_open_file(file: IO[Any], on_wait: Callable[[], None] = lambda: None) -> bool:
+    """Lock a file until it is closed, as `exclusive` does. Return False if its file system has no locks."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        on_wait()
+        fcntl.flock(file, fcntl.LOCK_EX)
+    except OSError:
+        return False
+    return True
 
 
 def has_locks(folder: Path) -> bool:
     """Return whether the file system of a writable folder has locks. Lustre and NFS may be mounted without."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=folder) as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            return False
-    return True
+        return lock_open_file(file)

@@ -6,7 +6,6 @@ first lines. The archive is not compressed as a whole, so that one member can be
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import os
 import re
@@ -21,7 +20,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from orchestrator.errors import InputError
-from orchestrator.files import CHUNK_BYTES, chunks_of
+from orchestrator.files import CHUNK_BYTES, chunks_of, lock_open_file
 from orchestrator.kit.manifest import FILES, MANIFEST, Kit, parse_manifest
 from orchestrator.terminal import Progress
 
@@ -73,17 +72,18 @@ class Writer:
 
 @contextmanager
 def writing(path: Path, script: str, progress: Progress) -> Iterator[Writer]:
-    """Yield a writer of a kit, which appears at `path` only when whole. A killed orch's part is written over."""
+    """Yield a writer of a kit, which appears at `path` only when it is complete.
+
+    Unlike `atomic_file`'s, the unfinished file has a fixed name, so that it can be its own lock: a second writer
+    is refused, a killed writer's file is written over, and no lock file stays in the user's folder.
+    """
+
+    def refuse() -> None:
+        raise InputError(f"Another orch is writing {path}.", "Wait for it, or choose another name.") from None
+
     partial = path.with_name(f".{path.name}.partial")
     with os.fdopen(os.open(partial, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o777), "r+b") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(
-                f"Another orch is writing {path}.", "Wait for it, or choose another name."
-            ) from None
-        except OSError:  # some cluster file systems have no locks
-            pass
+        lock_open_file(file, refuse)
         try:
             file.truncate()
             file.write(_as_comment(script))

@@ -1,4 +1,6 @@
 import errno
+import fcntl
+import os
 import subprocess
 import tracemalloc
 
@@ -50,6 +52,26 @@ def test_a_kit_that_was_not_finished_leaves_no_file(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_second_writer_is_refused_and_the_first_goes_on(tmp_path):
+    def chunks():
+        yield b"a"
+        with pytest.raises(InputError, match="Another orch is writing"):
+            written(tmp_path / "kit", {})
+        yield b"b"
+
+    kit = written(tmp_path / "kit", {"file": chunks()})
+    assert subprocess.check_output(["tar", "-xOf", kit.path, "file"]) == b"ab"
+    assert list(tmp_path.iterdir()) == [kit.path]
+    assert os.access(kit.path, os.X_OK)
+
+
+def test_a_killed_writers_file_is_written_over(tmp_path):
+    (tmp_path / ".kit.partial").write_bytes(b"x" * 100_000)
+    kit = written(tmp_path / "kit", {"file": [b"a"]})
+    kit.check(Progress())
+    assert list(tmp_path.iterdir()) == [kit.path]
+
+
 def test_a_name_that_leaves_its_folder_is_refused(tmp_path):
     kit = written(tmp_path / "kit", {"files/../outside": [b""]})
     with pytest.raises(InputError, match="which no kit may"):
@@ -61,6 +83,6 @@ def test_a_kit_is_written_on_a_file_system_with_no_locks(tmp_path, monkeypatch):
     def flock(*_):
         raise OSError(errno.ENOLCK, "No locks available")
 
-    monkeypatch.setattr(archive.fcntl, "flock", flock)
+    monkeypatch.setattr(fcntl, "flock", flock)
     kit = written(tmp_path / "kit", {"file": [b"a"]})
     assert subprocess.check_output(["tar", "-xOf", kit.path, "file"]) == b"a"
