@@ -39,7 +39,7 @@ _CELLS = {
 @click.option(
     "--model",
     metavar="NAME",
-    help="Step this training benchmark, or the model in this Python file.  [default: a small Llama]",
+    help="Train this benchmark, or the model in this Python file.  [default: a small Llama]",
 )
 @options.count("--steps", 1, 1000, default=5, help="Take this many optimizer steps.")
 @options.count("--accum", 1, 4096, default=1, help="Accumulate this many microbatches in each step.")

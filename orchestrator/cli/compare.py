@@ -52,7 +52,7 @@ FORMATS = ("text", "html", "json")
     "--basis",
     type=click.Choice(BASES, case_sensitive=False),
     help="Rank by the score for each node, device, joule or unit of money. "
-    "[default: the contract's; else price, if there are prices; else node]",
+    "[default: the contract's; else price, if there are prices; else that of --score; else node]",
 )
 @audit_options.kit
 @audit_options.signers

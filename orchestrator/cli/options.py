@@ -73,7 +73,8 @@ selection = together(
         multiple=True,
         metavar="WORDS",
         callback=split_words,
-        help="Select benchmarks by name, workload or tag, with words or globs. A prefix such as tag: narrows a word.",
+        help="Select benchmarks by name, workload or tag, with words or globs. "
+        "To match only one kind, write name:WORD, workload:WORD or tag:WORD.",
     ),
     click.option(
         "--exclude",
@@ -89,7 +90,8 @@ arch = click.option(
     "--arch",
     metavar="ARCH[:VARIANT]",
     envvar=["ORCH_ARCH", "MILABENCH_GPU_ARCH"],
-    help="Use this kind of device: cpu, cuda, rocm, xpu or hpu. Add a build as in cuda:cu126.  [default: detected]",
+    help="Use this kind of device: cpu, cuda, rocm, xpu or hpu. "
+    "Add a variant of its torch build, as in cuda:cu126.  [default: detected]",
 )
 
 runtime = click.option(

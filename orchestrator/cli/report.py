@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     "--runs",
     metavar="RUN",
     type=click.Path(path_type=Path),
-    help="Read this run. It is milabench's spelling of the argument RUN.",
+    help="Name the run as milabench does, in place of the argument RUN.",
 )
 @click.option(
     "--format",

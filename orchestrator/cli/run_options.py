@@ -95,7 +95,8 @@ size = click.option(
     "--size",
     "--model",
     metavar="SIZE",
-    help="Run at this size: debug, small or standard. Some have more.  [default: debug on a CPU, else standard]",
+    help="Run at this size: debug, small, standard, or another that the benchmark defines.  "
+    "[default: debug on a CPU, else standard]",
 )
 seed = click.option(
     "--seed",

@@ -64,7 +64,7 @@ class Source(ABC):
     """The command line, for the record."""
     notes: tuple[str, ...] = ()
     """What the user should be told about their files."""
-    stored_nodes: Provenance | None = None
+    resumed_nodes: Provenance | None = None
     """For a resumed run, the record of the nodes that its plan is for."""
     provider: Provider | None = None
     """Takes the builder's place, as for a kit, whose images are never built again."""
@@ -198,7 +198,7 @@ class ResumedRun(Source):
             cluster_options=stored.cluster_options.model_copy(update={"runtime": run.plan.runtime}),
             entries=resume.entries_of(run.plan.benchmarks, stored.workload_dirs, refusal, remedy),
             secrets=secrets_to_resume(run.plan, variables, workspace),
-            stored_nodes=run.env,
+            resumed_nodes=run.env,
             run=replace(run, plan=run.plan.in_full()),
             retry_failed=retry_failed,
         )
