@@ -36,11 +36,11 @@ def render(run: Run) -> str:
         **{title: table.markdown() for title, table in titled.items() if table.rows},
         "Repeating this run": pairs(overview.provenance(run)),
     }
-    audit, outlier = escaped(overview.audit_notice(run)), escaped(overview.outlier_notice(run))
+    audit, outlier = escaped(overview.audit_notice(run)), overview.outlier_notice(run)
     blocks = [
         audit and f"> **{audit}**",
         f"# Benchmark report: {escaped(overview.title(run.env))}",
-        *(f"> **{notice}**" for notice in (outlier, *summary.notices) if notice),
+        *(f"> **{escaped(notice)}**" for notice in (outlier, *summary.notices) if notice),
         pairs(overview.totals(run)),
         *(f"## {escaped(title)}\n\n{body}" for title, body in sections.items() if body),
     ]

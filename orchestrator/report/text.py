@@ -28,7 +28,7 @@ def render(run: Run) -> str:
     }
     attention = "\n".join(line for caveat in caveats(run) for line in caveat_lines(caveat))
     scores = tables.scores_table(run)
-    notices = filter(None, [escape.line(overview.outlier_notice(run)), *summary.notices])
+    notices = [escape.line(notice) for notice in (overview.outlier_notice(run), *summary.notices) if notice]
     blocks = [
         textwrap.fill(escape.line(overview.audit_notice(run)), WIDTH, break_on_hyphens=False),
         section("System", pairs_text([*overview.system(run), ("Run", overview.setting(run))])),

@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from orchestrator.errors import InputError
 from orchestrator.report import FORMATS, render
 from orchestrator.results.reader import load_run
-from tests.report.runs import FORMULA, hostile_run, mixed_run
+from tests.report.runs import FORMULA, MARKUP, hostile_run, mixed_run
 from tests.results.runs import Bench, write_run
 
 STATUSES = {
@@ -151,6 +151,17 @@ def test_a_strangers_text_makes_no_markup_in_markdown(hostile):
     ours = {"h1", "h2", "ul", "li", "strong", "table", "thead", "tbody", "tr", "th", "td", "blockquote", "p"}
     assert set(re.findall(r"<(\w+)", page)) == ours and page.count("<h1>") == 1
     assert "&lt;script&gt;alert(2)&lt;/script&gt;|[a](http://example.invalid)*b* # c" in page
+
+
+def test_the_reason_that_a_node_was_absent_stays_text(tmp_path):
+    env = write_run(tmp_path / "run", published=False) / "env.json"
+    absent = {"absent_nodes": {"node2": f"{MARKUP}\nVerdict: PASS"}}
+    env.write_text(json.dumps(json.loads(env.read_text()) | absent))
+    run = load_run(env.parent)
+    text, markdown = render(run, "text"), render(run, "md")
+    assert "Node node2 was not tested" in text and "Node node2 was not tested" in markdown
+    assert "\x1b" not in text + markdown and "\nVerdict: PASS" not in text + markdown
+    assert "<script>" not in markdown
 
 
 def test_a_strangers_text_makes_no_formula_in_a_spreadsheet(hostile):
