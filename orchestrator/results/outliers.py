@@ -26,14 +26,15 @@ K = TypeVar("K", bound=Hashable)
 
 
 def device_label(index: int, arch: str) -> str:
-    return f"{'CPU' if arch == 'cpu' else 'GPU'} {index}"
+    """Return the `label` of a device that is known only by its index, as in a summary."""
+    return f"{arch.upper() if arch in ('cpu', 'hpu') else 'GPU'} {index}"
 
 
 def place(launch: Launch, several_nodes: bool) -> str:
     """Return the shortest name that says which node or device a launch ran on."""
     if len(launch.devices) != 1:
         return launch.node
-    label = device_label(launch.devices[0].index, launch.devices[0].arch)
+    label = launch.devices[0].label
     return f"{launch.node} {label}" if several_nodes else label
 
 

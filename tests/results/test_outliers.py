@@ -1,5 +1,9 @@
+from typing import get_args
+
 import pytest
 
+from orchestrator.hardware.machine import Arch, Device
+from orchestrator.results.outliers import device_label
 from orchestrator.results.reader import load_run
 from tests.results.runs import Bench, write_run
 
@@ -97,3 +101,8 @@ def test_the_rank_that_died_first_gives_the_reason(tmp_path):
     (benchmark,) = summarized(tmp_path, [ACROSS], nodes=NODES, tamper=tamper).benchmarks
     assert (benchmark.status, benchmark.logs[0]) == ("oom", "lora-nodes/r1-s2-a1/output.log")
     assert benchmark.reason.startswith("Out of memory") and "n3" in benchmark.reason
+
+
+@pytest.mark.parametrize("arch", get_args(Arch))
+def test_an_outlier_has_the_name_that_its_device_has_elsewhere(arch):
+    assert device_label(3, arch) == Device(arch=arch, index=3, id="id", name="model").label
