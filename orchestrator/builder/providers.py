@@ -17,7 +17,7 @@ from orchestrator.terminal import Progress
 if TYPE_CHECKING:
     from orchestrator.builder.images.candidates import Recipes
     from orchestrator.builder.images.export import Exporter
-    from orchestrator.builder.images.provider import ImageProvider
+    from orchestrator.builder.oci.connection import EngineName
 
 # By name, because importing the Docker SDK would slow down every run that doesn't need it.
 _PROVIDERS: dict[RuntimeName, str] = {
@@ -67,7 +67,8 @@ def exporter(
         raise InputError(
             f"--push and --save need Docker or Podman, not {runtime}.", "Apptainer can use the result."
         )
-    return Exporter(cast("ImageProvider", provider(runtime, target, options, base, progress)))
+    check_options(runtime, target, options)
+    return Exporter(cast("EngineName", runtime), target, options, BuildCache(base, progress))
 
 
 def dry_run_recipes(target: Target, options: BuildOptions, base: Workspace) -> Recipes:

@@ -148,8 +148,8 @@ def _members(
 
 def _named_images(spec: KitSpec, exporter: Exporter, log: BuildLog) -> dict[str, str]:
     named = filter(None, [spec.options.build.base_image, spec.options.build.stack_image])
-    with exporter.images.engine_failures(log):
-        return {reference: exporter.images.identify(reference, None) for reference in named}
+    with exporter.engine_failures(log):
+        return {reference: exporter.identify(reference, None) for reference in named}
 
 
 def _add_images(
@@ -164,11 +164,11 @@ def _add_images(
 
     def compressed(references: list[str]) -> Iterator[bytes]:
         nonlocal size_bytes
-        for chunk in exporter.images.engine.save(references):
+        for chunk in exporter.engine.save(references):
             size_bytes += len(chunk)
             yield compressor.compress(chunk)
         yield compressor.flush()
 
-    with exporter.images.engine_failures(log), log.step("writing the images"):
+    with exporter.engine_failures(log), log.step("writing the images"):
         writer.add(names.IMAGES, compressed([each.reference for each in environments.values()]))
     return size_bytes

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.builder.images.provider import ImageProvider
@@ -14,14 +13,8 @@ from orchestrator.catalog.workload import Workload
 from orchestrator.schema.environment import Environment
 
 
-@dataclass(frozen=True)
-class Exporter:
-    """Builds images with an engine, for `orch build --push`, `--save` and kits."""
-
-    images: ImageProvider
-
-    def provide(self, workload: Workload) -> Environment:
-        return self.images.provide(workload)
+class Exporter(ImageProvider):
+    """An image provider that can also push and save its images, for `orch build --push`, `--save` and kits."""
 
     def push(self, workload: Workload) -> Environment:
         """Build and push an image, and return its environment under its name in the registry."""
@@ -30,9 +23,9 @@ class Exporter:
 
     def push_built(self, workload: Workload, environment: Environment) -> str:
         """Push an image that the engine has, and return its name in the registry."""
-        registry, log, engine = self.images.options.registry, self.images.log(workload), self.images.engine
+        registry, log, engine = self.options.registry, self.log(workload), self.engine
         assert registry
-        with self.images.engine_failures(log), log.step(f"pushing to {registry}"):
+        with self.engine_failures(log), log.step(f"pushing to {registry}"):
             for reference in self._tags(workload, log):
                 remote = in_registry(reference, registry)
                 engine.tag(reference, remote)
@@ -50,18 +43,18 @@ class Exporter:
 
         A base that the user named goes too, since the tags depend on it. Its layers are there anyway.
         """
-        log = BuildLog(self.images.cache.base.logs / "save.log", "archive", self.images.cache.progress)
+        log = BuildLog(self.cache.base.logs / "save.log", "archive", self.cache.progress)
         references: set[str] = set()
-        with self.images.engine_failures(log), log.step(f"writing {path}"):
+        with self.engine_failures(log), log.step(f"writing {path}"):
             for workload in workloads:
                 references.update(self._tags(workload, log))
-                base = None if workload.image else self.images.recipe(workload, log).base_image
-                if base and base.given and self.images.engine.find(base.reference):
+                base = None if workload.image else self.recipe(workload, log).base_image
+                if base and base.given and self.engine.find(base.reference):
                     references.add(base.reference)
-            write_archive(path, self.images.engine.save(sorted(references)), log)
+            write_archive(path, self.engine.save(sorted(references)), log)
 
     def _tags(self, workload: Workload, log: BuildLog) -> list[str]:
         if workload.image:
-            return self.images.foreign.tags_to_ship(workload, log)
-        chain = self.images.recipe(workload, log).chain
-        return [image.reference for image in chain if self.images.engine.find(image.reference)]
+            return self.foreign.tags_to_ship(workload, log)
+        chain = self.recipe(workload, log).chain
+        return [image.reference for image in chain if self.engine.find(image.reference)]

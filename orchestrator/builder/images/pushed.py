@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from orchestrator.builder.cache import BuildCache
 from orchestrator.builder.images.export import Exporter
-from orchestrator.builder.images.provider import ImageProvider
 from orchestrator.builder.oci.connection import EngineName
 from orchestrator.builder.oci.engine import any_engine
 from orchestrator.catalog.workload import Workload
@@ -18,14 +17,14 @@ class PushingProvider:
 
     def __init__(self, target: Target, options: BuildOptions, cache: BuildCache) -> None:
         require_registry(options)
-        self._images = ImageProvider(building_engine(), target, options, cache)
+        self._exporter = Exporter(building_engine(), target, options, cache)
 
     def provide(self, workload: Workload) -> Environment:
         """Push the image even if its tag is there, since anyone may have moved that tag."""
-        environment = self._images.provide(workload)
-        with exclusive(self._images.cache.scratch / "push.lock"):  # a push ends by removing its tag
-            remote = Exporter(self._images).push_built(workload, environment)
-        if not (digest := self._images.engine.pushed_digests.get(remote)):
+        environment = self._exporter.provide(workload)
+        with exclusive(self._exporter.cache.scratch / "push.lock"):  # a push ends by removing its tag
+            remote = self._exporter.push_built(workload, environment)
+        if not (digest := self._exporter.engine.pushed_digests.get(remote)):
             raise BuildError(f"The engine pushed {remote}, and did not say its digest.", "Update the engine.")
         return environment.model_copy(update={"pushed_as": f"{remote.rpartition(':')[0]}@{digest}"})
 
