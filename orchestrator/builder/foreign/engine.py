@@ -15,7 +15,7 @@ from orchestrator.builder.oci.connection import ENGINES
 from orchestrator.builder.oci.engine import ENGINE_ERRORS, Engine
 from orchestrator.builder.oci.layers import StoredImage
 from orchestrator.catalog.workload import Workload
-from orchestrator.errors import BuildError, NotReadyError
+from orchestrator.errors import NotReadyError
 from orchestrator.schema.environment import BuildOptions, Target
 
 
@@ -24,9 +24,8 @@ def entry_point(image: str) -> tuple[list[str], str]:
     for name in ENGINES:
         with contextlib.suppress(NotReadyError, *ENGINE_ERRORS):
             config = Engine(name).api.inspect_image(image).get("Config") or {}
-            return [*(config.get("Entrypoint") or ()), *(config.get("Cmd") or ())], config.get(
-                "WorkingDir"
-            ) or ""
+            command = [*(config.get("Entrypoint") or ()), *(config.get("Cmd") or ())]
+            return command, config.get("WorkingDir") or ""
     return [], ""
 
 
@@ -84,11 +83,7 @@ class ForeignImages:
         return None
 
     def _load(self, archive: Path, name: str, log: BuildLog) -> StoredImage:
-        with log.step(f"loading {archive}"):
-            if failure := self.engine.load(archive, log):
-                raise BuildError(
-                    f"{archive} could not be loaded: {failure}.", "`orch build --save` writes one."
-                )
+        self.engine.load_file(archive, log)
         return self.engine.get(name)
 
     def _from_registry(self, workload: Workload, log: BuildLog) -> StoredImage | None:

@@ -104,12 +104,7 @@ class ImageProvider:
     def _load_archive(self, log: BuildLog) -> bool:
         if not self._unloaded:
             return False
-        archive = self._unloaded.pop()
-        with log.step(f"loading {archive}"):
-            if failure := self.engine.load(archive, log):
-                raise BuildError(
-                    f"{archive} could not be loaded: {failure}.", "`orch build --save` writes one."
-                )
+        self.engine.load_file(self._unloaded.pop(), log)
         return True
 
     def _from_registry(self, recipes: list[Recipe], log: BuildLog) -> Recipe | None:

@@ -149,6 +149,14 @@ class Engine:
             self._restore_names()
         return failure
 
+    def load_file(self, archive: Path, log: BuildLog) -> None:
+        """Load the file that `--image-archive` names, as a step of the build. Raises BuildError."""
+        with log.step(f"loading {archive}"):
+            if failure := self.load(archive, log):
+                raise BuildError(
+                    f"{archive} could not be loaded: {failure}.", "`orch build --save` writes one."
+                )
+
     def _restore_names(self) -> None:
         """Rename the images that Podman saved as localhost/NAME, which to Docker is another name."""
         for image in self.api.images():
