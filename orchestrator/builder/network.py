@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote
 
 from orchestrator.catalog.secret_args import has_secret
 from orchestrator.errors import InputError
-from orchestrator.harness.redaction import redact
+from orchestrator.harness.redaction import SHORTEST_PASSWORD, redact
 
 if TYPE_CHECKING:
     import requests
@@ -22,8 +22,6 @@ REACH_SECONDS = 15
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
 _LOGIN = re.compile(r"(?:^|\s|://)([^\s:/]*):(?!//)(\S+)@(?!sha256:)")
-_SHORTEST_PASSWORD = 6
-"""Hiding a shorter word wherever it stands would ruin a log. It is still hidden after its user's name."""
 
 
 def redacted(text: str) -> str:
@@ -36,14 +34,15 @@ def _passwords(variables: tuple[tuple[str, str], ...]) -> list[str]:
     """Return the secrets in the variables and in pip's settings, longest first.
 
     A tool may print a proxy with no scheme, or the part of a password before a slash, which no pattern finds.
+    A short password is hidden only after its user's name, since hiding it everywhere would ruin a log.
     """
     found: set[str] = set()
     for name, value in (*variables, *uv_settings().items()):
         if logins := _LOGIN.findall(value):
             for user, password in logins:
                 pieces = (password, *re.split("[/?#@]", password))
-                found |= {f"{user}:{password}", *(each for each in pieces if len(each) >= _SHORTEST_PASSWORD)}
-        elif name != "PWD" and len(value) >= _SHORTEST_PASSWORD and has_secret({name: value}):
+                found |= {f"{user}:{password}", *(each for each in pieces if len(each) >= SHORTEST_PASSWORD)}
+        elif name != "PWD" and len(value) >= SHORTEST_PASSWORD and has_secret({name: value}):
             found.add(value)
     spellings = {each for secret in found for each in (secret, unquote(secret), quote(secret, safe=""))}
     return sorted(spellings, key=len, reverse=True)
