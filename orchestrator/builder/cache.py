@@ -13,12 +13,14 @@ from orchestrator.builder.log import BuildLog
 from orchestrator.builder.stacks import stack_for
 from orchestrator.catalog.workload import Workload
 from orchestrator.errors import BuildError
-from orchestrator.files import exclusive, write_atomically
+from orchestrator.files import exclusive, value_sha256, write_atomically
 from orchestrator.paths import Workspace
 from orchestrator.schema.environment import Target
 from orchestrator.terminal import Progress
 
 NEEDS = "needs.txt"
+HASH_LENGTH = 16
+"""The number of hexadecimal digits that end an image's tag or an environment's name."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ class BuildCache:
     def facts(self) -> Path:
         """Return the folder of the answers that `remembered` keeps."""
         return self.base.cache / "facts"
+
+    def environment_path(self, name: str, *inputs: object) -> Path:
+        """Return the path of an environment, which ends with the hash of what it is made from."""
+        return self.environments / f"{name}-{value_sha256(inputs)[:HASH_LENGTH]}"
 
     def log(self, workload: Workload, target: Target) -> BuildLog:
         """Return the build log of a workload on a target."""

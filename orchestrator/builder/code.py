@@ -6,13 +6,13 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from orchestrator.builder.cache import BuildCache
 from orchestrator.catalog.workload import DEFINITION, Workload
 from orchestrator.catalog.workload_files import content_sha256, with_unix_endings
 from orchestrator.errors import BuildError
-from orchestrator.files import value_sha256
 
 CODE = "code"
 _INTERPRETER = re.compile(r"python[\d.]*|(ba)?sh")
@@ -53,8 +53,7 @@ def copy_code(workload: Workload, destination: Path) -> None:
 
 def snapshot(workload: Workload, kind: str, cache: BuildCache, needs: Iterable[Path] = ()) -> Path:
     """Return a copy of the code under `--base`, named by its content, so that no save can change a run."""
-    content = value_sha256([workload.code_sha256, executables(workload)])[:16]
-    folder = cache.environments / f"{kind}+{workload.name}-{content}"
+    folder = cache.environment_path(f"{kind}+{workload.name}", workload.code_sha256, executables(workload))
     cache.ensure_path(folder, lambda new: copy_code(workload, new / CODE))
     require_intact(workload, folder / CODE)
     cache.note_use(folder, needs)
@@ -123,7 +122,5 @@ def _program_file(command: Sequence[str]) -> str | None:
     if arguments and _INTERPRETER.fullmatch(Path(program).name) and not arguments[0].startswith("-"):
         return None if arguments[0].startswith("/") else arguments[0]
     # After `-m` or `-c`, a script's name may be that of an output, or of another package's file.
-    own = arguments[
-        : min((arguments.index(stop) for stop in ("-m", "-c") if stop in arguments), default=None)
-    ]
+    own = takewhile(lambda word: word not in ("-m", "-c"), arguments)
     return next(filter(_SCRIPT.fullmatch, own), None)

@@ -7,7 +7,7 @@ import sys
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.builder.cache import BuildCache
+from orchestrator.builder.cache import HASH_LENGTH, BuildCache
 from orchestrator.builder.code import require_programs, require_stack, snapshot
 from orchestrator.builder.packages.locks import Lock, canonical, source_of
 from orchestrator.builder.stacks import stack_for, supports
@@ -38,7 +38,7 @@ class HostProvider:
             workload=workload.name,
             arch=self._target.arch,
             stack="host",
-            content_hash=value_sha256([workload.code_sha256, self._packages])[:16],
+            content_hash=value_sha256([workload.code_sha256, self._packages])[:HASH_LENGTH],
             reference=sys.prefix,
             python=sys.executable,
             workdir=str(snapshot(workload, "host", self._cache)),

@@ -11,9 +11,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from orchestrator.builder.cache import NEEDS, BuildCache
+from orchestrator.builder.cache import HASH_LENGTH, NEEDS, BuildCache
 from orchestrator.builder.images.candidates import Recipes
-from orchestrator.builder.images.recipe import HASH_LENGTH
 from orchestrator.builder.oci.connection import ENGINES
 from orchestrator.builder.oci.engine import BASE_LABEL, HELPER_PREFIX, Engine
 from orchestrator.builder.oci.layers import short_name

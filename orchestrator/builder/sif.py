@@ -15,12 +15,12 @@ from pathlib import Path, PurePosixPath
 from pydantic import TypeAdapter
 
 from orchestrator.builder import network
-from orchestrator.builder.cache import BuildCache
+from orchestrator.builder.cache import HASH_LENGTH, BuildCache
 from orchestrator.builder.code import CODE, require_intact
 from orchestrator.builder.foreign.sif import ForeignSif
 from orchestrator.builder.images.candidates import Recipes
 from orchestrator.builder.images.provider import ImageProvider
-from orchestrator.builder.images.recipe import HASH_LENGTH, WORKLOAD_PREFIX, Recipe, in_registry
+from orchestrator.builder.images.recipe import WORKLOAD_PREFIX, Recipe, in_registry
 from orchestrator.builder.log import BuildLog
 from orchestrator.builder.oci.archive import ImageArchive, write_engine_layout
 from orchestrator.builder.oci.engine import ENGINE_ERRORS, any_engine, explained

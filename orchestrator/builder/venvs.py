@@ -8,9 +8,9 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.builder.cache import BuildCache
+from orchestrator.builder.cache import HASH_LENGTH, BuildCache
 from orchestrator.builder.code import CODE, require_intact, require_programs, require_stack, require_unchanged
-from orchestrator.builder.images.recipe import HASH_LENGTH, libraries_sha256, wheels_sha256
+from orchestrator.builder.images.recipe import libraries_sha256, wheels_sha256
 from orchestrator.builder.log import BuildLog
 from orchestrator.builder.packages.installer import Installer, from_first_source
 from orchestrator.builder.packages.inventory import PROBE, Inventory, check_dependencies, check_framework
@@ -26,7 +26,6 @@ from orchestrator.builder.prefix import (
 from orchestrator.builder.stacks import Stack, Wheels, stack_for
 from orchestrator.catalog.workload import Workload
 from orchestrator.errors import BuildError
-from orchestrator.files import value_sha256
 from orchestrator.programs import captured
 from orchestrator.schema.environment import BuildOptions, Environment, Target
 
@@ -71,7 +70,8 @@ class _Venv:
     @property
     def stack_folder(self) -> Path:
         python = [os.path.realpath(sys.executable), sys.version]
-        return self._folder(self.stack.framework, python, self.wheels and wheels_sha256(self.wheels))
+        wheels = self.wheels and wheels_sha256(self.wheels)
+        return self.cache.environment_path(self.stack.framework, python, wheels)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -82,11 +82,11 @@ class _Venv:
     def build(self) -> Environment:
         prefixes = [self.cache.ensure_path(self.stack_folder, self._framework)] if self.wheels else []
         wanted = libraries_sha256(self.workload, self.lock)
-        libraries = self._folder("libraries", self.stack_folder.name, wanted)
+        libraries = self.cache.environment_path("libraries", self.stack_folder.name, wanted)
         if self.lock:
             prefixes.insert(0, self.cache.ensure_path(libraries, lambda new: self._libraries(new, prefixes)))
         inputs = [str(libraries), code_sha256(self.workload), self.stack.name, self.notes]
-        folder = self._folder(f"venv+{self.workload.name}+{self.stack.name}", *inputs)
+        folder = self.cache.environment_path(f"venv+{self.workload.name}+{self.stack.name}", *inputs)
         self.cache.ensure_path(folder, lambda new: self._prefix(new, folder, prefixes))
         require_intact(self.workload, folder / CODE)
         self.cache.note_use(folder, prefixes)
@@ -128,9 +128,6 @@ class _Venv:
         with self.log.step("adding the code"):
             write_prefix(prefix, self.workload, inventory, manifest)
             compileall.compile_dir(write_harness(prefix, inventory), quiet=2)  # as launches write no bytecode
-
-    def _folder(self, name: str, *inputs: object) -> Path:
-        return self.cache.environments / f"{name}-{value_sha256(inputs)[:HASH_LENGTH]}"
 
 
 def _inventory(prefixes: list[Path]) -> Inventory:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from orchestrator.builder.cache import BuildCache
+from orchestrator.builder.cache import HASH_LENGTH, BuildCache
 from orchestrator.builder.code import CODE, require_programs, snapshot
 from orchestrator.builder.foreign.supervisor import python_command, supervisor_folder
-from orchestrator.builder.images.recipe import HASH_LENGTH, WORKLOAD_PREFIX
+from orchestrator.builder.images.recipe import WORKLOAD_PREFIX
 from orchestrator.builder.oci.layers import StoredImage
 from orchestrator.builder.stacks import this_platform
 from orchestrator.catalog.workload import Workload

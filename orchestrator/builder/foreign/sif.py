@@ -11,11 +11,11 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from orchestrator.builder import network
-from orchestrator.builder.cache import BuildCache
+from orchestrator.builder.cache import HASH_LENGTH, BuildCache
 from orchestrator.builder.foreign.base import environment, pinned_tag, require_pinned, shipping_tag
 from orchestrator.builder.foreign.engine import ForeignImages
 from orchestrator.builder.images import bases
-from orchestrator.builder.images.recipe import HASH_LENGTH, in_registry
+from orchestrator.builder.images.recipe import in_registry
 from orchestrator.builder.log import BuildLog
 from orchestrator.builder.oci.archive import ImageArchive, write_engine_layout
 from orchestrator.builder.oci.engine import any_engine
@@ -118,10 +118,8 @@ class ForeignSif:
         return image, lambda folder: write_engine_layout(engine.save([tag]), tag, image, folder, self.log)
 
     def _in_its_registry(self) -> Found:
-        name, remedy = (
-            str(self.workload.image),
-            "Check the name, or bring it with `docker save` and --image-archive.",
-        )
+        name = str(self.workload.image)
+        remedy = "Check the name, or bring it with `docker save` and --image-archive."
         try:
             found = self._in(Registry(self.target.platform), network.through_hub_mirror(name))
         except BuildError as error:

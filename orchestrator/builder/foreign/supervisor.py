@@ -15,10 +15,9 @@ import sys
 from pathlib import Path
 
 from orchestrator.builder.cache import BuildCache
-from orchestrator.builder.images.recipe import HASH_LENGTH
 from orchestrator.builder.prefix import harness_sha256, require_unchanged_harness
 from orchestrator.errors import BuildError
-from orchestrator.files import file_sha256, value_sha256
+from orchestrator.files import file_sha256
 from orchestrator.paths import PACKAGE
 
 _PROBE = Path(__file__).with_name("probe.py")
@@ -29,16 +28,9 @@ _PYTHON = "bin/orch-python"
 
 def supervisor_folder(cache: BuildCache) -> Path:
     """Return the folder with the copy, making it if need be."""
-    inputs = [
-        os.path.realpath(sys.executable),
-        sys.version,
-        os.uname().machine,
-        harness_sha256(),
-        file_sha256(_PROBE),
-    ]
-    return cache.ensure_path(
-        cache.environments / f"supervisor-{value_sha256(inputs)[:HASH_LENGTH]}", _write_copy
-    )
+    python = [os.path.realpath(sys.executable), sys.version, os.uname().machine]
+    folder = cache.environment_path("supervisor", *python, harness_sha256(), file_sha256(_PROBE))
+    return cache.ensure_path(folder, _write_copy)
 
 
 def python_command(folder: str) -> tuple[str, ...]:
@@ -61,9 +53,8 @@ def _write_copy(folder: Path) -> None:
     files = {"bin/ld.so": loader, _PYTHON: Path(sys.executable)}
     for name, file in loaded["modules"].items():
         path, stem = Path(file), f"modules/{name.replace('.', '/')}"
-        if (
-            path.suffix == ".py"
-        ):  # as bytecode, since a read-only folder would have it compiled at every launch
+        # Source is stored as bytecode: in a read-only folder, every launch would compile it again.
+        if path.suffix == ".py":
             compiled = f"{stem}/__init__.pyc" if path.stem == "__init__" else f"{stem}.pyc"
             py_compile.compile(file, str(folder / compiled), dfile=f"{name}.py", doraise=True, optimize=0)
         else:

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from orchestrator.builder import prefix
+from orchestrator.builder.cache import HASH_LENGTH
 from orchestrator.builder.oci.layers import StoredImage
 from orchestrator.builder.packages.locks import Lock
 from orchestrator.builder.stacks import Stack, Wheels, default_base
@@ -22,7 +23,6 @@ from orchestrator.schema.environment import is_image_name
 STACK_PREFIX = "/opt/stack"
 WORKLOAD_PREFIX = "/opt/workload"
 LIBRARIES_PREFIX = f"{WORKLOAD_PREFIX}/libraries"
-HASH_LENGTH = 16
 BOOTSTRAP_NOTE = "No registry answered, so the Debian base was made on the build machine with mmdebstrap."
 
 
