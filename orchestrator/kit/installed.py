@@ -12,8 +12,7 @@ from typing import cast
 
 from orchestrator.builder.oci.connection import EngineName
 from orchestrator.builder.oci.engine import Engine
-from orchestrator.catalog.workload import Workload
-from orchestrator.errors import BuildError, InputError
+from orchestrator.errors import InputError
 from orchestrator.files import write_atomically
 from orchestrator.kit.archive import CHECKED_VARIABLE, KitFile
 from orchestrator.kit.manifest import FILES, MANIFEST, WORKLOADS
@@ -25,15 +24,10 @@ from orchestrator.schema.environment import Environment, RuntimeName, runtimes_w
 from orchestrator.terminal import Progress
 
 
-class Loaded(Document):
-    """The record of a kit's images in one runtime. It provides environments, and never builds one."""
+class _LoadRecord(Document):
+    """The file that records a kit's images in one runtime."""
 
     environments: dict[str, Environment]
-
-    def provide(self, workload: Workload) -> Environment:
-        if workload.name not in self.environments:
-            raise BuildError(f"The kit has no image of {workload.name}.")
-        return self.environments[workload.name]
 
 
 @dataclass(frozen=True)
@@ -61,15 +55,15 @@ class InstalledKit:
         loaded = [runtime for runtime in runtimes_with("oci", "sif") if self._record(runtime).exists()]
         return sorted(loaded, key=lambda runtime: -self._record(runtime).stat().st_mtime_ns)
 
-    def present(self, runtime: RuntimeName) -> Loaded | None:
+    def environments_in(self, runtime: RuntimeName) -> dict[str, Environment] | None:
         """Return the kit's images in a runtime, or None unless it has every one as the kit does."""
         if traits(runtime).image_format == "oci":
             found = in_engine(Engine(cast(EngineName, runtime)), self.file.kit.environments)
-            return Loaded(environments=found) if len(found) == len(self.file.kit.environments) else None
+            return found if len(found) == len(self.file.kit.environments) else None
         if runtime not in self.runtimes:
             return None
-        loaded = read_record(self._record(runtime), Loaded)
-        paths = [path for each in loaded.environments.values() for path in (each.reference, *each.mounts)]
+        loaded = read_record(self._record(runtime), _LoadRecord).environments
+        paths = [path for each in loaded.values() for path in (each.reference, *each.mounts)]
         return loaded if all(Path(path).exists() for path in paths) else None
 
     def require_unaltered(self) -> None:
@@ -81,8 +75,8 @@ class InstalledKit:
                     cause = f"{self.file.path} or {checked} has been altered since the kit was loaded."
                     raise InputError(cause, f"Remove {self.folder}, and load the kit again.")
 
-    def mark_loaded(self, runtime: RuntimeName, environments: Mapping[str, Environment]) -> None:
-        write_atomically(self._record(runtime), Loaded(environments=dict(environments)).model_dump_json())
+    def mark_loaded(self, runtime: RuntimeName, environments: dict[str, Environment]) -> None:
+        write_atomically(self._record(runtime), _LoadRecord(environments=environments).model_dump_json())
 
     def command(self, action: str, *options: str) -> str:
         """Return a command on this kit as the user would type it, for the orch that is running."""

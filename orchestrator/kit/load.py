@@ -50,13 +50,13 @@ def load(installed: InstalledKit, runtime_option: str, progress: Progress) -> Ru
     log = BuildLog(installed.base.logs / "kit.log", installed.file.path.name, progress)
     waiting = "Waiting for another orch, which is loading this kit."
     with exclusive(cache.scratch / f"kit-{installed.folder.name}.lock", lambda: progress.say(waiting)):
-        loaded, models = installed.present(runtime), lacking_models(installed)
+        loaded, models = installed.environments_in(runtime), lacking_models(installed)
         _require_room(installed, None if loaded else runtime, models)
         cache.ensure_path(installed.files, lambda folder: installed.file.extract(FILES, folder, progress))
         for model in models:
             _unpack_model(installed, model, cache, log)
         if loaded:
-            environments = loaded.environments
+            environments = loaded
         elif traits(runtime).image_format == "oci":
             environments = _into_engine(installed, cast(EngineName, runtime), log)
         else:

@@ -10,11 +10,11 @@ from pathlib import Path
 from orchestrator.builder import providers
 from orchestrator.builder.providers import Provider
 from orchestrator.catalog.workload import Workload
-from orchestrator.errors import InputError, NotReadyError
+from orchestrator.errors import BuildError, InputError, NotReadyError
 from orchestrator.execution import resume
 from orchestrator.execution.sources import RepeatedRun, ResumedRun
 from orchestrator.harness.redaction import HIDDEN
-from orchestrator.kit.installed import InstalledKit, Loaded
+from orchestrator.kit.installed import InstalledKit
 from orchestrator.kit.load import lacking_models
 from orchestrator.results import archive
 from orchestrator.results.reader import read_run
@@ -107,7 +107,7 @@ def _runtime(installed: InstalledKit, option: str) -> RuntimeName:
 
 def _images(installed: InstalledKit, runtime: RuntimeName) -> Provider:
     remedy = f"Run `{installed.command('load', '--runtime', runtime)}`."
-    if not (loaded := installed.present(runtime)):
+    if not (loaded := installed.environments_in(runtime)):
         cause = f"The kit's images have been removed from {runtime} or replaced, and a kit never builds them."
         raise NotReadyError(cause, remedy)
     if models := lacking_models(installed):
@@ -119,13 +119,14 @@ def _images(installed: InstalledKit, runtime: RuntimeName) -> Provider:
 class _KitImages:
     """Provides a kit's loaded images. One that orch didn't build gets its code and supervisor from this machine."""
 
-    loaded: Loaded
+    environments: Mapping[str, Environment]
     installed: InstalledKit
     runtime: RuntimeName
 
     def provide(self, workload: Workload) -> Environment:
-        environment = self.loaded.provide(workload)
+        if workload.name not in self.environments:
+            raise BuildError(f"The kit has no image of {workload.name}.")
         if not workload.image:
-            return environment
+            return self.environments[workload.name]
         target, base = self.installed.file.kit.target, self.installed.base
         return providers.provider(self.runtime, target, BuildOptions(), base, Progress()).provide(workload)
