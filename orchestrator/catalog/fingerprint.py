@@ -80,9 +80,8 @@ def _covered(entry: CatalogEntry, size: str, variant: tuple[str, ...]) -> dict[s
     optional = {
         "image": entry.workload.image_digest or entry.workload.image,
         "workdir": entry.workload.workdir,
-        "folders": {
-            name: folder.scratch for name, folder in benchmark.folders.items()
-        },  # not the site's paths
+        # The folders' paths are left out, since each site has its own.
+        "folders": {name: folder.scratch for name, folder in benchmark.folders.items()},
     }
     return {
         "code": entry.workload.code_sha256,

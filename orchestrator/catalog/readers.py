@@ -42,9 +42,8 @@ OFFERS = {"fio": _FIO, "nccl-tests": _NCCL_TESTS, "rccl-tests": _NCCL_TESTS}
 def with_defaults(benchmark: dict[str, Any], reader: str) -> dict[str, Any]:
     """Return a benchmark as it was written, with the metrics and cases that its reader implies. Raises ValueError."""
     offer = OFFERS[reader]
-    benchmark = {
-        "layout": "all-devices"
-    } | benchmark  # a disk or a collective is the node's, not each device's
+    # A disk or a collective belongs to the node, and not to each device.
+    benchmark = {"layout": "all-devices"} | benchmark
     listed = benchmark.get("metrics") or dict.fromkeys(offer.usual)
     if isinstance(listed, list | str):
         listed = dict.fromkeys(map(str, [listed] if isinstance(listed, str) else listed))
@@ -61,8 +60,5 @@ def with_defaults(benchmark: dict[str, Any], reader: str) -> dict[str, Any]:
             metrics[name] = offer.metrics.get(source, {}) | own
     cases = benchmark.get("cases") or {}
     with_cases = {"cases": offer.cases | cases} if offer.cases and isinstance(cases, dict) else {}
-    return (
-        benchmark
-        | {"metrics": metrics, "primary": benchmark.get("primary") or next(iter(metrics))}
-        | with_cases
-    )
+    primary = benchmark.get("primary") or next(iter(metrics))
+    return benchmark | {"metrics": metrics, "primary": primary} | with_cases
