@@ -73,7 +73,7 @@ def ratio(ours: TrialFigures, theirs: TrialFigures) -> Ratio:
         if ours.error is None or theirs.error is None:
             return Ratio(value=value, verdict="indicative")
         return Ratio(
-            value=value, ci95=_around(value, math.hypot(ours.error, theirs.error)), verdict="indicative"
+            value=value, ci95=log_interval(value, math.hypot(ours.error, theirs.error)), verdict="indicative"
         )
     logs, other_logs = ([math.log(trial) for trial in each.trials] for each in (ours, theirs))
     test = welch(logs, other_logs)
@@ -88,7 +88,7 @@ def ratio(ours: TrialFigures, theirs: TrialFigures) -> Ratio:
     elif p < SIGNIFICANCE and max(value, 1 / value) >= 1 + MIN_GAP:
         verdict = "faster" if value > 1 else "slower"
     margin = test.ci95[1] - test.difference
-    ci95 = _around(value, margin + ours.unsettled)[0], _around(value, margin + theirs.unsettled)[1]
+    ci95 = log_interval(value, margin + ours.unsettled)[0], log_interval(value, margin + theirs.unsettled)[1]
     return Ratio(value=value, ci95=ci95, p=p, verdict=verdict)
 
 
@@ -106,6 +106,7 @@ def allow_for_their_number(ratios: Mapping[K, Ratio]) -> dict[K, Ratio]:
     return corrected
 
 
-def _around(value: float, log_margin: float) -> Interval:
+def log_interval(value: float, log_margin: float) -> Interval:
+    """Return the interval that reaches `log_margin` to either side of a value, on the logarithm."""
     factor = math.exp(min(log_margin, 100))  # two wild trials can give a margin that no float holds
     return value / factor, value * factor

@@ -17,11 +17,15 @@ from orchestrator.analysis.check.clauses import (
     unknown,
     worst,
 )
-from orchestrator.analysis.check.device_links import device_link_benchmarks, device_link_clauses
-from orchestrator.analysis.check.fabric import fabric_clauses, paired_benchmarks
 from orchestrator.analysis.check.health import health_clauses
 from orchestrator.analysis.check.metrics import metric_clauses
 from orchestrator.analysis.check.rates import BenchmarkRates, rates_of
+from orchestrator.analysis.check.slow_links import (
+    device_link_benchmarks,
+    device_link_clauses,
+    fabric_clauses,
+    paired_benchmarks,
+)
 from orchestrator.analysis.check.survivors import without_failures
 from orchestrator.analysis.verify.verify import (
     KIT_AUDIT,
@@ -73,11 +77,10 @@ def check_audited(audited: AuditedRun, contract: Contract, baseline: AuditedRun 
         ),
     ]
     notices = [*run.summary.notices, *conditions.notices(contract, run.plan, names, len(machines))]
-    if failed := [b.name for b in run.summary.benchmarks if b.status in FAILURES and b.name not in judged]:
-        notices.append(f"The contract does not cover {some(failed)}, which failed.")
-    if partly := [
-        b.name for b in run.summary.benchmarks if b.status in FAILURES and b.name in {*names} & {*rates}
-    ]:
+    failed = [benchmark.name for benchmark in run.summary.benchmarks if benchmark.status in FAILURES]
+    if uncovered := [name for name in failed if name not in judged]:
+        notices.append(f"The contract does not cover {some(uncovered)}, which failed.")
+    if partly := [name for name in failed if name in names and name in rates]:
         notices.append(f"The speed of {some(partly)} is judged on the nodes that did not fail.")
     if quoted and quoted.plan.run_id == run.plan.run_id:
         notices.append("The run and its baseline are one and the same run.")
@@ -123,10 +126,8 @@ def _completion_clauses(contract: Contract, run: Run, names: Sequence[str]) -> I
             failures[result.benchmark][where] = Part(name=where, outcome="fail", found=result.status)
     for benchmark in run.summary.benchmarks:
         if benchmark.name in names and benchmark.status not in ("ok", "skipped"):
-            evidence = fact(False, benchmark.status, benchmark.reason)
-            lacking[benchmark.name] = evidence.model_copy(
-                update={"parts": tuple(failures[benchmark.name].values())}
-            )
+            parts = failures[benchmark.name].values()
+            lacking[benchmark.name] = fact(False, benchmark.status, benchmark.reason, parts)
     yield from (clause("benchmarks", name, "ok", evidence) for name, evidence in lacking.items())
     if not lacking:
         yield clause("benchmarks", None, "all ok", fact(bool(names), f"{len(names)} ok"))

@@ -82,14 +82,16 @@ def clause(key: str, subject: str | None, required: str, evidence: Evidence) -> 
     return Clause(clause=key, subject=subject, required=required, **dict(evidence))
 
 
-def fact(holds: bool, found: str, otherwise: str | None = None) -> Evidence:
-    """Return a pass or a fail for what needs no statistics. `otherwise` is the reason for a fail."""
-    return Evidence(outcome="pass" if holds else "fail", found=found, reason=None if holds else otherwise)
+def fact(holds: bool, found: str, otherwise: str | None = None, parts: Iterable[Part] = ()) -> Evidence:
+    """Return a pass or a fail for what needs no statistics. `otherwise` and `parts` explain a fail."""
+    if holds:
+        return Evidence(outcome="pass", found=found)
+    return Evidence(outcome="fail", found=found, reason=otherwise, parts=tuple(parts))
 
 
-def unknown(reason: str) -> Evidence:
+def unknown(reason: str, parts: Iterable[Part] = ()) -> Evidence:
     """Return the evidence for a clause that the run should be able to decide, and can't."""
-    return Evidence(outcome="inconclusive", found="unknown", reason=reason)
+    return Evidence(outcome="inconclusive", found="unknown", reason=reason, parts=tuple(parts))
 
 
 def not_applicable(reason: str) -> Evidence:

@@ -63,9 +63,9 @@ def plan_clauses(contract: Contract, plan: Plan, names: Sequence[str]) -> Iterat
 def absence_clauses(absent: Mapping[str, str]) -> Iterator[Clause]:
     """Yield a failing clause if the run goes on without some of its nodes, whatever the contract asks."""
     if absent:
-        parts = tuple(Part(name=name, outcome="fail", found=why) for name, why in absent.items())
-        evidence = fact(False, f"{len(absent)} not tested", f"The run leaves out {some(list(absent), 4)}.")
-        yield clause("nodes", None, "all tested", evidence.model_copy(update={"parts": parts}))
+        parts = (Part(name=name, outcome="fail", found=why) for name, why in absent.items())
+        reason = f"The run leaves out {some(list(absent), 4)}."
+        yield clause("nodes", None, "all tested", fact(False, f"{len(absent)} not tested", reason, parts))
 
 
 def absent_benchmarks(contract: Contract, plan: Plan, names: Sequence[str]) -> dict[str, Evidence]:

@@ -12,14 +12,13 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from orchestrator.analysis.check.clauses import Outcome
-from orchestrator.analysis.significance import MIN_GAP, MIN_TRIALS
+from orchestrator.analysis.significance import MIN_GAP, MIN_TRIALS, log_interval
 from orchestrator.harness.t_distribution import t_quantile
 from orchestrator.schema.result import Interval
 
 Rates = Mapping[str, Sequence[float]]
 """By node, group or device, its rate in each trial. All have the same trials."""
 _TAIL = 0.025
-_MAX_LOG = 100.0
 
 
 @dataclass(frozen=True)
@@ -93,21 +92,17 @@ def hold_to_floor(
     luck = t_quantile(1 - tail, noise.own_df) * math.sqrt(noise.own_variance) if noise.own_df else 0.0
     parts = []
     for mean, name in means:
-        own_margin, ceiling = margin, mean * _factor(math.hypot(margin, luck / math.sqrt(trials)))
+        own_margin = margin
+        _, ceiling = log_interval(mean, math.hypot(margin, luck / math.sqrt(trials)))
         if name in unsteady:  # its siblings don't speak for it, but even its best trial can be too slow
             own_margin = math.hypot(margin, _margin(Noise.of({name: rates[name]}), trials, None))
-            ceiling = max(rates[name]) * _factor(math.hypot(margin, luck))
-        ci95 = around(mean, own_margin)
+            _, ceiling = log_interval(max(rates[name]), math.hypot(margin, luck))
+        ci95 = log_interval(mean, own_margin)
         passes = mean >= floor and ci95[0] >= floor * (1 - MIN_GAP)
         parts.append(
             PartResult(name, "fail" if ceiling < floor else "pass" if passes else "inconclusive", mean, ci95)
         )
     return FleetResult(floor, parts, margin)
-
-
-def around(value: float, log_margin: float) -> Interval:
-    """Return the interval that reaches `log_margin` to either side of a value, on the logarithm."""
-    return value / _factor(log_margin), value * _factor(log_margin)
 
 
 def _margin(noise: Noise, trials: int, baseline: Rates | None) -> float:
@@ -140,7 +135,3 @@ def _trials(rates: Rates) -> int:
 def _centred(values: Sequence[float]) -> list[float]:
     mean = fmean(values)
     return [value - mean for value in values]
-
-
-def _factor(log_margin: float) -> float:
-    return math.exp(min(log_margin, _MAX_LOG))

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis.check import conditions, inventory, performance
 from orchestrator.analysis.check.clauses import WORST_FIRST, Clause, clause, fact, unknown
-from orchestrator.analysis.check.fabric import fabric_forecast
 from orchestrator.analysis.check.health import health_terms
 from orchestrator.analysis.check.metrics import undeclared_metrics
 from orchestrator.analysis.check.requirements import limits_speed
+from orchestrator.analysis.check.slow_links import fabric_forecast
 from orchestrator.analysis.significance import MIN_TRIALS
 from orchestrator.hardware.machine import Machine
 from orchestrator.report.tables import some

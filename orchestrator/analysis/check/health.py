@@ -95,7 +95,7 @@ class HealthTerm:
                 for at, n in unread.most_common()
             )
             reason = f"The telemetry of {some(list(unread), 4)} can't show {self.fault}. {self.advice}"
-            return unknown(reason).model_copy(update={"parts": tuple(lacking)})
+            return unknown(reason, lacking)
         return fact(True, f"none in {len(run.counted)} launches")
 
     def _standing(self, machines: dict[str, Machine]) -> Iterator[tuple[str, str]]:

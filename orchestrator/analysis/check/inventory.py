@@ -68,19 +68,20 @@ def unmeasured_clauses(run: Run) -> Iterator[Clause]:
 
     elsewhere: Counter[str] = Counter()
     for result in sorted(run.counted, key=lambda result: result.start_unix_seconds):
+        # Not any(): `is_listed` must see every device, to learn its serial number.
         if [d for d in result.devices if not is_listed(result.node, result.hostname, d)]:
             elsewhere[result.node] += 1
     if elsewhere:
-        parts = tuple(
+        parts = (
             Part(name=node, outcome="inconclusive", found=f"other cards in {launches} of its launches")
             for node, launches in elsewhere.most_common()
         )
         reason = (
             f"Some launches had other cards than those listed for {some(list(elsewhere), 4)}, "
-            "as when a run is resumed elsewhere or its pods hold only part of a node."
+            "as when a run is resumed elsewhere or its pods hold only part of a node. "
+            "Run it afresh, on whole nodes."
         )
-        evidence = unknown(f"{reason} Run it afresh, on whole nodes.").model_copy(update={"parts": parts})
-        yield clause("devices", None, "each one measured", evidence)
+        yield clause("devices", None, "each one measured", unknown(reason, parts))
 
 
 def _alike(nodes: Mapping[str, Machine]) -> Evidence:

@@ -17,10 +17,10 @@ from orchestrator.analysis.check.clauses import (
     unknown,
     with_parts,
 )
-from orchestrator.analysis.check.fleet import FleetResult, Rates, around, hold_to_floor
+from orchestrator.analysis.check.fleet import FleetResult, Rates, hold_to_floor
 from orchestrator.analysis.check.rates import BenchmarkRates, score_rates
 from orchestrator.analysis.check.spread import shortfalls
-from orchestrator.analysis.significance import MIN_TRIALS
+from orchestrator.analysis.significance import MIN_TRIALS, log_interval
 from orchestrator.errors import suggestion
 from orchestrator.report.table_layout import figure
 from orchestrator.report.tables import some
@@ -165,7 +165,7 @@ def _share_of_baseline(ours: Rates, theirs: Rates, least_pct: float, benchmarks:
     fleet = hold_to_floor(shares, least_pct, benchmarks=benchmarks, baseline=theirs)
     mean = fmean(part.value for part in fleet.parts)
     trials = min(map(len, (*ours.values(), *theirs.values())))
-    ci95 = None if fleet.margin is None else around(mean, fleet.margin)
+    ci95 = None if fleet.margin is None else log_interval(mean, fleet.margin)
     return with_fleet(bounded(mean, ci95, trials, "%", least=least_pct), fleet, "%")
 
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from orchestrator.analysis.check.fleet import Noise
+from orchestrator.analysis.check.fleet import Noise, Rates
 from orchestrator.harness.t_distribution import t_quantile
 from orchestrator.schema.result import Interval
 
@@ -21,7 +20,7 @@ class Shortfall:
     ci95: Interval | None
 
 
-def shortfalls(rates: Mapping[str, Sequence[float]]) -> list[Shortfall]:
+def shortfalls(rates: Rates) -> list[Shortfall]:
     """Return each device's shortfall, slowest first. `rates` has two devices or more, with a rate for each trial.
 
     Among many equal devices some pair differs by chance, so the lower ends are corrected for the number of
