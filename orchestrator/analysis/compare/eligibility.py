@@ -52,9 +52,8 @@ def eligibility(bid: ComparedRun, contract: Contract | None, quoted: AuditedRun 
     acceptance = check_audited(bid.audited, contract, quoted)
     deciding = [each for each in acceptance.clauses if each.outcome == acceptance.outcome]
     if acceptance.outcome == "fail":
-        more = f" `orch check` lists {len(deciding) - MAX_CLAUSES_NAMED} more." * (
-            len(deciding) > MAX_CLAUSES_NAMED
-        )
+        unnamed = len(deciding) - MAX_CLAUSES_NAMED
+        more = f" `orch check` lists {unnamed} more." if unnamed > 0 else ""
         reasons = " ".join(map(_explained, deciding[:MAX_CLAUSES_NAMED]))
         return Eligibility(unranked=f"it fails the contract. {reasons}{more}", contract="fail")
     if acceptance.outcome == "inconclusive":

@@ -153,12 +153,11 @@ def bid_of_milabench(name: str, run: MilabenchRun) -> ComparedRun:
 
 def unlikeness(ours: ComparedBenchmark, theirs: ComparedBenchmark) -> str | None:
     """Return what keeps two results from being compared, or None if they compare."""
-    if ours.score and theirs.score and ours.nodes_per_job != theirs.nodes_per_job:
+    if not (ours.score and theirs.score):
+        return unlike_definitions(ours, theirs)
+    if ours.nodes_per_job != theirs.nodes_per_job:
         return f"jobs of {ours.nodes_per_job or 1} nodes, against {theirs.nodes_per_job or 1}"
-    both_ran = ours.score and theirs.score
-    return unlike_definitions(ours, theirs) or (
-        unlike_cases(ours.case_names, theirs.case_names) if both_ran else None
-    )
+    return unlike_definitions(ours, theirs) or unlike_cases(ours.case_names, theirs.case_names)
 
 
 def unlike_cases(ours: frozenset[str], theirs: frozenset[str]) -> str | None:

@@ -42,7 +42,7 @@ def compare_metrics(
 
 
 def _metrics(bid: ComparedRun, scope: Scope) -> dict[_Key, MetricEstimate]:
-    compared = (name for name in scope.weights if (bid.name, name) not in scope.left_out)
+    compared = scope.common_to(bid)
     return {(name, each.name): each for name in compared for each in bid.offers[name].estimates.values()}
 
 

@@ -86,10 +86,8 @@ def _ranks(comparison: Comparison) -> Rows | None:
 
 
 def _pair(comparison: Comparison, run: RankedRun) -> Rows | None:
-    found = [
-        (b.name, ratio) for b in comparison.benchmarks if (ratio := sections.result_of(b, run.name).ratio)
-    ]
-    return _ratios(sorted(found, key=lambda item: item[1].value), comparison.basis)
+    found = sections.benchmark_ratios(comparison, run)
+    return _ratios([(benchmark.name, ratio) for benchmark, ratio in found], comparison.basis)
 
 
 def _ratios(ratios: Sequence[tuple[str, Ratio]], basis: Basis) -> Rows | None:

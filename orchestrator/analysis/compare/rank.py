@@ -112,7 +112,7 @@ def _ranking(
 
 def _other_leader(leader: str, bids: Sequence[ComparedRun], scope: Scope) -> str | None:
     """Return why the leader can't win, if it leads only by the weights that the first run chose."""
-    common = [name for name in scope.weights if not any((bid.name, name) in scope.left_out for bid in bids)]
+    common = scope.common_to(*bids)
     for bid in bids:
         weights = {name: weight for name in common if (weight := bid.offers[name].weight)}
         if (first := next(iter(_ranking(bids, weights, scope.basis)), leader)) != leader:
@@ -124,11 +124,7 @@ def _beaten_head_to_head(leader: str, bids: Sequence[ComparedRun], scope: Scope)
     """Return why the leader can't win, if it leads a rival only because a third run lacks some benchmarks."""
     for rival in bids:
         pair = [bid for bid in bids if bid.name in (leader, rival.name)]
-        weights = {
-            name: weight
-            for name, weight in scope.weights.items()
-            if weight and not any((bid.name, name) in scope.left_out for bid in pair)
-        }
+        weights = {name: weight for name in scope.common_to(*pair) if (weight := scope.weights[name])}
         if next(iter(_ranking(pair, weights, scope.basis)), leader) != leader:
             return f"{rival.name} is ahead of it on the benchmarks that both have"
     return None
@@ -172,7 +168,7 @@ def _ranked_run(
 
 
 def _benchmark_ratios(bid: ComparedRun, baseline: ComparedRun, scope: Scope) -> dict[str, Ratio]:
-    compared = (n for n in scope.weights if not {(bid.name, n), (baseline.name, n)} & scope.left_out.keys())
+    compared = scope.common_to(bid, baseline)
     ratios = {n: _ratio(bid.evidence(n, scope.basis), baseline.evidence(n, scope.basis)) for n in compared}
     return allow_for_their_number({name: found for name, found in ratios.items() if found})
 
@@ -264,11 +260,7 @@ def _notices(
         if one.run_id == other.run_id and one.source == "orch":
             yield f"{one.name} and {other.name} are one and the same run."
     for bid in bids:
-        pairs = {
-            name: (bid.offers[name], baseline.offers[name])
-            for name in scope.weights
-            if not {(bid.name, name), (baseline.name, name)} & scope.left_out.keys()
-        }
+        pairs = {name: (bid.offers[name], baseline.offers[name]) for name in scope.common_to(bid, baseline)}
         if forced := [name for name, pair in pairs.items() if unlikeness(*pair)]:
             yield f"{bid.name}: compared by --force, though unlike: {', '.join(forced)}."
         if changed := [name for name, (a, b) in pairs.items() if a.args != b.args and not unlikeness(a, b)]:

@@ -26,6 +26,10 @@ class Scope:
     unranked: Mapping[str, str]
     """The reason, by bid."""
 
+    def common_to(self, *bids: ComparedRun) -> list[str]:
+        """Return the benchmarks that none of these bids is left out of."""
+        return [name for name in self.weights if all((bid.name, name) not in self.left_out for bid in bids)]
+
 
 def choose_scope(
     bids: Sequence[ComparedRun],

@@ -170,9 +170,13 @@ def exclusions(comparison: Comparison) -> list[tuple[str, str]]:
 
 def challengers(comparison: Comparison) -> list[RankedRun]:
     """Return the runs that have a benchmark to set against the baseline's."""
-    return [
-        run for run in comparison.ranked if any(result_of(b, run.name).ratio for b in comparison.benchmarks)
-    ]
+    return [run for run in comparison.ranked if benchmark_ratios(comparison, run)]
+
+
+def benchmark_ratios(comparison: Comparison, run: RankedRun) -> list[tuple[BenchmarkComparison, Ratio]]:
+    """Return a run's ratio to the baseline in each benchmark that has one, worst first."""
+    found = ((b, ratio) for b in comparison.benchmarks if (ratio := result_of(b, run.name).ratio))
+    return sorted(found, key=lambda pair: pair[1].value)
 
 
 def result_of(benchmark: BenchmarkComparison, run: str) -> RunResult:
@@ -193,8 +197,7 @@ def pair_table(comparison: Comparison, run: RankedRun) -> Table:
             "host-bound": partial(_host_bound, (comparison.baseline, run.name)),
         }
     )
-    ratios = ((found.value, b) for b in comparison.benchmarks if (found := result_of(b, run.name).ratio))
-    return columns.table(b for _, b in sorted(ratios, key=lambda pair: pair[0]))
+    return columns.table(benchmark for benchmark, _ in benchmark_ratios(comparison, run))
 
 
 def host_bound_note(comparison: Comparison) -> str:
@@ -231,13 +234,12 @@ def metrics_table(comparison: Comparison, run: RankedRun) -> Table:
 
 def cases_tables(comparison: Comparison) -> dict[str, Table]:
     """Return a table of the runs in each case by its title, for each metric that has cases."""
-    return {
-        f"{m.benchmark}: {metric_title(m.metric)}{f' ({m.metric.unit})' if m.metric.unit else ''}": cases_table(
-            m
-        )
-        for m in comparison.metrics
-        if m.cases
-    }
+    tables = {}
+    for each in comparison.metrics:
+        if each.cases:
+            unit = f" ({each.metric.unit})" if each.metric.unit else ""
+            tables[f"{each.benchmark}: {metric_title(each.metric)}{unit}"] = cases_table(each)
+    return tables
 
 
 def cases_table(metric: MetricComparison) -> Table:
