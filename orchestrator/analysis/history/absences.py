@@ -12,7 +12,7 @@ from orchestrator.analysis.history.acknowledgements import Accepted
 from orchestrator.analysis.history.model import HistoryFinding, Scope
 from orchestrator.analysis.history.scope import NAMED
 from orchestrator.analysis.history.series import DAY, Fleet
-from orchestrator.analysis.history.snapshot import Setup
+from orchestrator.analysis.history.snapshot import Setup, distinct_setups
 from orchestrator.report.tables import some
 
 NODE_IS_MISSING = "node is missing"
@@ -34,37 +34,40 @@ class _Absence:
     run: int
     detail: str
 
+    @classmethod
+    def of_node(cls, node: str, run: int, detail: str) -> _Absence:
+        return cls("node", node, node, node, (NODE_IS_MISSING, node), run, detail)
+
 
 def find_absences(fleet: Fleet, accepted: Accepted, now_unix_seconds: float) -> list[HistoryFinding]:
     """Return what is missing now. Runs are compared only with those that selected the same benchmarks."""
     contents = _Contents(fleet)
-    groups: dict[tuple[object, ...], list[_Absence]] = defaultdict(list)
+    groups: dict[tuple[int, Scope, str, bool, str], list[_Absence]] = defaultdict(list)
     unusable = _unusable_nodes(fleet)
     absences = list(unusable.values())
     for node, runs in fleet.runs_by_node.items():
         absences += () if node in unusable else _node(fleet, node, runs, now_unix_seconds)
         absences += contents.lacking(node, runs)
     for absence in absences:
-        verdict = accepted.judge(absence.part, fleet.times[absence.run])
-        groups[fleet.round_of[absence.run], absence.scope, absence.detail, verdict].append(absence)
+        acknowledged, note = accepted.judge(absence.part, fleet.times[absence.run])
+        groups[fleet.round_of[absence.run], absence.scope, absence.detail, acknowledged, note].append(absence)
     findings = []
-    for group in groups.values():
+    for (_, scope, detail, acknowledged, note), group in groups.items():
         first = fleet.snapshots[min(absence.run for absence in group)]
-        acknowledged, note = accepted.judge(group[0].part, fleet.times[group[0].run])
         nodes = tuple(sorted({absence.node for absence in group}))
-        everywhere = group[0].scope == "node" and len(nodes) > 1 and fleet.runs_by_node.keys() == set(nodes)
+        everywhere = scope == "node" and len(nodes) > 1 and fleet.runs_by_node.keys() == set(nodes)
         labels = list(dict.fromkeys(absence.label for absence in group))
         findings.append(
             HistoryFinding(
                 kind="missing",
                 state="acknowledged" if acknowledged else "standing",
-                scope="fleet" if everywhere else group[0].scope,
+                scope="fleet" if everywhere else scope,
                 where=f"all {len(nodes)} nodes" if everywhere else some(labels, NAMED),
                 nodes=nodes,
                 subjects=tuple(sorted({absence.subject for absence in group})),
                 run=first.run_id,
                 since_unix_seconds=first.unix_seconds,
-                detail=group[0].detail,
+                detail=detail,
                 note=note,
                 parts=tuple(sorted({absence.part for absence in group})),
             )
@@ -74,40 +77,38 @@ def find_absences(fleet: Fleet, accepted: Accepted, now_unix_seconds: float) -> 
 
 def _unusable_nodes(fleet: Fleet) -> dict[str, _Absence]:
     """Return the nodes that a run asked for in vain, and that have not run since. They need no earlier runs."""
-    setups = {id(snapshot.setup): snapshot.setup for snapshot in fleet.snapshots}.values()
+    setups = distinct_setups(fleet.snapshots)
     hostnames = {name: node for setup in setups for name, node in setup.reached.items()}
     found: dict[str, _Absence] = {}
     for run, snapshot in enumerate(fleet.snapshots):
         for name, why in snapshot.setup.absent.items():
             node = hostnames.get(name, name)
             if node not in found and (node not in fleet.runs_by_node or fleet.runs_by_node[node][-1] < run):
-                detail = f"It could not be used: {why}"
-                found[node] = _Absence("node", node, node, node, (NODE_IS_MISSING, node), run, detail)
+                found[node] = _Absence.of_node(node, run, f"It could not be used: {why}")
     return found
 
 
 def _node(fleet: Fleet, node: str, runs: Sequence[int], now: float) -> Iterator[_Absence]:
     times, last = fleet.times[runs], fleet.snapshots[runs[-1]]
     pauses = np.diff(times)
-    pauses = pauses[pauses > DAY / 2][-RECENT_DAYS:] if len(pauses) else pauses
+    pauses = pauses[pauses > DAY / 2][-RECENT_DAYS:]
     days = len(np.unique(times // DAY))
     if (run := _left_out_of(fleet, node, runs)) is not None:
-        yield _Absence(
-            "node", node, node, node, (NODE_IS_MISSING, node), run, "The other nodes ran without it."
-        )
+        yield _Absence.of_node(node, run, "The other nodes ran without it.")
     elif days >= MIN_WATCHED_DAYS:
         longest, usual = (pauses.max(), np.median(pauses)) if len(pauses) else (DAY, DAY)
         if now - last.unix_seconds > longest * (LATE if longest <= LATE * usual else LATE_IF_IRREGULAR):
-            detail = "No run has finished there since, and one is overdue."
-            yield _Absence("node", node, node, node, (NODE_IS_MISSING, node), runs[-1], detail)
+            yield _Absence.of_node(node, runs[-1], "No run has finished there since, and one is overdue.")
 
 
 def _left_out_of(fleet: Fleet, node: str, runs: Sequence[int]) -> int | None:
     """Return the first later run that had most of the node's companions, and no newcomer in its place."""
     last = fleet.snapshots[runs[-1]]
-    companions = set(last.setup.nodes) - {node} if len(runs) >= MIN_RUNS_TOGETHER else set()
-    usual = np.median(np.diff(fleet.times[runs])) if companions else 0
-    for later in range(runs[-1] + 1, len(fleet.snapshots)) if companions else ():
+    companions = set(last.setup.nodes) - {node}
+    if not companions or len(runs) < MIN_RUNS_TOGETHER:
+        return None
+    usual = np.median(np.diff(fleet.times[runs]))
+    for later in range(runs[-1] + 1, len(fleet.snapshots)):
         snapshot = fleet.snapshots[later]
         nodes = set(snapshot.setup.nodes)
         is_due = snapshot.unix_seconds - last.unix_seconds >= usual / 2  # or it is a recheck of a few nodes

@@ -15,10 +15,10 @@ from orchestrator.analysis.history.failures import find_failures
 from orchestrator.analysis.history.identity import with_lasting_names
 from orchestrator.analysis.history.inventory import Inventory, take_inventory
 from orchestrator.analysis.history.levels import SeriesFit, fit_series
-from orchestrator.analysis.history.model import FindingKind, FindingState, HistoryFinding, PassedOver
+from orchestrator.analysis.history.model import FindingKind, HistoryFinding, PassedOver
 from orchestrator.analysis.history.regressions import merge_episodes
 from orchestrator.analysis.history.series import Fleet, Series, line_up
-from orchestrator.analysis.history.snapshot import Snapshot
+from orchestrator.analysis.history.snapshot import SeriesKey, Snapshot, Subject
 from orchestrator.files import value_sha256
 
 THRESHOLD = 0.02
@@ -51,6 +51,19 @@ class History:
     def exit_code(self) -> int:
         """Return 1 while a finding stands, and else 0."""
         return 1 if self.standing else 0
+
+    def latest_entries(self) -> Iterator[tuple[Snapshot, int, SeriesKey, Subject]]:
+        """Yield the entries of each subject's newest run of each benchmark, less the cards that were replaced."""
+        setups = set()
+        newest: dict[tuple[str, str, str], Snapshot] = {}
+        for snapshot in reversed(self.fleet.snapshots):
+            if id(snapshot.setup) in setups:
+                continue
+            setups.add(id(snapshot.setup))
+            for entry, (key, subject) in enumerate(snapshot.setup.entries()):
+                is_newest = newest.setdefault((subject.id, key.benchmark, key.setting), snapshot) is snapshot
+                if is_newest and subject.id not in self.inventory.retired:
+                    yield snapshot, entry, key, subject
 
 
 def analyze(
@@ -97,4 +110,4 @@ def _order(finding: HistoryFinding) -> tuple[float, ...]:
     if finding.state == "standing":
         worst = max((abs(effect.remaining or 0) for effect in finding.effects), default=0)
         return 0, min(get_args(FindingKind).index(finding.kind), 2), -worst * len(finding.subjects)
-    return 1 + (finding.state != get_args(FindingState)[1]), -finding.since_unix_seconds
+    return 1 + (finding.state != "acknowledged"), -finding.since_unix_seconds

@@ -57,9 +57,8 @@ def successive_noise(values: NDArray[np.float64]) -> tuple[float, NDArray[np.flo
     signed *= MAD_TO_SIGMA / math.sqrt(2)
     jumps, known = np.abs(signed), ~np.isnan(signed)
     overall = float(np.median(jumps[known])) if known.any() else 0.0
-    if (
-        0 < known.any(1).sum() < MIN_DEGREES
-    ):  # in so few runs, one step of all the columns is most of the jumps
+    # In so few runs, one step of all the columns is most of the jumps.
+    if 0 < known.any(1).sum() < MIN_DEGREES:
         # The lower median is a jump that took no part in a step of half the columns.
         by_row = median_low(median_low(row[~np.isnan(row)].tolist()) for row in jumps[known.any(1)])
         overall = min(by_row, float(np.median(np.abs(signed[known] - np.median(signed[known])))))
@@ -258,9 +257,8 @@ class _Line:
                 continue
             at = self._best_break(first, end, noise**2)
             variance, degrees = noise**2, end - first - 2
-            if (
-                end - first == count and degrees >= MIN_DEGREES
-            ):  # a short series' rough noise may be far too high
+            # A short series' rough noise may be far too high.
+            if end - first == count and degrees >= MIN_DEGREES:
                 left = (self._squares(first, at) + self._squares(at, end)) / degrees
                 variance = min(variance, max(left, MIN_NOISE**2))
             if self._gain(first, at, end) > variance * _critical(self._alpha_at(at)):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from orchestrator.analysis.history.snapshot import Setup, Snapshot
+from orchestrator.analysis.history.snapshot import Setup, Snapshot, distinct_setups
 
 
 def with_lasting_names(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
@@ -15,7 +15,7 @@ def with_lasting_names(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
     Where a run recorded no serial number, the card is the one known at that address. A driver update can change
     a model's name, as NVIDIA's did when it added the prefix "NVIDIA", and that must not end a series.
     """
-    setups = list({id(snapshot.setup): snapshot.setup for snapshot in snapshots}.values())
+    setups = distinct_setups(snapshots)
     ids = {s.address: s.id for setup in reversed(setups) for s in setup.subjects if s.id != s.address}
     models: dict[str, str] = {}
     first_names: dict[str, str] = {}

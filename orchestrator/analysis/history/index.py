@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -30,12 +30,12 @@ _RUN_FILES = (PLAN, ENV, SUMMARY, TIMINGS)
 _LATEST_UNIX_SECONDS = 2**33
 
 
-@dataclass
+@dataclass(frozen=True)
 class FoundRuns:
     """The finished runs, oldest first and each once, and those that were passed over."""
 
-    snapshots: list[Snapshot] = field(default_factory=list)
-    passed_over: list[PassedOver] = field(default_factory=list)
+    snapshots: list[Snapshot]
+    passed_over: list[PassedOver]
 
 
 class _StoredRun(Record):
@@ -44,7 +44,6 @@ class _StoredRun(Record):
     run_id: str
     unix_seconds: float
     ended_unix_seconds: float
-    path: str
     setup: str
     figures: bytes
     failures: dict[int, str]
@@ -150,7 +149,7 @@ class _Index:
     def snapshot(self, run: _StoredRun) -> Snapshot:
         """Return a stored run, with the setup that it shares with others."""
         figures, setup = np.frombuffer(run.figures, dtype="<f8").reshape(-1, FIGURES), self._setups[run.setup]
-        return Snapshot(run.run_id, run.unix_seconds, run.path, setup, figures, run.failures, run.warnings)
+        return Snapshot(run.run_id, run.unix_seconds, setup, figures, run.failures, run.warnings)
 
     def _read_run(self, folder: Path, shown: str) -> _StoredRun | PassedOver:
         try:
@@ -165,7 +164,7 @@ class _Index:
                 reason = "It is unfinished: still running, or stopped early."
                 when = run.plan.created_unix_seconds
                 return PassedOver(path=shown, reason=reason, run=run.plan.run_id, unix_seconds=when)
-            snapshot = take_snapshot(run, shown)
+            snapshot = take_snapshot(run)
         except (InputError, OSError, ArithmeticError) as error:
             return _unreadable(shown, error)
         name = value_sha256(snapshot.setup.model_dump_json())[:32]
@@ -176,7 +175,6 @@ class _Index:
             run_id=snapshot.run_id,
             unix_seconds=snapshot.unix_seconds,
             ended_unix_seconds=max((result.start_unix_seconds for result in run.results), default=0),
-            path=shown,
             setup=name,
             figures=snapshot.figures.astype("<f8").tobytes(),
             failures=dict(snapshot.failures),

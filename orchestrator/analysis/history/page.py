@@ -86,7 +86,7 @@ def _finding_panel(history: History, finding: HistoryFinding) -> Panel | None:
 def _benchmark_panels(history: History, x: Axis) -> Iterator[Panel]:
     """Yield a chart for each metric with a direction. The series on the two sides of a break share one."""
     families: dict[tuple[str, str], list[Series]] = defaultdict(list)
-    for series in (fit.series for fit in history.fits if fit.series.key.better and not fit.series.key.case):
+    for series in (fit.series for fit in history.fits if fit.series.key.is_charted):
         key = series.key
         note = f"{key.unit}{', lower is better' * (key.better == 'lower')} · {key.setting} · {key.model}"
         families[wording.label(key), note].append(series)
@@ -121,7 +121,7 @@ def _node_panels(history: History, x: Axis) -> list[Panel]:
 def _node_gains(history: History) -> dict[str, NDArray[np.float64]]:
     """Return each node's change from its first level, by round and device, as the mean over its benchmarks."""
     numbers: dict[tuple[str, str], int] = {}
-    fits = [fit for fit in history.fits if fit.series.key.better and not fit.series.key.case]
+    fits = [fit for fit in history.fits if fit.series.key.is_charted]
     by_placement = [
         np.array(
             [numbers.setdefault((p.subject.node, p.subject.id), len(numbers)) for p in fit.series.placements]

@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 from orchestrator.analysis.history.analyze import History
-from orchestrator.analysis.history.latest import latest_entries
 from orchestrator.analysis.history.model import FindingKind
 from orchestrator.report import escape
 
@@ -49,7 +48,7 @@ def _samples(history: History) -> Iterator[tuple[str, dict[str, str], float]]:
         if node not in history.dismissed_nodes:
             yield "orch_node_last_run_timestamp_seconds", {"node": node}, history.fleet.times[runs[-1]]
     yield "orch_runs_passed_over", {}, len(history.passed_over)
-    for snapshot, entry, key, subject in latest_entries(history):
+    for snapshot, entry, key, subject in history.latest_entries():
         if subject.node in history.dismissed_nodes:
             continue
         device = subject.id if subject.kind == "device" else ""

@@ -74,6 +74,11 @@ class SeriesKey(Record):
         """Return what stays the same across a break, when a new release or new code takes over."""
         return self.benchmark, self.metric, str(self.better), self.model, self.setting, self.timing, self.case
 
+    @property
+    def is_charted(self) -> bool:
+        """Return whether the overview shows the series: it has a direction, and is not one case of a metric."""
+        return bool(self.better) and not self.case
+
 
 class Column(Record):
     """One metric of one benchmark in a run."""
@@ -117,7 +122,6 @@ class Snapshot:
 
     run_id: str
     unix_seconds: float
-    path: str
     setup: Setup
     figures: NDArray[np.float64]
     """For each entry: the value, its relative error, its 95% interval, and the temperature. NaN is unknown."""
@@ -127,7 +131,12 @@ class Snapshot:
     """The flags that could explain a low figure, by entry."""
 
 
-def take_snapshot(run: Run, path: str) -> Snapshot:
+def distinct_setups(snapshots: Iterable[Snapshot]) -> list[Setup]:
+    """Return each setup once, in the order of its first run."""
+    return list({id(snapshot.setup): snapshot.setup for snapshot in snapshots}.values())
+
+
+def take_snapshot(run: Run) -> Snapshot:
     """Return a run's figures, from the launches that count."""
     plan, hardware = run.plan, _Hardware(run)
     launches: dict[str, list[LaunchResult]] = defaultdict(list)
@@ -160,7 +169,7 @@ def take_snapshot(run: Run, path: str) -> Snapshot:
         absent=run.env.absent_nodes,
     )
     table = np.array(figures, dtype=np.float64).reshape(-1, FIGURES)
-    return Snapshot(plan.run_id, plan.created_unix_seconds, path, setup, table, failures, warnings)
+    return Snapshot(plan.run_id, plan.created_unix_seconds, setup, table, failures, warnings)
 
 
 class _Hardware:
@@ -341,9 +350,8 @@ def _metrics(
             for metric, case, estimate in estimates(planned, measurement):
                 found[metric, case][at].append(estimate)
     setting = [planned.size, *(f"{name}={planned.args.get(name)}" for name in sorted(planned.changed_args))]
-    if (
-        plan.request.devices and planned.layout == "per-device"
-    ):  # a device alone is faster than among busy ones
+    # A device alone is faster than among busy ones.
+    if plan.request.devices and planned.layout == "per-device":
         launches = next((trial.launches for trial in plan.trials if trial.benchmark == planned.name), ())
         setting.append(f"devices={max(Counter(launch.node for launch in launches).values(), default=0)}")
     duration, heat = planned.measure.duration_seconds, planned.measure.max_heat_seconds

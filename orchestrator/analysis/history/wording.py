@@ -7,11 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from orchestrator.analysis.history.analyze import History
-from orchestrator.analysis.history.latest import current_fits
 from orchestrator.analysis.history.levels import SeriesFit
 from orchestrator.analysis.history.model import Effect, FleetEvent, HistoryFinding, date_text
 from orchestrator.analysis.history.series import DAY
-from orchestrator.analysis.history.snapshot import SeriesKey
+from orchestrator.analysis.history.snapshot import SeriesKey, distinct_setups
 from orchestrator.report.overview import count
 from orchestrator.report.table_layout import Columns, Table, figure, number
 from orchestrator.report.tables import some
@@ -33,8 +32,7 @@ def headline(history: History) -> str:
 def coverage(history: History) -> str:
     """Return how many runs, nodes and devices the history has, and its dates."""
     fleet = history.fleet
-    setups = {id(snapshot.setup): snapshot.setup for snapshot in fleet.snapshots}
-    devices = {device.id for setup in setups.values() for device in setup.devices}
+    devices = {device.id for setup in distinct_setups(fleet.snapshots) for device in setup.devices}
     return (
         f"{count(len(fleet.snapshots), 'run')} of {count(len(devices), 'device')} in "
         f"{count(len(fleet.runs_by_node), 'node')}, from {date_text(fleet.times[0])} to "
@@ -100,7 +98,8 @@ def events_table(events: Sequence[FleetEvent]) -> Table:
 
 def series_table(history: History) -> Table:
     """Return a row for each metric with a direction that is still measured, with its newest median."""
-    fits = [fit for fit in current_fits(history) if fit.series.key.better and not fit.series.key.case]
+    current = {key for _, _, key, _ in history.latest_entries() if key.is_charted}
+    fits = [fit for fit in history.fits if fit.series.key in current]
     several_models = len({fit.series.key.model.rpartition(" x ")[2] for fit in fits}) > 1
     columns: Columns[SeriesFit] = Columns(
         {

@@ -111,7 +111,7 @@ class SimulatedFleet:
                 failures = dict.fromkeys(np.flatnonzero(self.failing[ran]).tolist(), "failed: CUDA error")
                 name = f"night{self.night}" + (f"-{self.nodes[group[0]]}" if self.separate else "")
                 when = unix_seconds + 10 * number
-                self.snapshots.append(Snapshot(name, when, name, self._setup(ran), figures[ran], failures))
+                self.snapshots.append(Snapshot(name, when, self._setup(ran), figures[ran], failures))
         return self
 
     def history(self, **options):
