@@ -48,6 +48,17 @@ def test_a_silent_node_is_lost_after_the_time_that_its_route_allows(tmp_path):
             node.exists("/")
 
 
+def test_a_node_whose_base_cannot_be_made_keeps_no_agent(tmp_path):
+    (tmp_path / "file").touch()
+    others = set(psutil.Process().children())
+
+    with pytest.raises(NotReadyError, match=r"near: .*Not a directory"):
+        remote.RemoteNode(Here(), str(tmp_path / "file" / "base"), Workspace(tmp_path))
+
+    _, alive = psutil.wait_procs(set(psutil.Process().children()) - others, timeout=10)
+    assert alive == []
+
+
 def test_a_pod_may_be_silent_for_longer_than_kubernetes_waits_for_its_node():
     assert Exec.silence_seconds > 50  # kube-controller-manager's --node-monitor-grace-period
 

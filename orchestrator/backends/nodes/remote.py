@@ -48,6 +48,7 @@ class RemoteNode:
         try:
             hello = self._agent.ask("hello", base=base, address=route.address)
         except NotReadyError as error:
+            self.close()
             raise NotReadyError(error.cause, f"{route.test}. Mend it, or leave the node out.") from None
         self.user: tuple[int, int] = (hello["user"][0], hello["user"][1])
         self._free_bytes: int = hello["free_bytes"]
