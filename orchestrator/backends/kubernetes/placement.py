@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from orchestrator.backends.kubernetes.kubectl import Forbidden, Kubectl, Object
 from orchestrator.backends.kubernetes.pod_options import PodOptions, ResourceRequest
 from orchestrator.backends.kubernetes.rights import CLUSTER_ROLE
-from orchestrator.backends.nodes.hostlist import expand_hosts
+from orchestrator.backends.nodes.hostlist import expand_hosts_option
 from orchestrator.builder.stacks import choose_target, split_arch
 from orchestrator.errors import InputError, NotReadyError, suggestion
 from orchestrator.hardware.machine import Arch
@@ -64,9 +64,7 @@ def place(
     options: ClusterOptions, pod_options: PodOptions, nodes: Mapping[str, Object] | None
 ) -> list[Placement]:
     """Return a placement for each node that was named or matches, or else one for any node."""
-    hosts = expand_hosts(",".join(options.hosts))
-    if options.hosts and not hosts:
-        raise InputError("--hosts is empty.", "Name some, or leave it out.")
+    hosts = expand_hosts_option(options.hosts)
     if options.node_selector and nodes is None:
         raise NotReadyError(
             "You may not list this cluster's nodes, as --node-selector needs.",
@@ -92,7 +90,7 @@ def place(
     ]
 
 
-def holds_every_card(node: Object | None, gpus: ResourceRequest | None) -> bool:
+def holds_every_card(node: Object, gpus: ResourceRequest | None) -> bool:
     """Return whether a pod with these resources has all the cards that a node offers, under any name."""
     if not (node and gpus and gpus.name in RESOURCES):
         return False

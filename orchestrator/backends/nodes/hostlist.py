@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from itertools import product
 
 from orchestrator.errors import InputError
@@ -26,6 +27,14 @@ def expand_hosts(text: str) -> list[str]:
         _require_few(len(hosts) + math.prod(map(len, choices)), text)
         hosts += map("".join, product(*choices))
     return list(dict.fromkeys(hosts))
+
+
+def expand_hosts_option(values: Sequence[str]) -> list[str]:
+    """Return the hosts that `--hosts` names. Raise InputError if it was given, and names none."""
+    hosts = expand_hosts(",".join(values))
+    if values and not hosts:
+        raise InputError("--hosts is empty.", "Name some, or leave it out.")
+    return hosts
 
 
 def _numbers(ranges: str, text: str) -> list[str]:
