@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from orchestrator.backends.nodes.node import Sensors
+from orchestrator.errors import NotReadyError
 from orchestrator.hardware.fabric import Fabric
 from orchestrator.hardware.machine import Device, Machine
 from orchestrator.harness.job import Job
@@ -20,6 +21,10 @@ from orchestrator.terminal import Progress
 
 GRACE_SECONDS = 10.0
 """How long a workload has to end between SIGTERM and SIGKILL."""
+
+
+class RegistryError(NotReadyError):
+    """The image that orch needs to look at a cluster's nodes could not be built or pushed."""
 
 
 class SiteFolder(NamedTuple):

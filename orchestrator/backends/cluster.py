@@ -20,7 +20,7 @@ from orchestrator.backends.base import Launcher, TrialNeeds
 from orchestrator.backends.launcher import CommandLauncher
 from orchestrator.backends.lost import LostLauncher
 from orchestrator.backends.nodes import slurm
-from orchestrator.backends.nodes.hostlist import expand_hosts
+from orchestrator.backends.nodes.hostlist import expand_hosts_option
 from orchestrator.backends.nodes.local import LocalNode
 from orchestrator.backends.nodes.node import Node
 from orchestrator.backends.nodes.route import Route
@@ -33,6 +33,7 @@ from orchestrator.context import Context
 from orchestrator.errors import InputError, NotReadyError
 from orchestrator.hardware.machine import Device, Machine
 from orchestrator.schema.environment import RuntimeName, Target, traits
+from orchestrator.schema.health import Finding, problem
 from orchestrator.schema.options import ClusterOptions
 from orchestrator.schema.plan import PlannedLaunch, Provenance
 from orchestrator.terminal import Progress
@@ -226,6 +227,16 @@ def connect(
         yield cluster
 
 
+def check_kubernetes(options: ClusterOptions, context: Context) -> list[Finding]:
+    """Check a Kubernetes cluster, the user's rights and the nodes, without building or starting anything."""
+    from orchestrator.backends.kubernetes.namespace import Namespace
+
+    try:
+        return list(Namespace(options, context).examine())
+    except NotReadyError as error:
+        return [problem("engine", error.cause, error.remedy)]
+
+
 @contextmanager
 def _connect_to_pods(
     options: ClusterOptions, context: Context, resumed: Provenance | None
@@ -322,10 +333,7 @@ def _routes(options: ClusterOptions, progress: Progress) -> tuple[Sequence[Route
     if options.hosts and options.system:
         raise InputError("--hosts and --system both name the nodes.", "Give one.")
     if not options.system:
-        hosts = expand_hosts(",".join(options.hosts))
-        if not hosts:
-            raise InputError("--hosts is empty.", "Name some, or leave it out.")
-        return [Ssh(host, host, ssh_options) for host in hosts], options
+        return [Ssh(host, host, ssh_options) for host in expand_hosts_option(options.hosts)], options
     routes, file = read_system(Path(options.system), ssh_options)
     if file.ignored:
         progress.say(f"Of {options.system}, orch ignores: {', '.join(file.ignored)}.")

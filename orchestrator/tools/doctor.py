@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import cast
 
 from orchestrator import safe_read
-from orchestrator.backends.base import LaunchSpec, TrialNeeds
-from orchestrator.backends.cluster import Cluster, connect
+from orchestrator.backends.base import LaunchSpec, RegistryError, TrialNeeds
+from orchestrator.backends.cluster import Cluster, check_kubernetes, connect
 from orchestrator.backends.preflight import check_condition, check_this_machine
 from orchestrator.backends.runtimes.registry import first_that_works
 from orchestrator.builder.stacks import choose_target, split_arch
@@ -72,22 +72,16 @@ def examine(options: ClusterOptions, context: Context, *, quick: bool = False) -
 
 def _examine_kubernetes(options: ClusterOptions, context: Context, *, quick: bool) -> Examination:
     """Check the cluster, the user's rights and the nodes, and unless `quick`, start a pod on each."""
-    from orchestrator.backends.kubernetes.namespace import Namespace, RegistryError
-
     machine, target = replace(survey("cpu"), devices=()), None
-    try:
-        findings = list(Namespace(options, context).examine())
-    except NotReadyError as error:
-        findings = [problem("engine", error.cause, error.remedy)]
+    findings = check_kubernetes(options, context)
     if not quick and _ready(findings):
         try:
             with connect(options, context) as cluster:
                 machine, target = cluster.first.machine, cluster.target
                 findings += _examine_pods(cluster, context)
         except NotReadyError as error:
-            findings.append(
-                problem("images" if isinstance(error, RegistryError) else "nodes", error.cause, error.remedy)
-            )
+            check: Check = "images" if isinstance(error, RegistryError) else "nodes"
+            findings.append(problem(check, error.cause, error.remedy))
     runtime = cast(RuntimeName, options.runtime)
     return Examination(
         ready=_ready(findings), runtime=runtime, target=target, machine=machine, findings=tuple(findings)

@@ -8,13 +8,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.backends import preflight
 from orchestrator.backends.base import Capabilities, Exit, Handle, LaunchSpec, SiteFolder, TrialNeeds
-from orchestrator.backends.kubernetes.jobs import Jobs
 from orchestrator.backends.kubernetes.kubectl import Object
 from orchestrator.backends.kubernetes.manifests import JOB_LABEL, PodContents
 from orchestrator.backends.kubernetes.placement import Placement, holds_every_card
@@ -28,27 +27,16 @@ from orchestrator.errors import NotReadyError
 from orchestrator.hardware import visibility
 from orchestrator.hardware.fabric import Fabric
 from orchestrator.hardware.machine import Device, Machine
-from orchestrator.paths import Workspace
 from orchestrator.schema.environment import Environment, RuntimeName, Target
 from orchestrator.schema.health import Finding, warning
-from orchestrator.schema.options import ClusterOptions
 from orchestrator.terminal import Progress
+
+if TYPE_CHECKING:
+    from orchestrator.backends.kubernetes.namespace import Namespace
 
 RUNTIME: RuntimeName = "kubernetes"
 LEAST_MEMLOCK_BYTES = 1 << 30
 """For RDMA. A container usually gets 8 MiB or less, or else no limit."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Shared:
-    """What the launchers of one command have in common."""
-
-    jobs: Jobs
-    options: ClusterOptions
-    workspace: Workspace
-    version: str
-    nodes: dict[str, Object]
-    """The cluster's descriptions of its nodes, if this user may list them."""
 
 
 class PodLauncher:
@@ -58,13 +46,14 @@ class PodLauncher:
     machine: Machine
     _loss: Future[tuple[str, bool]] | None
 
-    def __init__(self, shared: Shared, placement: Placement, toolbox: str) -> None:
+    def __init__(self, namespace: Namespace, placement: Placement, toolbox: str) -> None:
         """Start a first pod, of the small `toolbox` image, in which to look at the node."""
-        self._shared, self._jobs, self._placement, self._toolbox = shared, shared.jobs, placement, toolbox
+        self._namespace, self._jobs = namespace, namespace.jobs
+        self._placement, self._toolbox = placement, toolbox
         self._start_pod(PodContents(image=toolbox), {})
         self.name = self._pod.name
         self._placement = replace(placement, node=self.name, arch=self.machine.arch)
-        engine = [f"Kubernetes {shared.version}", self._node_info.get("containerRuntimeVersion")]
+        engine = [f"Kubernetes {namespace.version}", self._node_info.get("containerRuntimeVersion")]
         self.capabilities = Capabilities(
             engine=", ".join(filter(None, engine)), remote=True, limits_memory=True
         )
@@ -72,7 +61,7 @@ class PodLauncher:
     def check(self, target: Target, *, tuned: bool) -> list[Finding]:
         findings = preflight.check_node(self._pod, self.machine, RUNTIME, target, tuned=tuned)
         gpus, seen = self._placement.gpus, len(self.machine.devices)
-        if gpus and seen < (gpus.count or 0) and not self._shared.options.devices:
+        if gpus and seen < (gpus.count or 0) and not self._namespace.options.devices:
             detail = f"The pod holds {gpus.count} {gpus.name} and sees {seen}, so other pods may share them."
             findings.append(warning("busy", detail, "Use nodes without time-slicing or MPS."))
         return [*findings, *self._check_memlock()]
@@ -113,9 +102,8 @@ class PodLauncher:
             self.stand_by(spec.needs, self._jobs.progress)
         if not {device.id for device in spec.devices} <= {device.id for device in self.machine.devices}:
             raise NotReadyError(f"The new pod on {self.name} was given other devices.", "Try again.")
-        runtime = InPod(self._pod, RUNTIME)
         try:
-            return _PodHandle(CommandHandle(runtime, runtime.stage(spec, self.machine), spec), self)
+            return _PodHandle(InPod(self._pod, RUNTIME), spec, self)
         except NotReadyError:
             if not self._pod.fault:
                 raise
@@ -151,7 +139,7 @@ class PodLauncher:
 
     @property
     def _node_info(self) -> Object:
-        return self._shared.nodes.get(self._pod.name, {}).get("status", {}).get("nodeInfo", {})
+        return self._namespace.node(self._pod.name).get("status", {}).get("nodeInfo", {})
 
     def _check_memlock(self) -> list[Finding]:
         return check_memlock(self._jobs.pod_options, self._pod.user[0], self._pod.fabric.memlock_bytes)
@@ -189,14 +177,14 @@ class PodLauncher:
             )
 
     def _start_pod(self, contents: PodContents, secrets: dict[str, str], replaced: str | None = None) -> None:
-        options = self._shared.options
+        options = self._namespace.options
         with self._jobs.starting(self._placement, contents, secrets, replaced) as pod:
             route = Exec(self._jobs.kubectl, pod, is_foreign=bool(contents.toolbox))
             job = pod["metadata"]["labels"][JOB_LABEL]
-            self._pod = PodNode(route, job, options.remote_base, self._shared.workspace)
+            self._pod = PodNode(route, job, options.remote_base, self._namespace.context.workspace)
             self._contents, self._secrets, self._is_spent = contents, secrets, False
             self._loss = None
-            whole_node = holds_every_card(self._shared.nodes.get(route.name), self._placement.gpus)
+            whole_node = holds_every_card(self._namespace.node(route.name), self._placement.gpus)
             self.machine = self._of_the_node(
                 self._pod.survey(
                     self._placement.arch, options.devices, options.cpu_devices, whole_node=whole_node
@@ -237,36 +225,25 @@ def check_memlock(pod_options: PodOptions, user_id: int, memlock_bytes: int) -> 
     return [warning("access", detail, remedy)]
 
 
-class _PodHandle:
-    """A launch in a pod. If the pod is lost, the launch ends with the cluster's reason. See `Handle`."""
+class _PodHandle(CommandHandle):
+    """A launch in a pod. If the pod is lost, the launch ends with the cluster's reason."""
 
-    def __init__(self, command: CommandHandle, launcher: PodLauncher) -> None:
-        self._command, self._launcher = command, launcher
-        self.shm_mib = command.shm_mib
-        self._exit: Exit | None = None
+    def __init__(self, runtime: InPod, spec: LaunchSpec, launcher: PodLauncher) -> None:
+        super().__init__(runtime, runtime.stage(spec, launcher.machine), spec)
+        self._launcher = launcher
         self._loss: Future[tuple[str, bool]] | None = None
 
-    @property
-    def descriptor(self) -> int | None:
-        return self._command.descriptor
-
-    def stop(self) -> None:
-        self._command.stop()
-
-    def kill(self) -> None:
-        self._command.kill()
-
-    def signal(self, name: str) -> None:
-        self._command.signal(name)
-
     def poll(self) -> Exit | None:
-        if self._exit is None and (exit := self._command.poll()):
+        was_running = self._exit is None
+        if (exit := super().poll()) is None:
+            return None
+        if was_running:
+            self._loss = self._launcher.after_launch(exit)
+        if self._loss is None:
             output = re.sub(r"(?m)^command terminated with exit code \d+$", "", exit.output).strip()
-            self._exit, self._loss = exit._replace(output=output), self._launcher.after_launch(exit)
-        if self._exit is None or self._loss is None:
-            return self._exit
+            return exit._replace(output=output)
         if not self._loss.done():
             return None
         # Even a launch that had finished has no report now, since some of its files may not have come.
         words, is_memory = self._loss.result()
-        return Exit(self._exit.code or 1, None, {"OOMKilled": is_memory}, words, words)
+        return Exit(exit.code or 1, None, {"OOMKilled": is_memory}, words, words)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from orchestrator.backends.base import RegistryError
 from orchestrator.backends.kubernetes import manifests
 from orchestrator.backends.kubernetes.jobs import Jobs
-from orchestrator.backends.kubernetes.kubectl import Kubectl
-from orchestrator.backends.kubernetes.launcher import RUNTIME, PodLauncher, Shared
+from orchestrator.backends.kubernetes.kubectl import Kubectl, Object
+from orchestrator.backends.kubernetes.launcher import RUNTIME, PodLauncher
 from orchestrator.backends.kubernetes.placement import Placement, for_resuming, list_nodes, place, untolerated
 from orchestrator.backends.kubernetes.pod_options import PodOptions
 from orchestrator.backends.kubernetes.rights import check_rights
@@ -27,7 +28,7 @@ class Namespace:
 
     def __init__(self, options: ClusterOptions, context: Context) -> None:
         """Raise InputError for a bad option, and NotReadyError if no cluster is in reach."""
-        self._pod_options, self._context = PodOptions.of(options), context
+        self._pod_options, self.context = PodOptions.of(options), context
         providers.check_options(RUNTIME, Target(arch="cpu"), options.build)
         self._kubectl = kubectl = Kubectl.configured(
             options.kube_context, options.namespace, context.workspace.cache
@@ -36,13 +37,13 @@ class Namespace:
             update={"kube_context": kubectl.context, "namespace": kubectl.namespace}
         )
         """With the context and the namespace filled in, so that a resumed run goes to the same ones."""
-        self._jobs = Jobs(kubectl, self._pod_options, context.progress)
-        self._version = kubectl.version()
+        self.jobs = Jobs(kubectl, self._pod_options, context.progress)
+        self.version = kubectl.version()
         self._nodes = list_nodes(kubectl, options.node_selector)
         self._toolboxes: dict[str, str] = {}
         self._launchers: list[PodLauncher] = []
 
-    def prepare(self, stored: Sequence[str] = ()) -> dict[str, Placement]:
+    def prepare(self, stored: Sequence[str]) -> dict[str, Placement]:
         """Check the user's rights and push the first image. Return where the pods go, by name.
 
         `stored` names the nodes of a run that is being resumed.
@@ -55,35 +56,29 @@ class Namespace:
             placements = for_resuming(placements, stored)
         for platform in {placement.platform for placement in placements if not placement.fault}:
             self._toolboxes[platform] = self._push_toolbox(platform)
-        self._jobs.remove_orphans()
+        self.jobs.remove_orphans()
         return {placement.name: placement for placement in placements}
 
     def launcher(self, placement: Placement) -> PodLauncher:
         if placement.fault:
             raise NotReadyError(placement.fault)
-        shared = Shared(
-            jobs=self._jobs,
-            options=self.options,
-            workspace=self._context.workspace,
-            version=self._version,
-            nodes=self._nodes or {},
-        )
-        self._launchers.append(
-            launcher := PodLauncher(shared, placement, self._toolboxes[placement.platform])
-        )
+        launcher = PodLauncher(self, placement, self._toolboxes[placement.platform])
+        self._launchers.append(launcher)
         return launcher
+
+    def node(self, name: str) -> Object:
+        """Return the cluster's description of a node, which is empty if this user may not list the nodes."""
+        return (self._nodes or {}).get(name, {})
 
     def close(self) -> None:
         for launcher in self._launchers:
             launcher.close()
-        self._jobs.close()
+        self.jobs.close()
 
     def examine(self) -> Iterator[Finding]:
         """Check all that can be checked without building or starting anything."""
         where = f"context {self._kubectl.context}, " if self._kubectl.context else ""
-        yield ok(
-            "engine", f"Kubernetes {self._version} answers ({where}namespace {self._kubectl.namespace})."
-        )
+        yield ok("engine", f"Kubernetes {self.version} answers ({where}namespace {self._kubectl.namespace}).")
         yield check_rights(self._kubectl)
         try:
             yield from _described(placements := place(self.options, self._pod_options, self._nodes))
@@ -100,9 +95,9 @@ class Namespace:
         """Name the taints that keep the pod off its nodes, which the scheduler does not."""
         nodes: dict[str, list[str]] = {}
         for placement in placements:
-            described = (self._nodes or {}).get(placement.name, {})
+            taints = self.node(placement.name).get("spec", {}).get("taints", ())
             tolerations = manifests.tolerations(placement, self._pod_options)
-            for taint in untolerated(described.get("spec", {}).get("taints", ()), tolerations):
+            for taint in untolerated(taints, tolerations):
                 nodes.setdefault(taint, []).append(placement.name)
         for taint, names in nodes.items():
             is_state = taint.startswith("node.kubernetes.io/")
@@ -114,7 +109,7 @@ class Namespace:
     def _push_toolbox(self, platform: str) -> str:
         """Return the first pod's image. Which stack suits a node is known only once that pod has looked."""
         builder = providers.provider(
-            RUNTIME, Target(arch="cpu", platform=platform), self.options.build, *self._context
+            RUNTIME, Target(arch="cpu", platform=platform), self.options.build, *self.context
         )
         try:
             pushed = builder.provide(load_workload(Path(__file__).with_name("toolbox"))).pushed_as
@@ -122,10 +117,6 @@ class Namespace:
             raise RegistryError(error.cause, error.remedy) from None
         assert pushed
         return pushed
-
-
-class RegistryError(NotReadyError):
-    """orch's first image could not be built or pushed."""
 
 
 def _described(placements: list[Placement]) -> Iterator[Finding]:

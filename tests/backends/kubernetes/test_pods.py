@@ -84,7 +84,7 @@ def test_what_a_pod_takes_from_a_sites_secret_is_hidden_whatever_its_name(source
         ({GPU: "8"}, (GPU, 2), False),
         ({GPU: "7", MIG: "7"}, (GPU, 7), False),
         ({MIG: "56"}, (MIG, 56), False),
-        (None, (GPU, 8), False),
+        ({}, (GPU, 8), False),
     ],
 )
 def test_a_pod_should_see_every_card_only_if_it_holds_all_that_the_node_offers(capacity, asked, is_whole):
@@ -126,7 +126,7 @@ def machine(name):
 def test_a_run_is_resumed_on_a_pool_that_has_grown_or_shrunk(
     listed, started, standing, monkeypatch, tmp_path
 ):
-    def launcher(shared, placement, toolbox):
+    def launcher(namespace, placement, toolbox):
         tried.append(name := placement.node)
         if name == "full":
             raise NotReadyError("The pod for full did not start.")
