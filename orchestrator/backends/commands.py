@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from orchestrator.backends.nodes.node import Node
 from orchestrator.errors import NotReadyError
 
+TIMEOUT_SECONDS = 60
 
-def ask(node: Node, command: Sequence[str], remedy: str, timeout_seconds: float = 60) -> str:
+
+def ask(node: Node, command: Sequence[str], remedy: str) -> str:
     """Run a short command on a node, and return its output. Raise NotReadyError, with `remedy`, unless it succeeds."""
     what = f"`{' '.join(command[:2])}` on {node.name}"
     try:
@@ -18,9 +20,9 @@ def ask(node: Node, command: Sequence[str], remedy: str, timeout_seconds: float 
         raise NotReadyError(f"{command[0]} is not installed on {node.name}.", remedy) from None
     with process:
         try:
-            output = process.communicate(timeout=timeout_seconds)[0].decode(errors="replace")
+            output = process.communicate(timeout=TIMEOUT_SECONDS)[0].decode(errors="replace")
         except subprocess.TimeoutExpired:
-            raise NotReadyError(f"{what} gave no answer in {timeout_seconds:g} s.", remedy) from None
+            raise NotReadyError(f"{what} gave no answer in {TIMEOUT_SECONDS} s.", remedy) from None
         finally:
             process.kill()
     if process.returncode:

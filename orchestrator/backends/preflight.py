@@ -30,7 +30,7 @@ FEWEST_CPUS_PER_DEVICE = 4
 
 
 def check_node(
-    node: Node, machine: Machine, runtime: str, target: Target | None, *, tuned: bool = False
+    node: Node, machine: Machine, runtime: str, target: Target | None, *, tuned: bool
 ) -> list[Finding]:
     """Check a node's driver, disk and devices, and on this machine its engine too."""
     ours = traits(runtime).locked and not tuned  # otherwise the framework's build is the user's choice

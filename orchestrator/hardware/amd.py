@@ -44,8 +44,7 @@ def cards() -> list[str]:
     ]
 
 
-def device_file(address: str) -> str | None:
-    return sysfs.render_node(address)
+device_file = sysfs.render_node
 
 
 def discover() -> Discovery:

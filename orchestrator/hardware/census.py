@@ -21,7 +21,7 @@ class Census:
     """The number of cards that a device cgroup or a container keeps from this process."""
 
 
-def take(vendor: Vendor, found: Discovery, others: Iterable[Vendor], *, whole_node: bool = False) -> Census:
+def take(vendor: Vendor, found: Discovery, others: Iterable[Vendor], *, whole_node: bool) -> Census:
     """Compare the devices that a vendor's driver offers with the cards on the bus.
 
     A process that was given the `whole_node` should see every card, so none counts as hidden.

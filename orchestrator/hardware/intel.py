@@ -41,8 +41,7 @@ def cards() -> list[str]:
     return [a for a in sysfs.pci_cards(_VENDOR_ID, (sysfs.DISPLAY_CLASS,)) if a != _INTEGRATED_ADDRESS]
 
 
-def device_file(address: str) -> str | None:
-    return sysfs.render_node(address)
+device_file = sysfs.render_node
 
 
 def discover() -> Discovery:

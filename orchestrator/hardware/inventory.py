@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from orchestrator.hardware import visibility
 from orchestrator.hardware.machine import Device, Machine
 
 MEMORY_TOLERANCE = 0.02
@@ -115,11 +116,7 @@ def shortfalls(node: str, machine: Machine, quoted: Machine) -> Iterator[Oddity]
 
 def cards(devices: Iterable[Device]) -> list[Device]:
     """Return one device for each accelerator card. The parts of a card share its traits."""
-    first: dict[str, Device] = {}
-    for device in devices:
-        if device.arch != "cpu":
-            first.setdefault(device.part_of or device.id, device)
-    return list(first.values())
+    return [parts[0] for parts in visibility.cards(devices) if parts[0].arch != "cpu"]
 
 
 def describe_cards(devices: Iterable[Device]) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from orchestrator.errors import InputError, NotReadyError
 from orchestrator.hardware import sysfs
@@ -31,7 +31,7 @@ def at(devices: Sequence[Device], word: str) -> list[Device]:
     return list(devices[int(word) : int(word) + 1]) if word.isdecimal() else []
 
 
-def cards(devices: Sequence[Device]) -> list[list[Device]]:
+def cards(devices: Iterable[Device]) -> list[list[Device]]:
     """Group devices by the card that they are part of."""
     groups: dict[str, list[Device]] = {}
     for device in devices:
@@ -50,7 +50,7 @@ def slurm_ids(environ: Mapping[str, str]) -> list[int]:
 
 
 def permitted(
-    vendor: Vendor, devices: Sequence[Device], environ: Mapping[str, str], hidden: int = 0
+    vendor: Vendor, devices: Sequence[Device], environ: Mapping[str, str], hidden: int
 ) -> list[Device]:
     """Return the devices that the allocation and the variables leave, of those that a cgroup has not `hidden`."""
     given, environ = environ, _renumbered(vendor, devices, environ, hidden)

@@ -187,7 +187,7 @@ class Bench:
     seed: int
     precision: str | None
 
-    def benchmark(self, entry: CatalogEntry, size: str | None, accelerator_size: str = "standard") -> Result:
+    def benchmark(self, entry: CatalogEntry, size: str | None, accelerator_size: str) -> Result:
         size = entry.size_for(size or ("debug" if self.cluster.target.arch == "cpu" else accelerator_size))
         if not entry.benchmark.has_size(size):
             raise UnknownNameError(f"{entry.name} of size", size, entry.benchmark.sizes)

@@ -39,7 +39,7 @@ class StagedLaunch:
     scratch_name: str
     """The name for a folder that the runtime makes under the base, by which `orch clean` knows its owner."""
     mounts: tuple[Mount, ...]
-    own_folders: tuple[str, ...] = ()
+    own_folders: tuple[str, ...]
     """Folders that were made on the node for this launch alone, and are removed after it."""
     passthrough: Passthrough
     cpus: tuple[int, ...]
@@ -47,7 +47,7 @@ class StagedLaunch:
     memory_limit_mib: int | None
     fabric: Fabric | None
     """The node's network for the launch, or None if it gets no network."""
-    labels: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, str]
 
     @property
     def command(self) -> tuple[str, ...]:

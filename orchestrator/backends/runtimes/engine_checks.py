@@ -42,7 +42,7 @@ def obstacle(runtime: str, machine: Machine | None = None) -> str | None:
     return next((str(finding) for finding in findings if finding.status == "problem"), None)
 
 
-def examine(runtime: str, machine: Machine | None = None) -> list[Finding]:
+def examine(runtime: str, machine: Machine | None) -> list[Finding]:
     if not traits(runtime).containerized or traits(runtime).in_pods:
         return []
     found = local_engine(runtime)
