@@ -48,7 +48,7 @@ class BuildCache:
 
     @property
     def facts(self) -> Path:
-        """Return the folder of the answers that `remembered` keeps."""
+        """Return the folder of the answers that `cached_text` keeps."""
         return self.base.cache / "facts"
 
     def environment_path(self, name: str, *inputs: object) -> Path:
@@ -69,7 +69,7 @@ class BuildCache:
                 self.progress.say(f"Note: {note}")
 
     @contextlib.contextmanager
-    def once(self, what: str) -> Iterator[None]:
+    def fail_once(self, what: str) -> Iterator[None]:
         """Remember a block's BuildError, and raise it at once for the next workload that needs the same thing."""
         if what in self._failures:
             raise self._failures[what]
@@ -84,9 +84,9 @@ class BuildCache:
         if exists():
             return
         name = re.sub(r"[^\w.-]", "_", what)
-        folder = self.scratch / name
+        folder, lock = self.scratch / name, self.scratch / f"{name}.lock"
         waiting = f"Waiting for another orch, which is making {what}."
-        with self.once(what), exclusive(self.scratch / f"{name}.lock", lambda: self.progress.say(waiting)):
+        with self.fail_once(what), exclusive(lock, lambda: self.progress.say(waiting)):
             if exists():
                 return
             shutil.rmtree(folder, ignore_errors=True)
@@ -107,16 +107,16 @@ class BuildCache:
         self.ensure(path.name, path.exists, make_and_move)
         return path
 
-    def note_use(self, environment: Path, needs: Iterable[Path]) -> None:
+    def record_use(self, environment: Path, needs: Iterable[Path]) -> None:
         """Record that an environment was used, and what it needs, so that `orch clean` keeps both."""
         with contextlib.suppress(OSError):  # a base may be shared read-only
             write_atomically(environment / NEEDS, "\n".join(path.name for path in needs))
 
-    def remembered(self, key: str, find_out: Callable[[], str]) -> str:
+    def cached_text(self, key: str, compute: Callable[[], str]) -> str:
         """Return a cached answer about something that never changes, such as an image with a given ID."""
         path = self.facts / f"{key}.json"
         if not path.exists():
-            answer = find_out()
+            answer = compute()
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, answer)
         return path.read_text()

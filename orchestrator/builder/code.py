@@ -56,11 +56,11 @@ def snapshot(workload: Workload, kind: str, cache: BuildCache, needs: Iterable[P
     folder = cache.environment_path(f"{kind}+{workload.name}", workload.code_sha256, executables(workload))
     cache.ensure_path(folder, lambda new: copy_code(workload, new / CODE))
     require_intact(workload, folder / CODE)
-    cache.note_use(folder, needs)
+    cache.record_use(folder, needs)
     return folder / CODE
 
 
-def require_stack(workload: Workload) -> None:
+def refuse_image(workload: Workload) -> None:
     """Raise BuildError if a workload names an image, for a runtime that has no containers."""
     if workload.image:
         raise BuildError(

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from orchestrator.builder.cache import HASH_LENGTH, BuildCache
-from orchestrator.builder.code import require_programs, require_stack, snapshot
+from orchestrator.builder.code import refuse_image, require_programs, snapshot
 from orchestrator.builder.packages.locks import Lock, canonical, source_of
 from orchestrator.builder.stacks import stack_for, supports
 from orchestrator.catalog.workload import Workload
@@ -25,7 +25,7 @@ class HostProvider:
         self._target, self._cache = target, cache
 
     def provide(self, workload: Workload) -> Environment:
-        require_stack(workload)
+        refuse_image(workload)
         require_programs(workload)
         has_stack = supports(workload.stack, self._target)
         package = stack_for(workload.stack, self._target).package if has_stack else workload.stack

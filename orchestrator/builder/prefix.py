@@ -30,7 +30,7 @@ class PrefixManifest(Environment):
         return Environment.model_validate({**fields, **known_outside})
 
 
-def code_sha256(workload: Workload) -> str:
+def prefix_sha256(workload: Workload) -> str:
     """Return the hash of all that `write_harness` and `write_prefix` copy."""
     return value_sha256(
         [LAYOUT, harness_sha256(), workload.name, workload.code_sha256, executables(workload)]

@@ -78,7 +78,7 @@ def stale_images(engine: Engine, base: Workspace, workloads: Sequence[Workload])
     kept, seen = [], set()
     for reference, image in tagged.items():
         name = reference[:-HASH_LENGTH]
-        judged = name in known and any(_stands_on(layers[reference], system) for system in own_systems)
+        judged = name in known and any(_is_built_on(layers[reference], system) for system in own_systems)
         kind = (name, image["Labels"][BASE_LABEL])
         if reference in current or (name.startswith("orch/") and not judged and kind not in seen):
             kept.append(layers[reference])
@@ -87,12 +87,12 @@ def stale_images(engine: Engine, base: Workspace, workloads: Sequence[Workload])
     def is_kept(reference: str) -> bool:
         if reference.startswith("orch/"):
             return layers[reference] in kept
-        return any(_stands_on(other, layers[reference]) for other in kept)
+        return any(_is_built_on(other, layers[reference]) for other in kept)
 
     return [reference for reference in tagged if not is_kept(reference)]
 
 
-def _stands_on(layers: tuple[str, ...], under: tuple[str, ...]) -> bool:
+def _is_built_on(layers: tuple[str, ...], under: tuple[str, ...]) -> bool:
     return layers[: len(under)] == under
 
 

@@ -74,12 +74,12 @@ class SifProvider:
         if not prefix.exists():
             return None
         image = TypeAdapter(StoredImage).validate_json((prefix / IMAGE_RECORD).read_bytes())
-        manifest = recipe.checked((prefix / MANIFEST).read_text(), image)
+        manifest = recipe.checked_manifest((prefix / MANIFEST).read_text(), image)
         sif = self._sif(manifest, _stack_of(image, manifest))
         if not sif.exists():
             return None
         require_intact(recipe.workload, prefix / CODE)
-        self._cache.note_use(prefix, [sif])
+        self._cache.record_use(prefix, [sif])
         mounts = {str(prefix): WORKLOAD_PREFIX}
         return manifest.environment(reference=str(sif), mounts=mounts, image_id=image.id, layers=image.layers)
 
@@ -88,7 +88,7 @@ class SifProvider:
             prefix.mkdir()
             with log.step("unpacking its prefix"):
                 located.extract_prefix(prefix, log)
-            located.recipe.checked(_manifest_text(prefix), located.image)
+            located.recipe.checked_manifest(_manifest_text(prefix), located.image)
             (prefix / IMAGE_RECORD).unlink(missing_ok=True)
             (prefix / IMAGE_RECORD).write_bytes(TypeAdapter(StoredImage).dump_json(located.image))
 
@@ -98,7 +98,7 @@ class SifProvider:
                 build_sif(sif, log)
 
         prefix = self._cache.ensure_path(self._prefix(located.recipe), unpack)
-        manifest = located.recipe.checked(_manifest_text(prefix), located.image)
+        manifest = located.recipe.checked_manifest(_manifest_text(prefix), located.image)
         stack = _stack_of(located.image, manifest)
         self._cache.ensure_path(self._sif(manifest, stack), convert)
         if environment := self._converted(located.recipe):
@@ -161,7 +161,8 @@ class _InLayers:
         """Unpack the top layer, and then the further layers that its manifest counts as the prefix's."""
         *lower, top = range(len(self.image.layers))
         self._extract(top, destination, log)
-        for index in lower[self.recipe.checked(_manifest_text(destination), self.image).shared_layers :]:
+        manifest = self.recipe.checked_manifest(_manifest_text(destination), self.image)
+        for index in lower[manifest.shared_layers :]:
             self._extract(index, destination, log)
 
     def write_layout(self, stack: StoredImage, folder: Path, log: BuildLog) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.builder.cache import HASH_LENGTH, BuildCache
-from orchestrator.builder.code import CODE, require_intact, require_programs, require_stack, require_unchanged
+from orchestrator.builder.code import CODE, refuse_image, require_intact, require_programs, require_unchanged
 from orchestrator.builder.images.recipe import libraries_sha256, wheels_sha256
 from orchestrator.builder.log import BuildLog
 from orchestrator.builder.packages.installer import Installer, from_first_source
@@ -19,7 +19,7 @@ from orchestrator.builder.prefix import (
     MANIFEST,
     PYTHON,
     PrefixManifest,
-    code_sha256,
+    prefix_sha256,
     write_harness,
     write_prefix,
 )
@@ -37,7 +37,7 @@ class VenvProvider:
         self._target, self._cache = target, cache
 
     def provide(self, workload: Workload) -> Environment:
-        require_stack(workload)
+        refuse_image(workload)
         require_programs(workload)
         stack, log = stack_for(workload.stack, self._target), self._cache.log(workload, self._target)
         if stack.preinstalled:
@@ -85,11 +85,11 @@ class _Venv:
         libraries = self.cache.environment_path("libraries", self.stack_folder.name, wanted)
         if self.lock:
             prefixes.insert(0, self.cache.ensure_path(libraries, lambda new: self._libraries(new, prefixes)))
-        inputs = [str(libraries), code_sha256(self.workload), self.stack.name, self.notes]
+        inputs = [str(libraries), prefix_sha256(self.workload), self.stack.name, self.notes]
         folder = self.cache.environment_path(f"venv+{self.workload.name}+{self.stack.name}", *inputs)
         self.cache.ensure_path(folder, lambda new: self._prefix(new, folder, prefixes))
         require_intact(self.workload, folder / CODE)
-        self.cache.note_use(folder, prefixes)
+        self.cache.record_use(folder, prefixes)
         return PrefixManifest.model_validate_json((folder / MANIFEST).read_bytes()).environment()
 
     def _framework(self, prefix: Path) -> None:

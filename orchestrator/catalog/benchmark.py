@@ -146,7 +146,7 @@ class Benchmark(Sized):
     @classmethod
     def _with_defaults_of_its_tool(cls, data: Any) -> Any:
         written = {str(key).lower(): value for key, value in data.items()} if isinstance(data, dict) else {}
-        if (reader := str(written.get("reader")).strip().lower()) in readers.OFFERS:
+        if (reader := str(written.get("reader")).strip().lower()) in readers.DEFAULTS:
             return readers.with_defaults(written, reader)
         if (
             isinstance(metrics := written.get("metrics"), dict)

@@ -36,7 +36,7 @@ def fingerprint(entry: CatalogEntry, size: str, variant: tuple[str, ...]) -> str
 
     The stack, the seed and the device count are left out: a comparison shows them.
     """
-    return value_sha256(_covered(entry, size, variant))[:16]
+    return value_sha256(_inputs(entry, size, variant))[:16]
 
 
 def fingerprint_parts(entry: CatalogEntry, size: str) -> dict[str, str]:
@@ -44,14 +44,14 @@ def fingerprint_parts(entry: CatalogEntry, size: str) -> dict[str, str]:
 
     The arguments and the variant are not among them, since a plan has those in full.
     """
-    covered, files = _covered(entry, size, ()), entry.workload.code_hashes
+    inputs, files = _inputs(entry, size, ()), entry.workload.code_hashes
     parts: dict[str, object] = dict(files) if len(files) <= MAX_FILES_NAMED else _by_folder(files)
-    if lock := covered.pop("lock"):
+    if lock := inputs.pop("lock"):
         parts[LOCK] = lock
-    if recipe := covered.pop("data"):  # where the workload's own code makes the data, the files say so
+    if recipe := inputs.pop("data"):  # where the workload's own code makes the data, the files say so
         parts["the data recipe"] = [recipe["command"], recipe["args"]]
-    parts["orch's timed code"] = covered.pop("harness")
-    parts |= {f"`{key}`": value for key, value in covered.items() if key not in ("code", "args", "variant")}
+    parts["orch's timed code"] = inputs.pop("harness")
+    parts |= {f"`{key}`": value for key, value in inputs.items() if key not in ("code", "args", "variant")}
     return {name: value_sha256(value)[:12] for name, value in parts.items()}
 
 
@@ -70,7 +70,7 @@ def _timed_code(entry: CatalogEntry) -> object:
     return {"meter": meter, **frameworks} if frameworks else meter
 
 
-def _covered(entry: CatalogEntry, size: str, variant: tuple[str, ...]) -> dict[str, Any]:
+def _inputs(entry: CatalogEntry, size: str, variant: tuple[str, ...]) -> dict[str, Any]:
     benchmark = entry.benchmark
     scoring = benchmark.model_dump(
         include={"metrics", "primary", "cases", "reader", "checks"}, exclude_defaults=True

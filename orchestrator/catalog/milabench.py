@@ -17,7 +17,7 @@ MAX_FILES = 200
 _EVERY = "*"
 _BUILT_IN_PARENT = "_defaults"
 _TAKEN = {"enabled", "weight", "inherits"}
-_TELLTALES = _TAKEN | {"definition", "plan", "argv", "install_group", "voir", "max_duration", "matrix"}
+_MILABENCH_KEYS = _TAKEN | {"definition", "plan", "argv", "install_group", "voir", "max_duration", "matrix"}
 COUNTERPARTS = {
     "vllm-dense-physics-gpus": "serve-70b-bf16-short",
     "vllm-moe-code-gpus": "serve-moe-bf16-long",
@@ -78,7 +78,7 @@ def is_suite(path: Path) -> bool:
         entries = [value for name, value in content.items() if name != "include" and not _deletes(value)]
         if not all(isinstance(entry, dict) for entry in entries):
             return False
-        if any(_TELLTALES & set(entry) for entry in entries):
+        if any(_MILABENCH_KEYS & set(entry) for entry in entries):
             return True
         if not (included := _included(path, content)) or not included[0].is_file():
             return False

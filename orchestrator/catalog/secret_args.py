@@ -19,7 +19,7 @@ _SECRET_WORDS = re.compile(
 )
 _AMBIGUOUS_WORDS = {"auth", "bearer", "cookie", "jwt", "key", "pass", "pat", "pw", "pwd", "token", "webhook"}
 """As in `eos_token`, `image_key` and `forward_pass`. They need a telling word before them, or a random value."""
-_TELLING_WORDS = re.compile(
+_QUALIFIERS = re.compile(
     r"access|account|admin|anthropic|api|app|auth|aws|azure|bearer|bot|client|comet|database|db|deploy|encryption"
     r"|face|gh|github|gitlab|hf|hub|huggingface|licen[cs]e|login|mysql|neptune|ngc|oauth|openai|private|proxy"
     r"|refresh|registry|s3|sas|session|signing|slack|smtp|ssh|wandb"
@@ -114,7 +114,7 @@ def _is_named_secret(name: str, value: str) -> bool:
     if "proxy" in words and re.match(r"[^\s/:@]+:(?!//|\$)\S+@", value):
         return True
     for before, word in pairwise(("", *words)):
-        if _SECRET_WORDS.fullmatch(word) or (word in _AMBIGUOUS_WORDS and _TELLING_WORDS.fullmatch(before)):
+        if _SECRET_WORDS.fullmatch(word) or (word in _AMBIGUOUS_WORDS and _QUALIFIERS.fullmatch(before)):
             return True
     # Under `key`, hexadecimal digits are more often a hash.
     is_random = _RANDOM_VALUE.fullmatch(value) or (words[-1] != "key" and _HEX_VALUE.fullmatch(value))

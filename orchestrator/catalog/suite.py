@@ -168,8 +168,8 @@ class _Loader:
             note(typo, at)
         for name, definition in file.scores.items():
             scores[name] = PlannedScore(name=name, **definition.model_dump())
-            for misfit, benchmark in _misfits(definition, entries):
-                note(misfit, ("scores", name, "weights", benchmark))
+            for problem, benchmark in _score_errors(definition, entries):
+                note(problem, ("scores", name, "weights", benchmark))
         if mistakes:
             raise mistakes_in(path, mistakes)
         defaults |= file.model_dump(include=set(Defaults.model_fields), exclude_none=True)
@@ -201,7 +201,7 @@ def _typos(
             yield error, ("size",)
 
 
-def _misfits(
+def _score_errors(
     definition: ScoreDefinition, entries: dict[str, CatalogEntry]
 ) -> Iterator[tuple[InputError, str]]:
     """Yield an error, with the benchmark's name, for each benchmark that a named score can't cover."""

@@ -26,10 +26,10 @@ from orchestrator.terminal import Progress
 
 CHECKED_VARIABLE = "ORCH_CHECKED_KIT"
 """The variable by which start.sh and orch tell each other the checksum of a kit that one has just read through."""
-_OPENING = "#!/bin/sh\n# An orch kit, and a tar archive. Run it with sh.\n#"
+_FIRST_LINES = "#!/bin/sh\n# An orch kit, and a tar archive. Run it with sh.\n#"
 _ID_DIGITS = 12  # as in start.sh
-_SEAL = "SHA256"
-_SEAL_BYTES = 3 * tarfile.BLOCKSIZE  # the checksum's block, and the two empty ones that end an archive
+_CHECKSUM_MEMBER = "SHA256"
+_TRAILER_BYTES = 3 * tarfile.BLOCKSIZE  # the checksum's block, and the two empty ones that end an archive
 _COPY_REMEDY = "Copy it again, in binary mode, or ask for it again. Nothing was loaded."
 
 
@@ -37,7 +37,7 @@ class Writer:
     def __init__(self, file: IO[bytes], progress: Progress) -> None:
         self._file, self._progress = file, progress
         self.file_sha256 = ""
-        """The SHA-256 of the whole file, as `sha256sum` gives it, once it is sealed."""
+        """The SHA-256 of the whole file, as `sha256sum` gives it, once it is complete."""
 
     def add(self, name: str, chunks: Iterable[bytes], executable: bool = False) -> None:
         """Add a file from a stream. Its size is filled in afterwards, so nothing is held in memory or written twice."""
@@ -57,12 +57,12 @@ class Writer:
         with path.open("rb") as file:
             self.add(name, chunks_of(file), executable=bool(path.stat().st_mode & 0o100))
 
-    def seal(self) -> None:
-        member = tarfile.TarInfo(_SEAL)
+    def append_checksum(self) -> None:
+        member = tarfile.TarInfo(_CHECKSUM_MEMBER)
         member.size, member.mtime = 65, int(time.time())
         self._file.write(member.tobuf(tarfile.GNU_FORMAT))
         digest = _digest(self._file, self._file.tell(), self._progress)
-        ending = f"{digest.hexdigest()}\n".encode().ljust(_SEAL_BYTES, b"\0")
+        ending = f"{digest.hexdigest()}\n".encode().ljust(_TRAILER_BYTES, b"\0")
         self._file.write(ending)
         self._file.flush()
         os.fsync(self._file.fileno())
@@ -89,7 +89,7 @@ def writing(path: Path, script: str, progress: Progress) -> Iterator[Writer]:
             file.write(_as_comment(script))
             writer = Writer(file, progress)
             yield writer
-            writer.seal()
+            writer.append_checksum()
             partial.replace(path)
         except BaseException:
             partial.unlink(missing_ok=True)
@@ -109,14 +109,14 @@ class KitFile:
         if not path.is_file():
             raise InputError(f"There is no kit at {path}.", "Give the file that `orch bundle create` wrote.")
         with path.open("rb") as file:
-            opens_well = file.read(len(_OPENING)) == _OPENING.encode()
-            file.seek(max(0, path.stat().st_size - _SEAL_BYTES))
-            seal = re.fullmatch(rb"([0-9a-f]{64})\n\0+", file.read())
-        if not opens_well:
+            starts_as_kit = file.read(len(_FIRST_LINES)) == _FIRST_LINES.encode()
+            file.seek(max(0, path.stat().st_size - _TRAILER_BYTES))
+            trailer = re.fullmatch(rb"([0-9a-f]{64})\n\0+", file.read())
+        if not starts_as_kit:
             raise InputError(f"{path} is not a kit, or its start was altered.", _COPY_REMEDY)
-        if not seal:
+        if not trailer:
             raise InputError(f"{path} is cut off or altered: it doesn't end with its checksum.", _COPY_REMEDY)
-        return cls(path, seal[1].decode())
+        return cls(path, trailer[1].decode())
 
     @property
     def id(self) -> str:
@@ -124,7 +124,7 @@ class KitFile:
 
     def check(self, progress: Progress) -> None:
         with self.path.open("rb") as file:
-            found = _digest(file, self.path.stat().st_size - _SEAL_BYTES, progress).hexdigest()
+            found = _digest(file, self.path.stat().st_size - _TRAILER_BYTES, progress).hexdigest()
         if found != self.sha256:
             raise InputError(
                 f"{self.path} is damaged or altered: it doesn't match its checksum.", _COPY_REMEDY
@@ -176,7 +176,7 @@ def _as_comment(script: str) -> bytes:
     record = f" comment=\n{script}\n".encode()
     digits = len(str(len(record) + len(str(len(record)))))  # a record's length counts its own digits
     record = str(len(record) + digits).encode() + record
-    header = tarfile.TarInfo(_OPENING)
+    header = tarfile.TarInfo(_FIRST_LINES)
     header.type, header.size = tarfile.XGLTYPE, len(record)
     return header.tobuf(tarfile.USTAR_FORMAT) + record + _padding(len(record))
 

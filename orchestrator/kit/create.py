@@ -35,7 +35,7 @@ WHEEL_EXPANSION = 4
 
 
 @dataclass(frozen=True)
-class _Installer:
+class _OrchInstaller:
     """The Python and the wheels with which start.sh installs orch."""
 
     python: Interpreter | None
@@ -121,11 +121,11 @@ def _baseline(spec: KitSpec, scratch: Path) -> dict[str, Path]:
 
 def _installer(
     named: str | None, target: Target, scratch: Path, cache: BuildCache, log: BuildLog
-) -> _Installer:
+) -> _OrchInstaller:
     python = interpreter_for(named, target.platform, scratch, cache, log)
     releases = (python.release,) if python else RELEASES
     libraries = fetch_wheels(releases, target.platform, scratch, cache, log)
-    return _Installer(python, releases, [write_wheel(scratch), *libraries])
+    return _OrchInstaller(python, releases, [write_wheel(scratch), *libraries])
 
 
 def _weights(spec: KitSpec, cache: BuildCache, folder: Path | None) -> dict[str, store.Weights]:
@@ -135,7 +135,7 @@ def _weights(spec: KitSpec, cache: BuildCache, folder: Path | None) -> dict[str,
 
 
 def _members(
-    installer: _Installer, files: Mapping[str, Path], weights: Mapping[str, store.Weights]
+    installer: _OrchInstaller, files: Mapping[str, Path], weights: Mapping[str, store.Weights]
 ) -> dict[str, Path]:
     members = {names.PYTHON: installer.python.archive} if installer.python else {}
     members |= {f"{names.WHEELS}/{wheel.name}": wheel for wheel in installer.wheels}

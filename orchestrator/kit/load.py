@@ -50,7 +50,7 @@ def load(installed: InstalledKit, runtime_option: str, progress: Progress) -> Ru
     log = BuildLog(installed.base.logs / "kit.log", installed.file.path.name, progress)
     waiting = "Waiting for another orch, which is loading this kit."
     with exclusive(cache.scratch / f"kit-{installed.folder.name}.lock", lambda: progress.say(waiting)):
-        loaded, models = installed.environments_in(runtime), lacking_models(installed)
+        loaded, models = installed.environments_in(runtime), missing_models(installed)
         _require_room(installed, None if loaded else runtime, models)
         cache.ensure_path(installed.files, lambda folder: installed.file.extract(FILES, folder, progress))
         for model in models:
@@ -77,7 +77,7 @@ def _machine(kit: Kit, progress: Progress) -> Machine | None:
     return machine
 
 
-def lacking_models(installed: InstalledKit) -> list[str]:
+def missing_models(installed: InstalledKit) -> list[str]:
     """Return the folders of the weights that are absent, incomplete, or of another revision."""
     lacking = set()
     for name, size_bytes in installed.file.sizes(WEIGHTS).items():
@@ -147,7 +147,7 @@ def _into_engine(installed: InstalledKit, runtime: EngineName, log: BuildLog) ->
     return found
 
 
-class _FromArchiveAlone(SifProvider):
+class _KitSifProvider(SifProvider):
     def __init__(self, kit: Kit, archive: Path, cache: BuildCache) -> None:
         build = kit.plan.request.build.model_copy(update={"image_archive": str(archive)})
         super().__init__(kit.target, build, cache)
@@ -165,7 +165,7 @@ def _into_apptainer(installed: InstalledKit, cache: BuildCache, log: BuildLog) -
     def convert(scratch: Path) -> None:
         with log.step("unpacking the images"):
             write_archive(scratch / "images.tar", _image_chunks(installed, log), log)
-        provider = _FromArchiveAlone(kit, scratch / "images.tar", cache)
+        provider = _KitSifProvider(kit, scratch / "images.tar", cache)
         for name, each in kit.environments.items():
             environments[name] = provider.provide(workloads[name].with_digest(each.image_digest))
 

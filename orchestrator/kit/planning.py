@@ -37,13 +37,15 @@ def require_possible(contract: Contract, plan: Experiment, left_out: Mapping[str
     """Raise InputError if no run could meet the contract. `left_out` says why benchmarks would be skipped."""
     unmet = list(_unmet(contract, plan))
     unmet += [f"it names {name}, and {why}" for name, why in left_out.items() if name in contract.benchmarks]
-    unmet += _too_brief(contract, [each for each in plan.benchmarks if each.name not in left_out])
+    unmet += _unmet_durations(contract, [each for each in plan.benchmarks if each.name not in left_out])
     refuse_if(unmet, "No run of this kit could meet the contract", "Change the contract, or the options.")
 
 
 def rehearsal_for(selection: Selection, options: MeasureOptions, target: Target, seed: int) -> Experiment:
     """Return the rehearsal: every benchmark once at debug size, without the settings that make a run long."""
-    entries = tuple(replace(entry, size=None, overrides=_small(entry)) for entry in selection.entries)
+    entries = tuple(
+        replace(entry, size=None, overrides=_debug_overrides(entry)) for entry in selection.entries
+    )
     short = {"size": REHEARSAL_SIZE, "repeats": 1, "seed": seed, "pretrained": False}
     short |= {"duration_seconds": None, "target_error": None}
     return make_experiment(
@@ -71,7 +73,7 @@ def for_vendors(
     return experiment.with_options(where, config=experiment.suite, workload_dirs=())
 
 
-def _small(entry: CatalogEntry) -> dict[str, object]:
+def _debug_overrides(entry: CatalogEntry) -> dict[str, object]:
     shrunk = entry.benchmark.sizes.get(entry.benchmark.size_aliases.get(REHEARSAL_SIZE, REHEARSAL_SIZE), {})
     return {key: value for key, value in entry.overrides.items() if key not in shrunk}
 
@@ -92,7 +94,7 @@ def _unmet(contract: Contract, plan: Experiment) -> Iterator[str]:
             yield f"it asks for {name} with the fingerprint {wanted}, and the kit's is {fingerprints[name]}"
 
 
-def _too_brief(contract: Contract, benchmarks: Sequence[PlannedBenchmark]) -> Iterator[str]:
+def _unmet_durations(contract: Contract, benchmarks: Sequence[PlannedBenchmark]) -> Iterator[str]:
     for planned in benchmarks:
         is_covered = planned.name in contract.benchmarks or not contract.benchmarks
         least, most = contract.terms_of(planned.name).min_duration_seconds, planned.longest_seconds

@@ -15,7 +15,7 @@ from orchestrator.execution import resume
 from orchestrator.execution.sources import RepeatedRun, ResumedRun
 from orchestrator.harness.redaction import HIDDEN
 from orchestrator.kit.installed import InstalledKit
-from orchestrator.kit.load import lacking_models
+from orchestrator.kit.load import missing_models
 from orchestrator.results import archive
 from orchestrator.results.reader import read_run
 from orchestrator.schema.environment import BuildOptions, Environment, RuntimeName
@@ -71,10 +71,10 @@ def resumed_run(
 def follows(plan: Plan, stored: Experiment) -> bool:
     """Return whether a run's plan is that of one of the kit's experiments."""
 
-    def essence(each: Plan | Experiment) -> object:
+    def settings(each: Plan | Experiment) -> object:
         return each.seed, each.size, [(b.name, b.fingerprint, b.measure) for b in each.benchmarks]
 
-    return essence(plan) == essence(stored) and (plan.repeats_wanted or plan.repeats) == stored.repeats
+    return settings(plan) == settings(stored) and (plan.repeats_wanted or plan.repeats) == stored.repeats
 
 
 def require_room_for_archive(outdir: Path) -> None:
@@ -110,7 +110,7 @@ def _images(installed: InstalledKit, runtime: RuntimeName) -> Provider:
     if not (loaded := installed.environments_in(runtime)):
         cause = f"The kit's images have been removed from {runtime} or replaced, and a kit never builds them."
         raise NotReadyError(cause, remedy)
-    if models := lacking_models(installed):
+    if models := missing_models(installed):
         raise NotReadyError(f"The kit's weights have been removed or replaced: {', '.join(models)}.", remedy)
     return _KitImages(loaded, installed, runtime)
 

@@ -20,7 +20,7 @@ _OVERLAP_BYTES = 8192
 _PLAIN_USER = re.compile(r"ssh://[\w.-]+@")
 
 
-def refuse_secrets(hidden: Iterable[str], plan_text: str, files: Iterable[Path]) -> None:
+def refuse_secrets_in_kit(hidden: Iterable[str], plan_text: str, files: Iterable[Path]) -> None:
     """Raise InputError for a hidden variable, and for a secret in the plan or in a file."""
     found = [
         f"--env {name} is hidden. Use --public-env if it is no secret, or let the vendor give its own with --env"
@@ -38,7 +38,7 @@ def refuse_secrets(hidden: Iterable[str], plan_text: str, files: Iterable[Path])
     refuse_if(found, "The kit would give away a secret", remedy)
 
 
-def refuse_secrets_of_run(baseline: Run) -> None:
+def refuse_secrets_in_baseline(baseline: Run) -> None:
     """Raise InputError if a baseline holds what looks like a secret, as a run of release 0.1.0 may."""
     variables = baseline.plan.request.env.items()
     found = [

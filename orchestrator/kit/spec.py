@@ -25,7 +25,7 @@ from orchestrator.execution.images import pinned
 from orchestrator.execution.sources import NewRun
 from orchestrator.kit import planning
 from orchestrator.kit.manifest import CONTRACT, WORKLOADS
-from orchestrator.kit.secret_scan import refuse_secrets, refuse_secrets_of_run
+from orchestrator.kit.secret_scan import refuse_secrets_in_baseline, refuse_secrets_in_kit
 from orchestrator.paths import Workspace, shipped
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.environment import Target, traits
@@ -67,7 +67,7 @@ def make_spec(source: NewRun, contract_file: Path | None, context: Context) -> K
     plan = planning.for_vendors(plan, where.build, target, nodes_per_job)
     require_known_size(plan.size, selection.entries)  # it may be the contract's
     files = _own_files(selection.workloads) | ({CONTRACT: contract_file} if contract_file else {})
-    refuse_secrets(source.secrets, plan.model_dump_json(), files.values())
+    refuse_secrets_in_kit(source.secrets, plan.model_dump_json(), files.values())
     for note in selection.notes:
         progress.say(note)
     workloads, models, left_out = {}, {}, {}
@@ -151,5 +151,5 @@ def _baseline(contract: Contract, file: Path) -> Path | None:
             "Add `baseline: RUN` to it. The kit then carries that run, for whoever gets it to read.",
         )
     with own_run(file.parent / contract.baseline) as baseline:
-        refuse_secrets_of_run(baseline)
+        refuse_secrets_in_baseline(baseline)
         return file.parent / contract.baseline

@@ -6,7 +6,7 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.builder.foreign.base import pinned_tag, require_pinned, shipping_tag
+from orchestrator.builder.foreign.environment import pinned_tag, require_pinned, shipping_tag
 from orchestrator.builder.images import bases
 from orchestrator.builder.images.recipe import in_registry
 from orchestrator.builder.log import BuildLog

@@ -28,11 +28,11 @@ def shared_libraries() -> list[str]:
     names = []
 
     @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(_LoadedObject), ctypes.c_size_t, ctypes.c_void_p)
-    def note(loaded: "ctypes._Pointer[_LoadedObject]", _size: int, _data: int) -> int:
+    def on_object(loaded: "ctypes._Pointer[_LoadedObject]", _size: int, _data: int) -> int:
         names.append((loaded.contents.name or b"").decode(errors="surrogateescape"))
         return 0
 
-    ctypes.CDLL(None).dl_iterate_phdr(note, None)
+    ctypes.CDLL(None).dl_iterate_phdr(on_object, None)
     return [name for name in names if name.startswith("/")]
 
 

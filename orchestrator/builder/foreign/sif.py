@@ -12,8 +12,8 @@ from pydantic import TypeAdapter
 
 from orchestrator.builder import network
 from orchestrator.builder.cache import HASH_LENGTH, BuildCache
-from orchestrator.builder.foreign.base import environment, pinned_tag, require_pinned, shipping_tag
 from orchestrator.builder.foreign.engine import ForeignImages
+from orchestrator.builder.foreign.environment import environment_of, pinned_tag, require_pinned, shipping_tag
 from orchestrator.builder.images import bases
 from orchestrator.builder.images.recipe import in_registry
 from orchestrator.builder.log import BuildLog
@@ -63,7 +63,7 @@ class ForeignSif:
             self.cache.facts.mkdir(parents=True, exist_ok=True)
             for key in (image.identity, *([] if digest else [self._name_key])):
                 write_atomically(self._record(key), TypeAdapter(StoredImage).dump_json(image))
-        return environment(self.workload, image, sif, self.target, self.cache)
+        return environment_of(self.workload, image, sif, self.target, self.cache)
 
     @property
     def _name_key(self) -> str:

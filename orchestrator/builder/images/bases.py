@@ -11,7 +11,7 @@ from docker.utils import parse_repository_tag
 from orchestrator.builder import network
 from orchestrator.builder.images.recipe import debian_suite
 from orchestrator.builder.log import BuildLog
-from orchestrator.builder.oci.archive import wrap_root
+from orchestrator.builder.oci.archive import archive_rootfs
 from orchestrator.builder.oci.engine import BASE_LABEL, ENGINE_ERRORS, Engine, explained
 from orchestrator.builder.oci.layers import StoredImage
 from orchestrator.builder.oci.registry import Registry
@@ -32,9 +32,9 @@ def local_base(engine: Engine, reference: str, platform: str) -> tuple[str, Stor
     """Return a base image that the engine has, and its name there: its digest, if it was pulled."""
     for name in (reference, network.through_hub_mirror(reference)):
         found = engine.find(name)
-        if found and found.platform != platform and (narrowed := engine.narrowed(name, platform)):
-            if found := engine.find(narrowed):
-                return narrowed, found
+        if found and found.platform != platform and (by_digest := engine.for_platform(name, platform)):
+            if found := engine.find(by_digest):
+                return by_digest, found
         elif found and found.platform == platform:
             return _registry_digest(name, found, found.pulled or reference == default_base()) or name, found
     return None
@@ -49,8 +49,8 @@ def pull_base(engine: Engine, reference: str, platform: str, log: BuildLog) -> t
     with log.step(f"pulling {source}"):
         failure = engine.pull(source, platform, log)
         found = None if failure else engine.find(source)
-        if found and found.platform != platform and (narrowed := engine.narrowed(source, platform)):
-            failure = engine.pull(narrowed, platform, log)  # its layers are here: this gives them the name
+        if found and found.platform != platform and (by_digest := engine.for_platform(source, platform)):
+            failure = engine.pull(by_digest, platform, log)  # its layers are here: this gives them the name
     if local := local_base(engine, reference, platform):
         return local
     if other := other or engine.find(source):
@@ -103,7 +103,7 @@ def base_obstacle(engine: Engine, platform: str) -> str | None:
 def _import(engine: Engine, tarball: Path, reference: str, platform: str, log: BuildLog) -> None:
     """Load a root file system as an image. It goes as an archive, since the SDK's import takes no platform."""
     config = {"Env": [f"PATH={_PATH}"], "Cmd": ["bash"], "Labels": {BASE_LABEL: reference}}
-    archive = wrap_root(tarball, reference, platform, config)
+    archive = archive_rootfs(tarball, reference, platform, config)
     if engine.find(reference) is None and (failure := engine.load(archive, log)):
         raise log.failure(f"The engine refused the base image: {failure}.")
 

@@ -44,7 +44,7 @@ class ImageBuilder:
         makers: list[tuple[Image, Callable[[Path], None]]] = [
             (recipe.system, self._system),
             (recipe.framework, self._framework),
-            (recipe.foundation, self._packages),
+            (recipe.packages, self._packages),
             (recipe.libraries, self._libraries),
             (recipe.harness, self._harness),
             (recipe.final, self._final),
@@ -80,12 +80,12 @@ class ImageBuilder:
             check_dependencies(system, inventory, stack, ())
 
     def _packages(self, scratch: Path) -> None:
-        with self.log.step("installing system packages"), self._building(self.recipe.foundation, scratch):
+        with self.log.step("installing system packages"), self._building(self.recipe.packages, scratch):
             pass
 
     def _libraries(self, scratch: Path) -> None:
         recipe, files = self.recipe, scratch / "files"
-        before = self._inventory(recipe.foundation.reference, self._stack_prefixes)
+        before = self._inventory(recipe.packages.reference, self._stack_prefixes)
         installer = Installer(before, self.cache.base, self.log)
         with self.log.step("installing libraries"):
             if not self._installed_on_host(installer, files):
@@ -128,11 +128,11 @@ class ImageBuilder:
             packages=inventory.packages,
             tuned=recipe.tuned,
             notes=recipe.notes,
-            shared_layers=len(self.engine.get(recipe.foundation.reference).layers),
+            shared_layers=len(self.engine.get(recipe.packages.reference).layers),
         )
         write_prefix(files, recipe.workload, inventory, manifest)
         with self.log.step("adding the code"), self._building(recipe.final, scratch) as image:
-            self.cache.remembered(f"manifest-{image[-64:]}", manifest.model_dump_json)
+            self.cache.cached_text(f"manifest-{image[-64:]}", manifest.model_dump_json)
 
     def _installed(self) -> Inventory:
         """Return the Python packages of the stack and of the workload's libraries."""
@@ -172,4 +172,5 @@ class ImageBuilder:
                 )
             return output
 
-        return Inventory.parse(self.cache.remembered(f"inventory-{value_sha256([image.id, command])}", probe))
+        key = f"inventory-{value_sha256([image.id, command])}"
+        return Inventory.parse(self.cache.cached_text(key, probe))

@@ -59,7 +59,7 @@ def compile_libraries(engine: Engine, recipe: Recipe, installer: Installer, pref
     command = [f"{_INPUTS}/bin/uv", "pip", "install", "--directory", str(workload), "--color", "never"]
     command += ["--python", "python3", "--prefix", _OUTPUT, *options, f"{_INPUTS}/requirements.txt"]
     shutil.rmtree(prefix, ignore_errors=True)
-    if not _run_online(engine, recipe.foundation.reference, command, env, inputs, prefix, log):
+    if not _run_online(engine, recipe.packages.reference, command, env, inputs, prefix, log):
         remedy = "List what they need, such as g++ and python3-dev, under system_packages in workload.yaml."
         raise log.failure("The packages could not be compiled.", remedy)
     make_portable(prefix)

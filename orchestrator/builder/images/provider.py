@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.builder.cache import BuildCache
-from orchestrator.builder.foreign.base import environment
 from orchestrator.builder.foreign.engine import ForeignImages
+from orchestrator.builder.foreign.environment import environment_of
 from orchestrator.builder.images import bases
 from orchestrator.builder.images.build import ImageBuilder
 from orchestrator.builder.images.candidates import Recipes
@@ -46,7 +46,7 @@ class ImageProvider:
         log = self.log(workload)
         with self.engine_failures(log):
             if workload.image:
-                return environment(
+                return environment_of(
                     workload, self.foreign.image(workload, log), None, self._target, self.cache
                 )
             recipes = self._recipes.candidates(workload, log)
@@ -76,10 +76,10 @@ class ImageProvider:
             return loaded[0]
         if pulled := self._from_registry(recipes, log):
             return pulled
-        if started := self._started(recipes):
+        if started := self._partly_built(recipes):
             return self._build(started, log)
         if recipes[0].stack == recipes[-1].stack.on_image:
-            if self._pulled(recipes[0].base_image, log):
+            if self._try_pull_base(recipes[0].base_image, log):
                 return self._build(recipes[0], log)
             recipes = recipes[1:]
 
@@ -119,7 +119,7 @@ class ImageProvider:
                     return recipe
             log.announce(f"{recipes[0].workload.name} can't be pulled, so it is built here: {failure}.")
             for recipe in recipes:
-                if self._started(recipes) or not self._pull(recipe.framework.reference, registry, log):
+                if self._partly_built(recipes) or not self._pull(recipe.framework.reference, registry, log):
                     break
         return None
 
@@ -137,13 +137,13 @@ class ImageProvider:
         self.engine.remove(remote)
         return None
 
-    def _started(self, recipes: list[Recipe]) -> Recipe | None:
+    def _partly_built(self, recipes: list[Recipe]) -> Recipe | None:
         return next((recipe for recipe in recipes if self.engine.find(recipe.framework.reference)), None)
 
-    def _pulled(self, base: BaseImage, log: BuildLog) -> bool:
+    def _try_pull_base(self, base: BaseImage, log: BuildLog) -> bool:
         """Pull an image that has a fallback, and return whether that worked."""
         try:
-            with self.cache.once(base.reference):
+            with self.cache.fail_once(base.reference):
                 bases.pull_base(self.engine, base.reference, self._target.platform, log)
         except BuildError as error:
             log.announce(error.cause)
@@ -156,7 +156,7 @@ class ImageProvider:
             has_base = bases.local_base(self.engine, recipe.base_image.reference, platform)
             if has_base or self.engine.find(recipe.system.reference):
                 return recipe.base_image
-        with self.cache.once(preferred.reference):
+        with self.cache.fail_once(preferred.reference):
             try:
                 bases.pull_base(self.engine, preferred.reference, platform, log)
                 return preferred
@@ -179,15 +179,15 @@ class ImageProvider:
         if local or log is None:
             return local[1].identity if local else reference
         self._load_archive(log)
-        with self.cache.once(reference):
+        with self.cache.fail_once(reference):
             return bases.pull_base(self.engine, reference, self._target.platform, log)[1].identity
 
     def _environment(self, recipe: Recipe, image: StoredImage) -> Environment:
         def read() -> str:
             return self.engine.read(image.id, f"{WORKLOAD_PREFIX}/{MANIFEST}").decode(errors="replace")
 
-        text = self.cache.remembered(f"manifest-{image.id[-64:]}", read)
-        return recipe.checked(text, image).environment(image_id=image.id, layers=image.layers)
+        text = self.cache.cached_text(f"manifest-{image.id[-64:]}", read)
+        return recipe.checked_manifest(text, image).environment(image_id=image.id, layers=image.layers)
 
 
 docker_provider = partial(ImageProvider, "docker")

@@ -103,7 +103,7 @@ class Recipe:
         return Image(f"orch-stack:{name}-", "wheels", self.system, variables, wheels_sha256(self.wheels))
 
     @cached_property
-    def foundation(self) -> Image:
+    def packages(self) -> Image:
         """Return the stack with the workload's Debian packages: all that lies outside its prefix."""
         if not self.workload.system_packages:
             return self.framework
@@ -114,10 +114,10 @@ class Recipe:
     def libraries(self) -> Image:
         """Return the image with the workload's locked Python libraries."""
         if not self.lock:
-            return self.foundation
+            return self.packages
         variables = {"prefix": LIBRARIES_PREFIX, "source": "the workload's lock", "module": None}
         content = libraries_sha256(self.workload, self.lock)
-        return Image("orch-libraries:", "wheels", self.foundation, variables, content)
+        return Image("orch-libraries:", "wheels", self.packages, variables, content)
 
     @cached_property
     def harness(self) -> Image:
@@ -130,12 +130,12 @@ class Recipe:
     def final(self) -> Image:
         """Return the image that launches run in, with the workload's code."""
         name = f"orch/{self.workload.name.lower()}:{self.stack.name}-"
-        content = [prefix.code_sha256(self.workload), self.stack.name, self.tuned, self.notes]
+        content = [prefix.prefix_sha256(self.workload), self.stack.name, self.tuned, self.notes]
         return Image(name, "workload", self.harness, content=content)
 
     @property
     def chain(self) -> list[Image]:
-        stages = (self.system, self.framework, self.foundation, self.libraries, self.harness, self.final)
+        stages = (self.system, self.framework, self.packages, self.libraries, self.harness, self.final)
         return list({image.reference: image for image in stages}.values())
 
     @property
@@ -144,7 +144,7 @@ class Recipe:
             filter(None, [self.base_image.note, self.wheels.note if self.wheels else None, self.lock.note])
         )
 
-    def checked(self, manifest_text: str, image: StoredImage) -> prefix.PrefixManifest:
+    def checked_manifest(self, manifest_text: str, image: StoredImage) -> prefix.PrefixManifest:
         """Return an image's manifest, or raise BuildError if it contradicts the tag, which anyone can set."""
         reference, target = self.final.reference, self.stack.target
         remedy = "Remove that tag, and orch will build the right image."

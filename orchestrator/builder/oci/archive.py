@@ -70,7 +70,7 @@ def write_engine_layout(
     path.unlink()
 
 
-def wrap_root(root: Path, reference: str, platform: str, config: dict[str, Any]) -> Path:
+def archive_rootfs(root: Path, reference: str, platform: str, config: dict[str, Any]) -> Path:
     """Write an archive, beside `root`, of an image whose one layer is that tar file, and return its path."""
     system, _, cpu = platform.partition("/")
     created = datetime.now(UTC).isoformat()

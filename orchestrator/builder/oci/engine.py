@@ -66,7 +66,7 @@ class Engine:
             pulled=short_name(reference) in self._pulled or bool((found.get("Identity") or {}).get("Pull")),
         )
 
-    def narrowed(self, reference: str, platform: str) -> str | None:
+    def for_platform(self, reference: str, platform: str) -> str | None:
         """Return the name of one platform's image, where the containerd store has several under `reference`.
 
         Asked to build on them all, Docker takes the one for its own CPU, whatever the build's platform.
@@ -262,7 +262,7 @@ class _Build:
         )
         failure = None
         for event in events:
-            self._note(event.get("stream", ""))
+            self._read_output(event.get("stream", ""))
             self.image = (event.get("aux") or {}).get("ID", self.image)
             failure = _error_in(event) or failure
         if failure or not self.image:
@@ -276,7 +276,7 @@ class _Build:
             with contextlib.suppress(*ENGINE_ERRORS):
                 self._api.kill(self._container)
 
-    def _note(self, text: str) -> None:
+    def _read_output(self, text: str) -> None:
         self._log.write(text)
         if step := _STEP_FROM.search(text):
             self._in_first_step = bool(step[1])

@@ -46,7 +46,7 @@ def from_first_source(
 
     def attempt(wheels: Wheels | None) -> T:
         if wheels and wheels.index:
-            with cache.once(stack.name):
+            with cache.fail_once(stack.name):
                 _require_reachable(wheels.index, stack)
         return build(wheels)
 

@@ -44,7 +44,7 @@ def require_pinned(workload: Workload, image: StoredImage) -> StoredImage:
     return image
 
 
-def environment(
+def environment_of(
     workload: Workload, image: StoredImage, sif: Path | None, target: Target, cache: BuildCache
 ) -> Environment:
     """Return the environment of an image that is in an engine, or else in a SIF file."""
