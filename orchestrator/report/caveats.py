@@ -8,24 +8,32 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from orchestrator.report.severity import tone, warnings_of, worst_first
+from orchestrator.report.tables import some
 from orchestrator.results.reader import Run
 from orchestrator.schema.flags import Flag, FlagKind
 from orchestrator.schema.launch import FAILURES, Status
 
 MAX_EVIDENCE = 8
 MAX_ALIKE = 2
-_FIGURE = re.compile(r"(?<![CG]PU )(?<!Node )(?<![\w.-])\d[\d.]*")  # but no part of a name
+_FIGURE = re.compile(r"(?<![CG]PU )(?<!Node )(?<![\w.-])\d[\d.]*")  # a number, unless it is part of a name
 _SEVERITY = ("bad", "warn", "quiet")
 Evidence = tuple[tuple[tuple[str, ...], str], ...]
 
 
 class Caveat(NamedTuple):
+    """One entry of the report's "Needs attention" section: a failure, a skip or a warning."""
+
     kind: str
     tone: str
     evidence: Evidence
     """The evidence, as pairs of the benchmarks concerned and what was seen."""
     advice: str = ""
     log: str = ""
+
+    @property
+    def paragraphs(self) -> list[str]:
+        """Return each piece of evidence as plain text, after the benchmarks that it concerns."""
+        return [f"{some(names)}: {text}" if names else text for names, text in self.evidence]
 
 
 def caveats(run: Run) -> list[Caveat]:
@@ -46,7 +54,7 @@ def caveats(run: Run) -> list[Caveat]:
     found += [
         *_hardware_caveats(run.summary.hardware),
         *warning_caveats(warnings),
-        *_host_bound_by_nature(run),
+        *_declared_host_bound(run),
     ]
     found += [Caveat(status, tone(status), _evidence(reasons)) for status, reasons in absent.items()]
     return sorted(
@@ -66,7 +74,7 @@ def warning_caveats(warnings: Iterable[tuple[str, Flag]]) -> list[Caveat]:
     ]
 
 
-def _host_bound_by_nature(run: Run) -> list[Caveat]:
+def _declared_host_bound(run: Run) -> list[Caveat]:
     """Return a note on the benchmarks that the catalog declares host-bound, with what was measured of it."""
     kind, seen = FlagKind.HOST_BOUND.word, []
     for benchmark in run.summary.benchmarks:

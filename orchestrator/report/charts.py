@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from orchestrator.schema.result import Interval
+from orchestrator.schema.metric import Interval
 
 Point = tuple[float, float]
 _SUFFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))

@@ -104,16 +104,19 @@ def trade_off(
     lines = [(tones.get(run, ""), [dot(run, *point) for point in own]) for run, own in points.items()]
     key = "the large dot is scored, and pale ones break the limits" if cases.limits else ""
     note = ", ".join(filter(None, (y.unit, key)))
-    x_title = f"{metric_title(x)} ({x.unit})" if x.unit else metric_title(x)
-    return Curve(
-        f"{metric_title(y)} against {metric_title(x)}", note, x_title, across, upward, lines, is_main=True
-    )
+    title = f"{metric_title(y)} against {metric_title(x)}"
+    return Curve(title, note, metric_label(x), across, upward, lines, is_main=True)
 
 
 def metric_title(metric: Metric) -> str:
     """Return a metric's name, with its statistic if that is a percentile and the name doesn't end in it."""
     is_said = metric.quantile is None or metric.name.endswith(metric.statistic)
     return metric.name if is_said else f"{metric.name} {metric.statistic}"
+
+
+def metric_label(metric: Metric) -> str:
+    """Return a metric's title with its unit, for an axis or a column."""
+    return f"{metric_title(metric)} ({metric.unit})" if metric.unit else metric_title(metric)
 
 
 def cases_title(cases: Cases) -> str:

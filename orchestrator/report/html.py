@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from orchestrator.report import metric_tables, overview, severity, tables
@@ -164,23 +164,12 @@ def _peaks(benchmarks: Sequence[BenchmarkSummary]) -> Rows | None:
 
 
 def _spread(benchmarks: Sequence[BenchmarkSummary], arch: str, several_nodes: bool) -> Rows | None:
+    """Return the chart of each benchmark's devices, nodes or groups of nodes against their median."""
     rows = []
     for benchmark in benchmarks:
-        marks = []
-        for device in benchmark.devices:
-            name = f"{device.node} " * several_nodes + device_label(device.index, arch)
-            if device.relative:
-                marks.append(Mark(device.relative - 1, title=name, tone="warn" if device.outlier else ""))
-        marks = marks or [
-            Mark(node.relative - 1, title=node.node, tone="warn" if node.outlier else "")
-            for node in benchmark.nodes
-            if node.relative
-        ]
-        marks += [
-            Mark(group.relative - 1, title=tables.some(group.nodes, 2), tone="warn" if group.outlier else "")
-            for group in benchmark.groups
-            if group.relative
-        ]
+        devices = ((f"{d.node} " * several_nodes + device_label(d.index, arch), d) for d in benchmark.devices)
+        marks = _marks(devices) or _marks((node.node, node) for node in benchmark.nodes)
+        marks += _marks((tables.some(group.nodes, 2), group) for group in benchmark.groups)
         marks.sort(key=lambda mark: mark.value)
         if len(marks) > MAX_DOTS:  # the slowest, and an even sample of the rest that ends with the fastest
             half = MAX_DOTS // 2
@@ -189,6 +178,14 @@ def _spread(benchmarks: Sequence[BenchmarkSummary], arch: str, several_nodes: bo
             rows.append(Row(benchmark.name, marks, f"{marks[0].title} {marks[0].value:+z.1%}"))
     rows.sort(key=lambda row: round(row.marks[0].value, 9))
     return Rows.of(rows, _signed_percent, (-0.05, 0.05), reference=0) if rows else None
+
+
+def _marks(named: Iterable[tuple[str, severity.Part]]) -> list[Mark]:
+    return [
+        Mark(part.relative - 1, title=name, tone="warn" if part.outlier else "")
+        for name, part in named
+        if part.relative
+    ]
 
 
 def _signed_percent(fraction: float) -> str:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from orchestrator.report import escape, overview
 from orchestrator.results.estimates import failures_of
 from orchestrator.results.frames import benchmark_row
 from orchestrator.results.reader import Run
+from orchestrator.schema.flags import Flag
 from orchestrator.schema.launch import FAILURES
 from orchestrator.schema.summary import BenchmarkSummary
 
@@ -47,7 +48,7 @@ def render(run: Run) -> str:
     totals = {key: getattr(summary, key) for key in _TOTALS}
     totals |= {"score_ci95_low": low, "score_ci95_high": high}
     totals |= {f"score:{named.name}": named.score for named in summary.scores}
-    properties(suite, {"run_id": summary.run_id, **totals, "notice": " ".join(summary.notices)})
+    add_properties(suite, {"run_id": summary.run_id, **totals, "notice": " ".join(summary.notices)})
     if audit := escape.line(overview.audit_notice(run)):
         SubElement(SubElement(suite, "testcase", name="audit", classname="orch"), "failure", message=audit)
     for node, why in run.env.absent_nodes.items():
@@ -56,30 +57,39 @@ def render(run: Run) -> str:
     first_failures = {result.benchmark: result for result in reversed(failures_of(run.counted))}
     for benchmark in summary.benchmarks:
         failure = first_failures.get(benchmark.name)
-        _case(suite, benchmark, run.log_tail(failure) if failure else "")
-    if summary.hardware:
-        lines = (escape.line(f"{flag.kind}: {flag}") for flag in summary.hardware)
-        SubElement(suite, "system-out").text = "\n".join(lines)
-    indent(root)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
+        _add_case(suite, benchmark, run.log_tail(failure) if failure else "")
+    add_flags(suite, summary.hardware)
+    return xml_text(root)
 
 
-def _case(suite: Element, benchmark: BenchmarkSummary, log_tail: str) -> None:
+def _add_case(suite: Element, benchmark: BenchmarkSummary, log_tail: str) -> None:
     name, classname = escape.line(benchmark.name), escape.line(benchmark.workload)
     case = SubElement(suite, "testcase", name=name, classname=classname, time=f"{benchmark.wall_seconds:.3f}")
-    properties(case, benchmark_row(benchmark))
+    add_properties(case, benchmark_row(benchmark))
     if outcome := _OUTCOMES.get(benchmark.status):
         element = SubElement(case, outcome, message=escape.line(benchmark.reason or ""))
         if outcome != "skipped":
             element.set("type", benchmark.status)
             element.text = escape.plain(log_tail)
-    if benchmark.warnings:
-        lines = (escape.line(f"{warning.kind}: {warning}") for warning in benchmark.warnings)
-        SubElement(case, "system-out").text = "\n".join(lines)
+    add_flags(case, benchmark.warnings)
 
 
-def properties(parent: Element, values: Mapping[str, object]) -> None:
+def add_flags(parent: Element, flags: Sequence[Flag]) -> None:
+    """Add a `system-out` element with a line for each flag, if there are any."""
+    if flags:
+        lines = (escape.line(f"{flag.kind}: {flag}") for flag in flags)
+        SubElement(parent, "system-out").text = "\n".join(lines)
+
+
+def add_properties(parent: Element, values: Mapping[str, object]) -> None:
+    """Add a `properties` element with the values that are known."""
     element = SubElement(parent, "properties")
     for name, value in values.items():
         if value is not None and value != "":
             SubElement(element, "property", name=escape.line(name), value=escape.line(str(value)))
+
+
+def xml_text(root: Element) -> str:
+    """Return a tree as an indented XML document."""
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from orchestrator.report import metric_tables, overview, tables
 from orchestrator.report.caveats import Caveat, caveats
@@ -32,7 +32,7 @@ def render(run: Run) -> str:
     }
     sections = {
         "System": pairs(overview.system(run)),
-        "Needs attention": "\n".join(line for caveat in caveats(run) for line in caveat_lines(caveat)),
+        "Needs attention": "\n".join(caveat_lines(caveats(run))),
         **{title: table.markdown() for title, table in titled.items() if table.rows},
         "Repeating this run": pairs(overview.provenance(run)),
     }
@@ -52,12 +52,14 @@ def _logs(benchmark: BenchmarkSummary) -> str:
 
 
 def pairs(named: Pairs) -> str:
+    """Format names and values as a bulleted list."""
     return "\n".join(f"- **{escaped(name)}:** {escaped(value)}" for name, value in named)
 
 
-def caveat_lines(caveat: Caveat) -> Iterator[str]:
-    yield f"- **{escaped(caveat.kind)}.** {escaped(caveat.advice)}".rstrip()
-    for names, text in caveat.evidence:
-        yield "  - " + escaped(f"{tables.some(names)}: {text}" if names else text)
-    if caveat.log:
-        yield f"  - Log: {escaped(caveat.log)}"
+def caveat_lines(found: Iterable[Caveat]) -> Iterator[str]:
+    """Yield a list item for each caveat, with its evidence nested under it."""
+    for caveat in found:
+        yield f"- **{escaped(caveat.kind)}.** {escaped(caveat.advice)}".rstrip()
+        yield from (f"  - {escaped(paragraph)}" for paragraph in caveat.paragraphs)
+        if caveat.log:
+            yield f"  - Log: {escaped(caveat.log)}"

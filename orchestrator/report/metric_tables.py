@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from orchestrator.report.curves import cases_title, metric_title
+from orchestrator.report.curves import cases_title, metric_label, metric_title
 from orchestrator.report.table_layout import Cell, Columns, Table, figure, number
 from orchestrator.schema.metric import Cases, Estimate, Metric, MetricEstimate
 from orchestrator.schema.summary import BenchmarkSummary
@@ -45,8 +45,6 @@ def cases_table(benchmark: BenchmarkSummary) -> Table:
     def cell(metric: MetricEstimate) -> Callable[[str], Cell | None]:
         return lambda case: value_cell(metric.cases.get(case, Estimate()))
 
-    titles = ((f"{metric_title(m)} ({m.unit})" if m.unit else metric_title(m), m) for m in metrics)
-
     def standing(case: str) -> Cell | None:
         found = next(iter(metrics)).cases.get(case, Estimate()).standing
         return Cell(_STANDINGS[found][0], tone=_STANDINGS[found][1]) if found else None
@@ -55,7 +53,7 @@ def cases_table(benchmark: BenchmarkSummary) -> Table:
         {
             cases_title(benchmark.cases or Cases()): str,
             "limits": standing,
-            **{title: cell(metric) for title, metric in titles},
+            **{metric_label(metric): cell(metric) for metric in metrics},
         }
     )
     return columns.table(dict.fromkeys(case for metric in metrics for case in metric.cases))
@@ -91,7 +89,7 @@ def standing_cell(found: Estimate) -> Cell | None:
     return cell
 
 
-def limits_text(cases: Cases, metrics: Mapping[str, Metric]) -> str:
+def _limits_text(cases: Cases, metrics: Mapping[str, Metric]) -> str:
     """Return the cases' limits in words, such as `ttft_p99 up to 2000 ms`."""
     return " and ".join(
         f"{name} {'from' if metric.better == 'higher' else 'up to'} {limit:g} {metric.unit}".rstrip()
@@ -114,7 +112,7 @@ def _note(row: _Row) -> Cell | None:
         notes.append(row.found.reason)
     elif (best := row.found.best_cases) and (cases := row.benchmark.cases):
         at = f"at {cases.name} {best[0]}{f' to {best[-1]}' if best[1:] else ''}"
-        notes.append(f"{at}, the best with {limits_text(cases, row.benchmark.estimates)}" if notes else at)
+        notes.append(f"{at}, the best with {_limits_text(cases, row.benchmark.estimates)}" if notes else at)
     elif row.found.cases and (cases := row.benchmark.cases):
         whole = f"geometric mean of {len(row.found.cases)} cases"
         notes.append(f"at {cases.name} {cases.scored(row.found.cases)}" if cases.primary else whole)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
+from xml.etree.ElementTree import Element, SubElement
 
 from orchestrator.errors import UnknownNameError
 from orchestrator.report import escape, junit, markdown, text
@@ -86,17 +85,16 @@ def _text(run: MilabenchRun) -> str:
     sections = {
         "System": pairs_text([*run.machine.items(), ("Run", run.name)]),
         "Results, by milabench's 2024 rules": _table(run).text(),
-        "Attention": "\n".join(line for caveat in _caveats(run) for line in text.caveat_lines(caveat)),
+        "Attention": "\n".join(text.caveat_lines(_caveats(run))),
     }
     blocks = [text.section(title, body) for title, body in sections.items() if body]
     return "\n\n".join([*blocks, f"{pairs_text(_total_pairs(run))}\n{run.label}"]) + "\n"
 
 
 def _markdown(run: MilabenchRun) -> str:
-    attention = (line for caveat in _caveats(run) for line in markdown.caveat_lines(caveat))
     sections = {
         "System": markdown.pairs(list(run.machine.items())),
-        "Needs attention": "\n".join(attention),
+        "Needs attention": "\n".join(markdown.caveat_lines(_caveats(run))),
         "Results": _table(run).markdown(),
     }
     blocks = [f"# milabench run: {escape.markdown(run.name)}", f"> **{run.label}**"]
@@ -106,9 +104,9 @@ def _markdown(run: MilabenchRun) -> str:
 
 
 def _html(run: MilabenchRun) -> str:
-    from orchestrator.report.html_page import render_page
+    from orchestrator.report.html_page import TEMPLATES, render_page
 
-    template = Path(__file__).parent / "templates" / "milabench.html.j2"
+    template = TEMPLATES / "milabench.html.j2"
     return render_page(template, run=run, totals=_totals(run), caveats=_caveats(run), table=_table(run))
 
 
@@ -127,13 +125,11 @@ def _junit(run: MilabenchRun) -> str:
     root = Element("testsuites", counts, name="milabench")
     suite = SubElement(root, "testsuite", counts, name=escape.line(run.name))
     totals = run.model_dump(include={"method", "verdict", "score", "failure_rate"})
-    junit.properties(suite, totals | {"notice": " ".join([run.label, *run.dropped_files, *run.notices])})
+    junit.add_properties(suite, totals | {"notice": " ".join([run.label, *run.dropped_files, *run.notices])})
     for row in run.benchmarks:
         case = SubElement(suite, "testcase", name=escape.line(row.name), classname="milabench")
-        junit.properties(case, _cells(row))
+        junit.add_properties(case, _cells(row))
         if row.fail:
             SubElement(case, "failure", message=escape.line(row.reason or ""), type=row.status)
-        if row.warnings:
-            SubElement(case, "system-out").text = "\n".join(f"{flag.kind}: {flag}" for flag in row.warnings)
-    indent(root)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
+        junit.add_flags(case, row.warnings)
+    return junit.xml_text(root)

@@ -82,14 +82,10 @@ def outlier_notice(run: Run) -> str:
         return f"{links[0].sentence(len(run.env.nodes) > 1)}."
     found = [(part, b) for b in run.summary.benchmarks for part in outliers_of(b, run)]
     if not found:
-        return next(
-            (
-                f"{fault} of {b.name}." if fault.pairs > 1 else f"{fault}."
-                for b in run.summary.benchmarks
-                for fault in b.fabric_faults
-            ),
-            "",
-        )
+        for benchmark in run.summary.benchmarks:
+            for fault in benchmark.fabric_faults:
+                return f"{fault} of {benchmark.name}." if fault.pairs > 1 else f"{fault}."
+        return ""
     # A slow node speaks for its devices and its jobs, unless one of them is clearly slower still.
     worst, benchmark = min(
         found,

@@ -76,11 +76,10 @@ def pair_matrix(benchmark: BenchmarkSummary, nodes: Sequence[str]) -> PairMatrix
     step = math.ceil(len(nodes) / MAX_LABELS)
     named = {position[node] for fault in benchmark.fabric_faults for node in fault.nodes}
     shown: list[int] = []
-    for index in (
-        *sorted(named),
-        *range(0, len(nodes), step),
-    ):  # where labels would overlap, the named ones win
-        shown += [index] if all(abs(index - other) >= step for other in shown) else []
+    # Where labels would overlap, those of the nodes at fault win.
+    for index in (*sorted(named), *range(0, len(nodes), step)):
+        if all(abs(index - other) >= step for other in shown):
+            shown.append(index)
     labels = [(index, nodes[index], index in named) for index in sorted(shown)]
     return PairMatrix(benchmark, len(nodes), paths, figures, labels, sorted(named)) if ended else None
 

@@ -10,7 +10,7 @@ from orchestrator.results.forecast import obstacle
 from orchestrator.results.outliers import device_label
 from orchestrator.results.reader import Run
 from orchestrator.schema.launch import FAILURES
-from orchestrator.schema.result import Interval
+from orchestrator.schema.metric import Interval
 from orchestrator.schema.summary import (
     BenchmarkSummary,
     DeviceStanding,

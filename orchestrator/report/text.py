@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 from orchestrator.report import escape, metric_tables, overview, tables
 from orchestrator.report.caveats import Caveat, caveats
@@ -13,6 +14,7 @@ from orchestrator.results.reader import Run
 
 WIDTH = 110
 MAX_DEVICES = 16
+_wrap = partial(textwrap.wrap, width=WIDTH, break_long_words=False, break_on_hyphens=False)
 
 
 def render(run: Run) -> str:
@@ -26,7 +28,7 @@ def render(run: Run) -> str:
         "Groups of nodes": tables.groups_table(run, MAX_DEVICES),
         "Devices": tables.devices_table(summary, run.plan.target.arch, MAX_DEVICES),
     }
-    attention = "\n".join(line for caveat in caveats(run) for line in caveat_lines(caveat))
+    attention = "\n".join(caveat_lines(caveats(run)))
     scores = tables.scores_table(run)
     notices = [escape.line(notice) for notice in (overview.outlier_notice(run), *summary.notices) if notice]
     blocks = [
@@ -42,18 +44,17 @@ def render(run: Run) -> str:
 
 
 def section(title: str, body: str) -> str:
+    """Return a text under an underlined title."""
     return f"{title}\n{'-' * len(title)}\n{body}"
 
 
-def caveat_lines(caveat: Caveat) -> Iterator[str]:
-    paragraphs = [f"{tables.some(names)}: {text}" if names else text for names, text in caveat.evidence]
-    label = f"{escape.line(caveat.kind):<11}  "
-    indent = " " * len(label)
-    for paragraph in filter(None, [*paragraphs, caveat.advice]):
-        wrapper = textwrap.TextWrapper(
-            WIDTH, label, indent + "  ", break_long_words=False, break_on_hyphens=False
-        )
-        yield from wrapper.wrap(escape.line(paragraph))
-        label = indent
-    if caveat.log:
-        yield f"{indent}Log: {escape.line(caveat.log)}"
+def caveat_lines(found: Iterable[Caveat]) -> Iterator[str]:
+    """Yield each caveat's evidence and advice, wrapped in a column beside its kind."""
+    for caveat in found:
+        label = f"{escape.line(caveat.kind):<11}  "
+        indent = " " * len(label)
+        for paragraph in filter(None, [*caveat.paragraphs, caveat.advice]):
+            yield from _wrap(escape.line(paragraph), initial_indent=label, subsequent_indent=indent + "  ")
+            label = indent
+        if caveat.log:
+            yield f"{indent}Log: {escape.line(caveat.log)}"
