@@ -35,6 +35,19 @@ from orchestrator.schema.summary import (
 )
 
 MAX_LOGS = 64
+_AS_PLANNED = (
+    "name",
+    "workload",
+    "layout",
+    "primary",
+    "weight",
+    "size",
+    "fingerprint",
+    "ngpu",
+    "changed_args",
+    "variant",
+)
+"""The fields that a benchmark's summary copies from its plan."""
 
 
 def summarize(plan: Plan, env: Provenance, results: Iterable[LaunchResult], read: ValueReader) -> Summary:
@@ -47,14 +60,14 @@ def summarize(plan: Plan, env: Provenance, results: Iterable[LaunchResult], read
         raise InputError(f"The run has scoring rules {plan.scoring}, which this orch lacks.", "Upgrade orch.")
     own = [result for result in results if result.run_id == plan.run_id]
     trials, wall_seconds = collect_trials(plan, own), _wall_seconds(plan, own)
-    alone = {
+    by_name = {
         planned.name: _benchmark(
             Pool(planned, read), trials[planned.name], plan, env, wall_seconds.get(planned.name, 0.0)
         )
         for planned in plan.benchmarks
     }
     benchmarks = tuple(
-        alone[planned.name].model_copy(update={"scaling": _scaling(planned, alone)})
+        by_name[planned.name].model_copy(update={"scaling": _scaling(planned, by_name)})
         for planned in {planned.name: planned for planned in plan.benchmarks}.values()
     )
     tuned = any(benchmark.tuned for benchmark in benchmarks)
@@ -95,10 +108,8 @@ def _wall_seconds(plan: Plan, results: Sequence[LaunchResult]) -> dict[str, floa
     longest: dict[str, dict[tuple[int, int, int], float]] = {}
     turns = {trial.key: trial.turn[2] for trial in plan.trials}
     for result in results:
-        attempts, key = (
-            longest.setdefault(result.benchmark, {}),
-            (result.repeat, turns.get(result.trial_key, result.group), result.attempt),
-        )
+        attempts = longest.setdefault(result.benchmark, {})
+        key = result.repeat, turns.get(result.trial_key, result.group), result.attempt
         attempts[key] = max(attempts.get(key, 0.0), result.wall_seconds)
     return {name: math.fsum(attempts.values()) for name, attempts in longest.items()}
 
@@ -108,18 +119,7 @@ def _benchmark(
 ) -> BenchmarkSummary:
     planned, better = pool.planned, pool.primary.better or "higher"
     batch_size, environment = planned.args.get("batch_size"), env.environments.get(planned.workload)
-    copied = (
-        "name",
-        "workload",
-        "layout",
-        "primary",
-        "weight",
-        "size",
-        "fingerprint",
-        "ngpu",
-        "changed_args",
-    )
-    identity: dict[str, Any] = {key: getattr(planned, key) for key in (*copied, "variant")} | {
+    identity: dict[str, Any] = {key: getattr(planned, key) for key in _AS_PLANNED} | {
         "unit": pool.primary.unit,
         "better": better,
         "batch_size": batch_size if type(batch_size) is int else None,
@@ -130,12 +130,13 @@ def _benchmark(
         return BenchmarkSummary(**identity, status="skipped", reason=planned.skipped)
     results = [result for trial in trials for result in trial.results]
     where = partial(outliers.place, several_nodes=len(env.nodes) > 1)
-    own, failures = figures(by_repeat(trials), where, pool), failures_of(results)
+    repeats = by_repeat(trials)
+    own, failures = figures(repeats, where, pool), failures_of(results)
     nodes = outliers.node_figures(trials, pool) if planned.layout != "multi-node" else ()
     groups = outliers.group_figures(trials, pool) if planned.layout == "multi-node" else ()
     devices = outliers.device_figures(trials, pool) if planned.layout == "per-device" else ()
     faults = faults_of(groups, [node.name for node in env.nodes], better) if planned.paired else ()
-    if planned.paired:  # a slow pair has a sound node in it too, so the faults speak instead
+    if planned.paired:  # a slow pair may hold a sound node, so only the fabric faults name anyone
         groups = tuple(group.model_copy(update={"outlier": False, "cause": None}) for group in groups)
     slow_links = link_faults(node_links(planned, results))
     warnings = (
@@ -150,7 +151,7 @@ def _benchmark(
     return BenchmarkSummary(
         **identity,
         **dict(own),
-        **(_details(results) | _metrics(pool, by_repeat(trials)) if own.status == "ok" else {}),
+        **(_details(results) | _metrics(pool, repeats) if own.status == "ok" else {}),
         flags=tuple(dict.fromkeys(warning.kind for warning in warnings)),
         warnings=warnings,
         failed_check=failures[0].failed_check if failures else None,
@@ -171,7 +172,7 @@ def _details(results: Sequence[LaunchResult]) -> dict[str, Any]:
     facts, readings = [result.facts for result in reporters], [result.telemetry for result in reporters]
     # The allocator's peak is exact. Telemetry is a poll that can miss it, and counts what a framework reserves.
     memory = [result.facts.peak_memory_mib or result.telemetry.peak_memory_mib for result in results]
-    steps = sum(m.steps for m in measured if m.samples)  # a tool has neither
+    steps = sum(m.steps for m in measured if m.samples)  # a tool has no samples, and no steps
     return {
         "precision": facts[0].precision,
         "tuning": _tuning(facts),

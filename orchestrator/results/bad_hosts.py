@@ -18,7 +18,7 @@ _CHECKS_OF_TIMING = {
     *("client-kept-up", "separate-cores", "no-failed-requests", "streamed-replies", "exact-lengths"),
     *("no-cache-hits", "no-speculation", "even-routing", "seeded-weights", "uncached"),
 }
-"""These reject a measurement. Every other check says that the arithmetic was wrong."""
+"""The checks that reject only a measurement. A failure of any other means that the arithmetic was wrong."""
 _FAULTS = {
     kind.word
     for kind in (
@@ -34,12 +34,12 @@ _FAULTS = {
 
 
 def bad_hosts(run: Run) -> dict[str, str]:
-    """Return the first thing that is wrong with each such node, in the order of the run's hosts.
+    """Return the first thing that is wrong with each bad node, in the order of the run's hosts.
 
     A benchmark that failed on every node blames none. A multi-node job that stands out from the others blames
     all its nodes, unless one of them is already listed.
     """
-    found = _left_out(run) | _wrong_values(run) | _faulty_hardware(run)
+    found = _lost_nodes(run) | _wrong_values(run) | _faulty_hardware(run)
     for benchmark in run.summary.benchmarks:
         name, works = benchmark.name, any(node.status == "ok" for node in benchmark.nodes)
         for fault in benchmark.fabric_faults:
@@ -57,12 +57,10 @@ def bad_hosts(run: Run) -> dict[str, str]:
                 found.setdefault(part.node, f"{name}: it is {lag:.0%} behind the fastest node.")
         for device in benchmark.devices:
             if device.outlier and benchmark.size != "debug":
-                gap, label = (
-                    behind(device.relative or 1, benchmark.better),
-                    device_label(device.index, run.plan.target.arch),
-                )
+                gap = behind(device.relative or 1, benchmark.better)
+                label = device_label(device.index, run.plan.target.arch)
                 found.setdefault(device.node, f"{name}: {label} is {gap}.")
-    for nodes, reason in _odd_jobs(run):
+    for nodes, reason in _bad_jobs(run):
         if found.keys().isdisjoint(nodes):
             found |= dict.fromkeys(nodes, reason)
     tested = {node.name: found[node.name] for node in run.env.nodes if node.name in found}
@@ -74,7 +72,7 @@ def computed_wrong_values(result: LaunchResult) -> bool:
     return result.status == "invalid" and result.failed_check not in _CHECKS_OF_TIMING
 
 
-def _left_out(run: Run) -> dict[str, str]:
+def _lost_nodes(run: Run) -> dict[str, str]:
     """Return the lost nodes that a multi-node job went on without."""
     smaller = {result.trial_key for result in run.counted if result.smaller_job}
     return {
@@ -94,7 +92,7 @@ def _wrong_values(run: Run) -> dict[str, str]:
     }
 
 
-def _odd_jobs(run: Run) -> Iterator[tuple[tuple[str, ...], str]]:
+def _bad_jobs(run: Run) -> Iterator[tuple[tuple[str, ...], str]]:
     """Yield the nodes of each multi-node job that failed or was slow where another did well, with the reason."""
     for benchmark in (each for each in run.summary.benchmarks if not run.plan.benchmark(each.name).paired):
         works = any(group.status == "ok" for group in benchmark.groups)
@@ -108,7 +106,7 @@ def _odd_jobs(run: Run) -> Iterator[tuple[tuple[str, ...], str]]:
 
 def _faulty_hardware(run: Run) -> dict[str, str]:
     """Return the first fault of each node's hardware, in any attempt. Corrected ECC errors alone are none."""
-    flagged = list(condition.flags_by_node(condition.machines_under_load(run.env, run.results)))
+    flagged = condition.flags_by_node(condition.machines_under_load(run.env, run.results))
     faults = [(node, flag) for node, flag in flagged if flag.kind in _FAULTS]
     for result in run.results:
         is_uncorrected = any(device.had_uncorrected_errors for device in result.telemetry.devices)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from orchestrator.hardware import inventory
 from orchestrator.hardware.inventory import Oddity
 from orchestrator.hardware.machine import Device, Machine
 from orchestrator.schema.flags import Flag, FlagKind
-from orchestrator.schema.plan import Provenance
+from orchestrator.schema.plan import NodeRecord, Provenance
 from orchestrator.schema.result import LaunchResult
 
 MAX_FLAGS_OF_A_KIND = 64
@@ -18,29 +19,19 @@ MAX_FLAGS_OF_A_KIND = 64
 
 def machines_under_load(env: Provenance, results: Iterable[LaunchResult]) -> dict[str, Machine]:
     """Return each node's machine, with each card's PCIe link as the best that it reached while it was measured."""
-    best: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+    best: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
     for result in results:
         for device in result.telemetry.devices if result.measurement else ():
             seen = best[result.node, device.id]
-            for name, value in (
-                ("pcie_generation", device.pcie_generation),
-                ("pcie_width", device.pcie_width),
-            ):
-                if value:
+            for name in ("pcie_generation", "pcie_width"):
+                if value := getattr(device, name):
                     seen[name] = max(value, seen.get(name, 0))
 
-    def loaded(node: str, device: Device) -> Device:
-        seen = best[node, device.id]
-        return replace(
-            device,
-            pcie_generation=seen.get("pcie_generation", device.pcie_generation),
-            pcie_width=seen.get("pcie_width", device.pcie_width),
-        )
+    def under_load(node: NodeRecord) -> Machine:
+        devices = (replace(device, **best[node.name, device.id]) for device in node.machine.devices)
+        return replace(node.machine, devices=tuple(devices))
 
-    return {
-        node.name: replace(node.machine, devices=tuple(loaded(node.name, d) for d in node.machine.devices))
-        for node in env.nodes
-    }
+    return {node.name: under_load(node) for node in env.nodes}
 
 
 def flags(machines: Mapping[str, Machine]) -> list[Flag]:

@@ -10,10 +10,12 @@ from orchestrator.harness.t_distribution import mean_interval
 from orchestrator.results.pooling import Pool
 from orchestrator.results.trials import Trial
 from orchestrator.schema.launch import FAILURES, Launch, Status
-from orchestrator.schema.result import Interval, LaunchResult, Measurement
+from orchestrator.schema.metric import Interval
+from orchestrator.schema.result import LaunchResult, Measurement
 from orchestrator.schema.summary import Figures, TrialSummary
 
 Namer = Callable[[Launch], str]
+"""A function that names the node or device on which a launch ran."""
 
 
 def figures(trials: Sequence[Trial], where: Namer, pool: Pool) -> Figures:
@@ -29,7 +31,7 @@ def figures(trials: Sequence[Trial], where: Namer, pool: Pool) -> Figures:
     measurements = measurements_of(results)
     perfs, scores = [t.perf for t in summaries if t.perf], [t.score for t in summaries if t.score]
     std_pct = sem_pct = None
-    # Every launch errs the same way by this, so it shows in no spread of trials or of observations.
+    # Thermal drift that is still to come biases every launch alike, so no spread of trials shows it.
     unsettled = fmean(measurement.unsettled_pct for measurement in measurements) / 100
     if any(measurement.primary for measurement in measurements):
         found = pool.estimate(pool.primary, reporting(trials))

@@ -62,51 +62,51 @@ def require_method(method: int) -> None:
 def judge(plan: Plan, env: Provenance, launch: Launch, folder: Path) -> LaunchResult:
     """Return a launch's result, whatever the files in `folder` hold."""
     require_method(plan.method)
-    benchmark = next(planned for planned in plan.benchmarks if planned.name == launch.benchmark)
+    benchmark = plan.benchmark(launch.benchmark)
     evidence = _read_evidence(plan, benchmark.tool if launch.reports else None, launch, folder)
-    refusal = next(_refusals(plan, benchmark, launch, evidence), None)
-    rates = measurement.rates(plan, benchmark, evidence.samples) if launch.reports and not refusal else {}
+    rejection = next(_rejections(plan, benchmark, launch, evidence), None)
+    rates = measurement.rates(plan, benchmark, evidence.samples) if launch.reports and not rejection else {}
     measured: Measurement | None = None
     lines = read_telemetry(folder)
 
     def power(window: telemetry.Window | None) -> float | None:
-        has_all = window and len(launch.devices) == benchmark.ngpu
+        has_all = len(launch.devices) == benchmark.ngpu
         return telemetry.mean_power_watts(lines, launch.devices, window) if window and has_all else None
 
     try:
-        if evidence.output and not refusal:
+        if evidence.output and not rejection:
             measured = tool_measurement.measure(benchmark, evidence.output, launch.wall_seconds)
         elif rates:
             measured = measurement.measure(plan, benchmark, evidence.samples, rates, power)
     except UnscorableError as error:
-        refusal = _Rejection("failed", str(error))
-    refusal = refusal or _climb_in_best_case(measured, evidence.samples, launch)
+        rejection = _Rejection("failed", str(error))
+    rejection = rejection or _climb_in_best_case(measured, evidence.samples, launch)
     window, rate = (measured.window_unix_seconds, measured.rate) if measured else (None, None)
-    window = telemetry.span(lines) if measured and evidence.output else window
+    window = telemetry.time_span(lines) if measured and evidence.output else window
     derive = partial(telemetry.derive, lines, launch.devices, window, ngpu=benchmark.ngpu)
     readings = derive(rate, benchmark.is_model, evidence.raw_facts, env.peaks)
     flags = diagnosis.flags(launch, readings)
     if detail := diagnosis.implausible(readings):
-        refusal = _invalid("datasheet-peak", detail)
+        rejection = _invalid("datasheet-peak", detail)
         readings = derive(None, benchmark.is_model, evidence.raw_facts, env.peaks)
     # An older run must keep the statuses that it was stored with.
-    if plan.scoring > 1 and not refusal and (lost := diagnosis.lost_device(readings)):
-        refusal = _Rejection("failed", lost)
+    if plan.scoring > 1 and not rejection and (lost := diagnosis.lost_device(readings)):
+        rejection = _Rejection("failed", lost)
     if launch.other_runs:
         more = f" and {len(launch.other_runs) - 1} more" if launch.other_runs[1:] else ""
         flags = [*flags, FlagKind.BUSY_DEVICE(f"the run {launch.other_runs[0]}{more} shared its CPU")]
-    if measured and not refusal:
+    if measured and not rejection:
         scored: measurement.Rates = {best: rates[best]} if (best := measured.best_case) else rates
         flags = [*_flags(plan, benchmark, scored, evidence), *flags]
         flags += host_wait.flags(benchmark, launch.devices, measured, lines)
     return LaunchResult(
         **{name: getattr(launch, name) for name in Launch.model_fields},
         method=plan.method,
-        status=refusal.status if refusal else "ok",
-        reason=safe_read.text(refusal.reason, 1000) if refusal and refusal.reason else None,
-        failed_check=refusal.check if refusal else None,
+        status=rejection.status if rejection else "ok",
+        reason=safe_read.text(rejection.reason, 1000) if rejection and rejection.reason else None,
+        failed_check=rejection.check if rejection else None,
         flags=tuple(flags),
-        measurement=None if refusal else measured,
+        measurement=None if rejection else measured,
         facts=evidence.facts,
         telemetry=readings,
     )
@@ -147,15 +147,12 @@ def _read_evidence(plan: Plan, tool: Tool | None, launch: Launch, folder: Path) 
     )
 
 
-def _refusals(
+def _rejections(
     plan: Plan, benchmark: PlannedBenchmark, launch: Launch, evidence: _Evidence
 ) -> Iterator[_Rejection]:
     """Yield the reasons to give a launch no figure, starting with the one that explains most."""
-    for key, expected in {
-        "run_id": plan.run_id,
-        "benchmark": launch.benchmark,
-        "launch": launch.launch,
-    }.items():
+    identity = {"run_id": plan.run_id, "benchmark": launch.benchmark, "launch": launch.launch}
+    for key, expected in identity.items():
         if (found := evidence.job.get(key)) and found != expected:
             yield _invalid(
                 "own-launch", f"its {JOB} has the {key} {safe_read.text(found, 80)}, not {expected}"

@@ -35,10 +35,7 @@ _CHANCE_AGREEMENT = 0.04
 """A few pairs can agree by chance, so their noise is taken as at least this over the root of their number."""
 _CANDIDATES = 8
 _SD_PER_MAD = 1.4826
-_ADVICE = {
-    "node": "Check its network cards, its cables and its ports on the switch.",
-    "link": "Check the cables and the switches between them.",
-}
+_NODE_ADVICE = "Check its network cards, its cables and its ports on the switch."
 
 
 def faults_of(
@@ -82,8 +79,8 @@ def locate_faults(
 
 
 def fault_flag(fault: FabricFault) -> Flag:
-    """Return the warning that names a fault."""
-    return FlagKind.FABRIC(str(fault), _ADVICE[fault.kind])
+    """Return the warning that names a fault. The advice for a link is the flag's own."""
+    return FlagKind.FABRIC(str(fault), _NODE_ADVICE if fault.kind == "node" else None)
 
 
 def _best_boundary(logs: Logs, count: int) -> tuple[range, set[Pair], float] | None:

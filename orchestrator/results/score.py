@@ -10,9 +10,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from orchestrator.files import value_sha256
 from orchestrator.harness.t_distribution import mean_interval
-from orchestrator.schema.metric import Direction, merit
+from orchestrator.schema.metric import Direction, Interval, merit
 from orchestrator.schema.plan import SCORING, PlannedScore
-from orchestrator.schema.result import Interval
 from orchestrator.schema.summary import BenchmarkSummary, Figures, IntervalKind, NamedScore, Score
 
 
@@ -23,13 +22,6 @@ def geometric_mean(scores: Iterable[tuple[float, float]]) -> float | None:
         return None
     total = math.fsum(weight for _, weight in weighted)
     return math.exp(math.fsum(weight / total * math.log(value) for value, weight in weighted))
-
-
-def score_set(covered: Iterable[tuple[str, float, str]]) -> str:
-    """Return a hash of the benchmarks that a score covers, each given as its name, weight and fingerprint."""
-    return value_sha256(sorted((name, float(weight), fingerprint) for name, weight, fingerprint in covered))[
-        :16
-    ]
 
 
 def score(
@@ -48,9 +40,7 @@ def score(
     )
     if value is None:
         return Score(missing=missing)
-    covers = score_set(
-        (b.name, b.weight, comparable_as(b) if scoring > 1 else b.fingerprint) for b in covered
-    )
+    covers = _score_set(covered, scoring)
     if missing:
         return Score(partial_score=value, missing=missing, score_set=covers)
     ci95, kind = _interval(value, parts)
@@ -68,10 +58,13 @@ def named_score(definition: PlannedScore, benchmarks: Sequence[BenchmarkSummary]
     return NamedScore(**identity, **whole.model_dump(exclude={"partial_score"}))
 
 
-def comparable_as(benchmark: BenchmarkSummary) -> str:
-    """Return what two results must share to be compared: the fingerprint, and any multi-node job size."""
-    size = benchmark.nodes_per_job
-    return f"{benchmark.fingerprint} on {size} nodes" if size else benchmark.fingerprint
+def _score_set(covered: Sequence[BenchmarkSummary], scoring: int) -> str:
+    """Return a hash of the benchmarks' names, weights and fingerprints, and since scoring 2 their job sizes."""
+    entries = []
+    for benchmark in covered:
+        size = f" on {benchmark.nodes_per_job} nodes" if scoring > 1 and benchmark.nodes_per_job else ""
+        entries.append((benchmark.name, float(benchmark.weight), benchmark.fingerprint + size))
+    return value_sha256(sorted(entries))[:16]
 
 
 def _of_one_device(benchmark: BenchmarkSummary) -> BenchmarkSummary:
@@ -97,7 +90,7 @@ def _interval(
         [w / total * math.log(merit(t.score, better)) for t in part.trials if t.score]
         for part, w, better in parts
     ]
-    unsettled = math.fsum(w / total * part.unsettled_pct / 100 for part, w, _ in parts)  # it never cancels
+    unsettled = math.fsum(w / total * part.unsettled_pct / 100 for part, w, _ in parts)  # drift never cancels
     # Summing each repeat first keeps what its benchmarks share, such as a warm afternoon, in the interval.
     if len({len(row) for row in logs}) == 1 and (
         ends := mean_interval([*map(math.fsum, zip(*logs, strict=True))])

@@ -82,7 +82,8 @@ def derive(
     each = tuple(_device(device, _of(lines, device.id), window) for device in devices)
     watts = _power_watts(devices, [device.mean_power_watts for device in each])
     ngpu = ngpu or len(devices)
-    host = _during(_of(lines, "host"), window)
+    host = _of(lines, "host")
+    host_during = _during(host, window)
     datasheet = peaks.get(devices[0].name, {}) if len({device.name for device in devices}) == 1 else {}
     return Telemetry(
         devices=each,
@@ -90,10 +91,10 @@ def derive(
         mean_power_watts=watts,
         energy_joules=watts * (window[1] - window[0]) if watts and window else None,
         joules_per_unit=watts / rate if watts and rate and ngpu == len(devices) else None,
-        host_cpu_pct=_mean(_values(host, "utilization_pct")),
-        host_memory_mib=max(_values(host, "memory_used_mib"), default=None),
-        port_errors=_increases(_of(lines, "host"), "port_errors"),
-        port_errors_before=_grown_before(_of(lines, "host"), "port_errors") or None,
+        host_cpu_pct=_mean(_values(host_during, "utilization_pct")),
+        host_memory_mib=max(_values(host_during, "memory_used_mib"), default=None),
+        port_errors=_increases(host, "port_errors"),
+        port_errors_before=_grown_before(host, "port_errors") or None,
         **(_against_peak(rate / ngpu, is_model, facts, datasheet) if rate and ngpu else {}),
     )
 
@@ -104,13 +105,10 @@ def mean_power_watts(lines: Sequence[Line], devices: Sequence[Device], window: W
     return _power_watts(devices, each)
 
 
-def span(lines: Sequence[Line]) -> Window | None:
+def time_span(lines: Sequence[Line]) -> Window | None:
     """Return the time from the first reading during a launch to the last, by the node's own clock."""
-    times = (
-        [line["unix_seconds"] for line in _during(_of(lines, lines[0].get("device", "")), None)]
-        if lines
-        else []
-    )
+    own = _of(lines, lines[0]["device"]) if lines else []
+    times = [line["unix_seconds"] for line in _during(own, None)]
     return (times[0], times[-1]) if times and times[-1] > times[0] else None
 
 

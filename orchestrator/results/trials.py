@@ -48,22 +48,17 @@ def collect_trials(plan: Plan, results: Iterable[LaunchResult]) -> dict[str, lis
     for result in results:
         attempts[result.trial_key].append(result)
     trials: dict[str, list[Trial]] = {benchmark.name: [] for benchmark in plan.benchmarks}
-    copies = {benchmark.name for benchmark in plan.benchmarks if benchmark.layout == "per-device"}
-    divided = {
-        benchmark.name
-        for benchmark in plan.benchmarks
-        if plan.scoring > 1 and benchmark.layout == "multi-node"
-    }
+    layouts = {benchmark.name: benchmark.layout for benchmark in plan.benchmarks}
     for planned in sorted(plan.trials, key=lambda trial: (trial.repeat, trial.group)):
-        if planned.benchmark in trials:
+        if layout := layouts.get(planned.benchmark):
             trial = _last_attempt(planned, attempts[planned.key])
-            if planned.benchmark in divided:
+            if layout == "multi-node" and plan.scoring > 1:
                 trial = replace(trial, score_divisor=len(planned.launches))
-            if planned.benchmark in copies:
+            if layout == "per-device":
                 trial = replace(trial, results=check_first_losses(trial.results))
             trials[planned.benchmark].append(trial)
     searches = {benchmark.name for benchmark in plan.benchmarks if benchmark.seeks_best_case}
-    # Leaving out a case can only lower the best of them.
+    # A benchmark that is scored by its best case gains nothing by leaving one out.
     return {name: own if name in searches else _check_cases(own) for name, own in trials.items()}
 
 

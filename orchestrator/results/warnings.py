@@ -51,9 +51,6 @@ def trial_warnings(trials: Sequence[Trial], figures: Figures, target_error: floa
         reason = (first.reason or "no reason is recorded").rstrip(".")
         yield FlagKind.RETRIED(f"an earlier attempt, {first.path}, ended as {first.status}: {reason}")
     rates = [trial.perf for trial in figures.trials if trial.perf]
-    if (
-        figures.status == "ok"
-        and len(rates) > 1
-        and stdev(rates) > TRIAL_SPREAD * target_error * fmean(rates)
-    ):
+    is_noisy = len(rates) > 1 and stdev(rates) > TRIAL_SPREAD * target_error * fmean(rates)
+    if figures.status == "ok" and is_noisy:
         yield FlagKind.NOISY(f"its {len(rates)} trials range from {min(rates):.5g} to {max(rates):.5g}")

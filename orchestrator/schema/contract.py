@@ -68,11 +68,10 @@ class Terms(UserModel):
     @model_validator(mode="before")
     @classmethod
     def _mark_blanks(cls, data: Any) -> Any:
-        return (
-            {key: ... if value is None else value for key, value in data.items()}
-            if isinstance(data, dict)
-            else data
-        )
+        """Replace each missing value by `...`, so that `_refuse_blanks` reports it at its own key."""
+        if not isinstance(data, dict):
+            return data
+        return {key: ... if value is None else value for key, value in data.items()}
 
     @field_validator("*", mode="before")
     @classmethod

@@ -261,12 +261,8 @@ class Plan(Document):
     @property
     def job_size(self) -> int | None:
         """Return the number of nodes in each multi-node job, if the plan runs any."""
-        return next(
-            filter(
-                None, (self.nodes_per_job(b.name) for b in self.benchmarks if not (b.skipped or b.paired))
-            ),
-            None,
-        )
+        sizes = (self.nodes_per_job(b.name) for b in self.benchmarks if not (b.skipped or b.paired))
+        return next(filter(None, sizes), None)
 
     def is_scored(self, name: str) -> bool:
         """Return whether a benchmark counts in the run's score or in a named one."""

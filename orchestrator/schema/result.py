@@ -50,7 +50,7 @@ class Measurement(Record):
 
     @model_validator(mode="after")
     def _can_be_scored(self) -> Self:
-        if ((self.primary.value if self.primary else self.rate) or 0) <= 0:
+        if self.perf <= 0:
             raise ValueError("its primary metric is not positive")
         return self
 

@@ -10,9 +10,8 @@ from orchestrator.schema.base import Document, Record
 from orchestrator.schema.fields import Layout
 from orchestrator.schema.flags import Flag
 from orchestrator.schema.launch import Status
-from orchestrator.schema.metric import RATE, Cases, Direction, MetricEstimate
+from orchestrator.schema.metric import RATE, Cases, Direction, Interval, MetricEstimate
 from orchestrator.schema.plan import ScoreScope
-from orchestrator.schema.result import Interval
 
 IntervalKind = Literal["trials", "batch-means"]
 Verdict = Literal["PASS", "FAIL", "INCOMPLETE", "SKIPPED"]

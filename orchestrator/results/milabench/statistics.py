@@ -57,8 +57,6 @@ def peak_memory_mib(processes: Sequence[Process]) -> float | None:
 def total_score(scores_and_weights: Iterable[tuple[float | None, float]]) -> float | None:
     """Return the weighted geometric mean, in which a benchmark with no score counts as 1."""
     weighted = [(1.0 if score is None else score, weight) for score, weight in scores_and_weights if weight]
-    if not weighted:
-        return None
     if any(score == 0 for score, _ in weighted):
         return 0.0
     return geometric_mean(weighted)

@@ -62,10 +62,8 @@ def _figures(prefix: str, all_stats: list[Stats]) -> Iterator[tuple[str, float]]
     if seconds <= 0:
         return
     counts = [number(stats["total_ios"], "total_ios") for stats in all_stats]
-    yield (
-        f"{prefix}bandwidth",
-        sum(number(stats["io_bytes"], "io_bytes") for stats in all_stats) / 1e6 / seconds,
-    )
+    total_bytes = sum(number(stats["io_bytes"], "io_bytes") for stats in all_stats)
+    yield f"{prefix}bandwidth", total_bytes / 1e6 / seconds
     yield f"{prefix}iops", sum(counts) / seconds
     means = [number(stats["lat_ns"]["mean"], "latency") for stats in all_stats]
     if min(means) > 0 and min(counts) > 0:  # they are 0 where fio was told not to time each operation

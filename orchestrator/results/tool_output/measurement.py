@@ -26,9 +26,8 @@ def faults(planned: PlannedBenchmark, tool: Tool, readings: Readings) -> Iterato
             yield f"Its output has no match for the pattern of {name}, {source.pattern}. See its {STDOUT}."
         elif source.json_path:
             yield f"Its output has no JSON with a value of {name} at {source.json_path}. See its {STDOUT}."
-        elif (
-            name == planned.primary_metric.source
-        ):  # a reader's others, such as a p99 of few values, are withheld
+        elif name == planned.primary_metric.source:
+            # Any other metric that a reader lacks, such as a p99 of few values, is only withheld.
             yield f"Its {STDOUT} has no {name}. Choose a `primary` that this run of {tool.reader} measures."
     if None in readings.values and len(readings.values) > 1:
         yield "Some of its metrics have cases, and others have none. Give each pattern a group (?P<case>...)."

@@ -48,14 +48,11 @@ def read(stdout: str) -> Readings:
         raise OutputError("Its table ends before the line `Out of bounds values`, so it is incomplete.")
     has_settings = len({row.setting for row in rows}) > 1
     for row in rows:
-        for name, value in (
-            row.figures.items() if row.size != "0" else ()
-        ):  # too small to divide among the ranks
-            readings.add(
-                safe_read.text(" ".join((row.size, *row.setting)) if has_settings else row.size, 80),
-                name,
-                value,
-            )
+        if row.size == "0":  # the message was too small to divide among the ranks
+            continue
+        case = safe_read.text(" ".join((row.size, *row.setting)) if has_settings else row.size, 80)
+        for name, value in row.figures.items():
+            readings.add(case, name, value)
     readings.checks += _checks(rows, verdicts)
     return readings
 
@@ -79,9 +76,9 @@ def _row(header: list[str], words: list[str]) -> _Row:
     first = next(index for index, name in enumerate(header) if name in _TIMES)
     names = [name for name in header[first:] if name != "timestamp"]
     # An operation that doesn't apply is left blank by some releases, so the words are told from the numbers.
-    start = next((i for i in range(2, len(words)) if not words[i][0].isalpha()), len(words)) + (
-        "root" in header
-    )
+    start = next((i for i in range(2, len(words)) if not words[i][0].isalpha()), len(words))
+    if "root" in header:
+        start += 1
     cells = list(zip(names, words[start:], strict=False))
     begins = [index for index, name in enumerate(names) if name in _TIMES]
     if len(cells) < len(names):
