@@ -92,7 +92,7 @@ def ratio(ours: TrialFigures, theirs: TrialFigures) -> Ratio:
     return Ratio(value=value, ci95=ci95, p=p, verdict=verdict)
 
 
-def allow_for_their_number(ratios: Mapping[K, Ratio]) -> dict[K, Ratio]:
+def holm_corrected(ratios: Mapping[K, Ratio]) -> dict[K, Ratio]:
     """Correct the verdicts of several benchmarks (Holm), so that chance gives any of them one in 5% of cases."""
     tested = sorted(
         ((each.p, name) for name, each in ratios.items() if each.p is not None), key=lambda e: e[0]

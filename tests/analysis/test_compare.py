@@ -111,10 +111,10 @@ def test_a_multi_node_job_counts_per_node_and_a_bus_bandwidth_as_it_is(bid):
         "bus": Bench("bus", 80, "GB/s", layout="multi-node"),
     }
     found = bid("a", benches, devices=2, nodes=("n1", "n2"))
-    assert [found.evidence("job", basis).value for basis in ("node", "device", "joule")] == near(
+    assert [found.figures("job", basis).value for basis in ("node", "device", "joule")] == near(
         [40, 20, 80 / 2400]
     )
-    assert found.evidence("bus", "device").value == near(80)
+    assert found.figures("bus", "device").value == near(80)
 
 
 def test_without_telemetry_there_is_no_figure_per_joule(bid):
@@ -200,7 +200,7 @@ def test_under_a_contract_the_odd_bid_drops_out_wherever_it_stands(bid):
     odd = bid("odd", {"x": Bench("x", 900, args={"batch_size": 8})})
     others = [bid("a", {"x": 100}), bid("b", {"x": 120})]
     assert ranks(compare([odd, *others], Contract(benchmarks=["x"]))) == {"odd": None, "a": 2, "b": 1}
-    pinned = Contract(benchmarks={"x": {"fingerprint": odd.offers["x"].fingerprint[:12]}})
+    pinned = Contract(benchmarks={"x": {"fingerprint": odd.benchmarks["x"].fingerprint[:12]}})
     assert sections.headline(compare([*others, odd], pinned)) == "odd is the only run that can be ranked."
 
 

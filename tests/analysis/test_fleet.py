@@ -7,7 +7,7 @@ import pytest
 from benchmarks import acceptance
 from orchestrator.analysis import text
 from orchestrator.analysis.check.check import check
-from orchestrator.analysis.check.fleet import hold_to_floor
+from orchestrator.analysis.check.fleet import judge_against_floor
 from orchestrator.analysis.check.forecast import forecast
 from orchestrator.analysis.check.requirements import requirements
 from orchestrator.harness.spec import Measure
@@ -93,7 +93,7 @@ def test_every_node_on_which_a_benchmark_crashed_is_named(run):
 )
 def test_a_part_passes_only_if_it_is_fast_enough_and_steady(trials, outcome):
     others = {f"n{n}": [100 + (n + trial) % 3 - 1 for trial in range(3)] for n in range(30)}
-    found = {part.name: part.outcome for part in hold_to_floor({**others, "odd": trials}, 95).parts}
+    found = {part.name: part.outcome for part in judge_against_floor({**others, "odd": trials}, 95).parts}
     assert (found.pop("odd"), set(found.values())) == (outcome, {"pass"})
 
 

@@ -8,7 +8,7 @@ from orchestrator.analysis.check.spread import shortfalls
 from orchestrator.analysis.significance import TrialFigures, combined, ratio
 
 
-def evidence(*trials):
+def figures(*trials):
     return TrialFigures(fmean(trials), trials)
 
 
@@ -19,7 +19,7 @@ def noisy(chance, rate, noise=0.01, repeats=3):
 def simulated_ratios(gap, noise, benchmarks=1000):
     chance = random.Random(7)
     pairs = ((noisy(chance, 100 * (1 + gap), noise), noisy(chance, 100, noise)) for _ in range(benchmarks))
-    return [ratio(evidence(*ours), evidence(*theirs)) for ours, theirs in pairs]
+    return [ratio(figures(*ours), figures(*theirs)) for ours, theirs in pairs]
 
 
 @pytest.mark.parametrize("noise", [0.01, 0.05])
@@ -38,7 +38,7 @@ def test_the_p_value_and_interval_are_scipys_on_log_scores():
 
     ours, theirs = (108, 111, 104), (100, 101, 99.5, 98)
     expected = ttest_ind([*map(math.log, ours)], [*map(math.log, theirs)], equal_var=False)
-    found = ratio(evidence(*ours), evidence(*theirs))
+    found = ratio(figures(*ours), figures(*theirs))
     assert found.p == pytest.approx(expected.pvalue)
     assert found.ci95 == pytest.approx([*map(math.exp, expected.confidence_interval())], rel=1e-3)
 
@@ -55,7 +55,7 @@ def test_the_p_value_and_interval_are_scipys_on_log_scores():
     ],
 )
 def test_a_winner_needs_three_trials_a_small_p_and_a_gap(ours, verdict):
-    assert ratio(evidence(*ours), evidence(100, 100.1, 99.9)).verdict == verdict
+    assert ratio(figures(*ours), figures(100, 100.1, 99.9)).verdict == verdict
 
 
 def test_single_trials_pass_their_own_errors_on():
@@ -65,7 +65,7 @@ def test_single_trials_pass_their_own_errors_on():
 
 
 def test_each_round_of_trials_gives_one_weighted_score():
-    assert combined([(evidence(1, 8), 2), (evidence(8, 1), 1)]).trials == pytest.approx((2, 4))
+    assert combined([(figures(1, 8), 2), (figures(8, 1), 1)]).trials == pytest.approx((2, 4))
 
 
 @pytest.mark.parametrize(("devices", "slow_pct"), [(2, 5), (8, 0), (8, 5), (64, 0)])

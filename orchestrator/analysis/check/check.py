@@ -17,6 +17,7 @@ from orchestrator.analysis.check.clauses import (
     unknown,
     worst,
 )
+from orchestrator.analysis.check.failed_nodes import without_failures
 from orchestrator.analysis.check.health import health_clauses
 from orchestrator.analysis.check.metrics import metric_clauses
 from orchestrator.analysis.check.rates import BenchmarkRates, rates_of
@@ -26,7 +27,6 @@ from orchestrator.analysis.check.slow_links import (
     fabric_clauses,
     paired_benchmarks,
 )
-from orchestrator.analysis.check.survivors import without_failures
 from orchestrator.analysis.verify.verify import (
     KIT_AUDIT,
     SIGNATURE_AUDIT,
@@ -54,8 +54,8 @@ def check_audited(audited: AuditedRun, contract: Contract, baseline: AuditedRun 
     run, quoted = audited.run.rescored(), baseline.run.rescored() if baseline else None
     names = conditions.covered_benchmarks(contract, run.plan, quoted)
     judged = {*names, *paired_benchmarks(contract, run.plan), *device_link_benchmarks(contract, run.plan)}
-    survivors = without_failures(run)
-    machines, rates = machines_under_load(run.env, run.results), rates_of(survivors)
+    completed = without_failures(run)
+    machines, rates = machines_under_load(run.env, run.results), rates_of(completed)
     used = (device for result in run.results for device in result.devices)
     clauses = [
         *audit_clauses(audited.verification),
@@ -70,8 +70,8 @@ def check_audited(audited: AuditedRun, contract: Contract, baseline: AuditedRun 
         *device_link_clauses(contract, run),
         *_completion_clauses(contract, run, names),
         *attempts_clauses(run, judged),
-        *performance.score_clauses(contract, run, survivors, rates),
-        *_speed_clauses(contract, survivors, {name: rates[name] for name in names if name in rates}, quoted),
+        *performance.score_clauses(contract, run, completed, rates),
+        *_speed_clauses(contract, completed, {name: rates[name] for name in names if name in rates}, quoted),
         *conditions.device_terms_without_devices(
             contract, run.plan, names, sum(len(m.devices) for m in machines.values())
         ),

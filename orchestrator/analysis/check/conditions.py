@@ -9,7 +9,7 @@ from orchestrator.analysis.check.clauses import Clause, Evidence, Part, clause, 
 from orchestrator.analysis.check.heating import heating_clauses, is_heated_less
 from orchestrator.analysis.check.performance import NOT_PER_DEVICE, score_definition
 from orchestrator.analysis.check.requirements import limits_speed, named_benchmarks
-from orchestrator.analysis.compare.inputs import TIME_AS_A_RATE, unlike_cases, unlike_definitions
+from orchestrator.analysis.compare.inputs import TIME_AS_A_RATE, case_mismatch, definition_mismatch
 from orchestrator.catalog.releases import advice_on_pinned
 from orchestrator.errors import suggestion
 from orchestrator.report.tables import some
@@ -91,7 +91,7 @@ def baseline_obstacle(name: str, plan: Plan, baseline: Run) -> Evidence | None:
     """Return why a planned benchmark can't be set against the baseline's, if it can't."""
     if (quoted := baseline.summary.benchmark(name)) is None or quoted.status != "ok":
         return unknown("The baseline has no result for it.")
-    if difference := unlike_definitions(plan.benchmark(name), baseline.plan.benchmark(name)):
+    if difference := definition_mismatch(plan.benchmark(name), baseline.plan.benchmark(name)):
         return fact(False, "unlike the baseline", f"It has {difference}.")
     brief, full = (assured_seconds(each.benchmark(name).measure) for each in (plan, baseline.plan))
     if brief < full:
@@ -115,7 +115,7 @@ def baseline_obstacle(name: str, plan: Plan, baseline: Run) -> Evidence | None:
 def other_cases(benchmark: BenchmarkSummary, baseline: Run) -> Evidence | None:
     """Return a failure if a benchmark measured other cases than the baseline's did."""
     quoted = baseline.summary.benchmark(benchmark.name)
-    difference = quoted and unlike_cases(benchmark.case_names, quoted.case_names)
+    difference = quoted and case_mismatch(benchmark.case_names, quoted.case_names)
     return fact(False, "unlike the baseline", f"It has {difference}.") if difference else None
 
 

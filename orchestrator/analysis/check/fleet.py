@@ -69,7 +69,7 @@ class FleetResult:
     """Half the width of a part's 95% interval, on the logarithm."""
 
 
-def hold_to_floor(
+def judge_against_floor(
     rates: Rates, floor: float, *, benchmarks: int = 1, baseline: Rates | None = None
 ) -> FleetResult:
     """Judge each part against `floor`, which is one of so many `benchmarks`' floors.

@@ -32,7 +32,7 @@ def forecast(
         *inventory.device_clauses(contract.devices, by_name, baseline),
         *(clause("benchmarks", name, "ok", evidence) for name, evidence in absent.items()),
         *conditions.device_terms_without_devices(contract, plan, names, len(devices)),
-        *(clause(t.key, None, "none", why) for t in health_terms(contract) if (why := t.foreseen(by_name))),
+        *(clause(t.key, None, "none", why) for t in health_terms(contract) if (why := t.forecast(by_name))),
         *_score_clauses(contract, plan),
         *fabric_forecast(contract, plan, len(machines)),
     ]

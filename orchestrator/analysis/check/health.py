@@ -49,15 +49,15 @@ class HealthTerm:
     has_sensor: Callable[[Device], bool]
     """False only for a device that is known to give orch no such reading."""
     advice: str
-    standing_faults: Callable[[Machine], Faults] = lambda machine: ()
+    prior_faults: Callable[[Machine], Faults] = lambda machine: ()
     """The faults that a node had before the run began."""
     faults_before: Callable[[ErrorsBefore], Sequence[str]] = lambda errors: ()
     """The faults that a device counted between two launches."""
     covers_network: bool = False
 
-    def foreseen(self, machines: dict[str, Machine]) -> Evidence | None:
+    def forecast(self, machines: dict[str, Machine]) -> Evidence | None:
         """Return the outcome that is certain before anything runs: a fail, or that the clause can't apply."""
-        if parts := _parts(self._standing(machines)):
+        if parts := _parts(self._prior(machines)):
             return with_parts(fact(False, self.fault), parts)
         if any(self.has_sensor(device) for machine in machines.values() for device in machine.devices):
             return None
@@ -65,11 +65,11 @@ class HealthTerm:
             return None
         return not_applicable(f"These devices give orch no reading of {self.fault}.")
 
-    def judged(self, run: Run) -> Evidence:
+    def judge(self, run: Run) -> Evidence:
         """Fail on a fault in any attempt, or retrying would hide it. A pass needs every reading that can exist."""
         machines = {node.name: node.machine for node in run.env.nodes}
         if parts := _parts(
-            self._standing(_as_last_seen(run)), self._in_launches(run), self._between_launches(run)
+            self._prior(_as_last_seen(run)), self._in_launches(run), self._between_launches(run)
         ):
             return with_parts(fact(False, self.fault), parts)
         unread: Counter[str] = Counter()
@@ -85,7 +85,7 @@ class HealthTerm:
                 unread[result.node] += bool(
                     _infiniband(machines[result.node]) - set(result.telemetry.port_errors or ())
                 )
-        if not was_read and (exemption := self.foreseen(machines)):
+        if not was_read and (exemption := self.forecast(machines)):
             return exemption
         if not run.counted:
             return unknown("No launch has a result.")
@@ -98,9 +98,9 @@ class HealthTerm:
             return unknown(reason, lacking)
         return fact(True, f"none in {len(run.counted)} launches")
 
-    def _standing(self, machines: dict[str, Machine]) -> Iterator[tuple[str, str]]:
+    def _prior(self, machines: dict[str, Machine]) -> Iterator[tuple[str, str]]:
         for node, machine in machines.items():
-            for device, fault in self.standing_faults(machine):
+            for device, fault in self.prior_faults(machine):
                 yield name_of(node, device, several_nodes=len(machines) > 1), fault
 
     def _in_launches(self, run: Run) -> Iterator[tuple[str, str]]:
@@ -216,7 +216,7 @@ _TERMS = (
         is_read=_has_ecc_reading,
         has_sensor=_counts_ecc_errors,
         advice="Check that ECC is switched on.",
-        standing_faults=_worn_cards,
+        prior_faults=_worn_cards,
         faults_before=lambda errors: [""] * bool(errors.ecc_uncorrected),
     ),
     HealthTerm(
@@ -226,7 +226,7 @@ _TERMS = (
         is_read=_has_error_readings,
         has_sensor=lambda device: device.arch != "cpu",
         advice="A virtual machine may hide the counters, and an InfiniBand counter that is full must be cleared.",
-        standing_faults=_lost_cards,
+        prior_faults=_lost_cards,
         faults_before=lambda errors: [*driver_events(errors), *link_errors(errors, errors.seconds)],
         covers_network=True,
     ),
@@ -241,4 +241,4 @@ def health_terms(contract: Contract) -> list[HealthTerm]:
 def health_clauses(contract: Contract, run: Run) -> Iterator[Clause]:
     """Yield the clauses `no_slowdown`, `no_ecc_errors` and `no_hardware_errors`."""
     for term in health_terms(contract):
-        yield clause(term.key, None, "none", term.judged(run))
+        yield clause(term.key, None, "none", term.judge(run))

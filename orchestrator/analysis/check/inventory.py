@@ -25,9 +25,9 @@ def device_clauses(
     """Yield the clauses under `devices`. Those that launches `used` count too, as a resumed run's may differ."""
     machines = list(nodes.values())
     if terms.nodes is not None:
-        twins = _twins(machines)
-        reason = f"These have the same cards as another node: {some(twins, 4)}." if twins else None
-        distinct = len(machines) - len(twins)
+        duplicates = _duplicate_nodes(machines)
+        reason = f"These have the same cards as another node: {some(duplicates, 4)}." if duplicates else None
+        distinct = len(machines) - len(duplicates)
         yield clause(
             "devices.nodes", None, str(terms.nodes), fact(distinct == terms.nodes, str(distinct), reason)
         )
@@ -157,17 +157,17 @@ def _described(machine: Machine) -> str:
     )
 
 
-def _twins(machines: Sequence[Machine]) -> list[str]:
+def _duplicate_nodes(machines: Sequence[Machine]) -> list[str]:
     """Return the nodes that repeat another's cards, as when a list of hosts has one machine under two names."""
     seen: set[tuple[str, str | None]] = set()
-    twins = []
+    duplicates = []
     for machine in machines:
         # Only NVIDIA's IDs are unique. The others are PCI addresses, which need the serial number too.
         cards = {(d.id, d.serial) for d in machine.devices if d.serial or d.arch == "cuda"}
         if cards & seen:
-            twins.append(machine.hostname)
+            duplicates.append(machine.hostname)
         seen |= cards
-    return twins
+    return duplicates
 
 
 def _words(name: str) -> set[str]:

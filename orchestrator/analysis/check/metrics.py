@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from orchestrator.analysis.check.clauses import Clause, Evidence, Part, clause, fact, unknown, with_parts
-from orchestrator.analysis.check.fleet import hold_to_floor
+from orchestrator.analysis.check.fleet import judge_against_floor
 from orchestrator.analysis.check.performance import bounded, with_fleet
 from orchestrator.analysis.check.rates import BenchmarkRates
 from orchestrator.analysis.significance import MIN_TRIALS
@@ -138,7 +138,7 @@ def _evidence(
     if min(limit.value, *map(min, values.values())) <= 0:  # such as a count of errors, which has no logarithm
         return with_parts(overall, (_alone(name, own, limit) for name, own in values.items()))
     merits = {name: [merit(value, limit.better) for value in own] for name, own in values.items()}
-    fleet = hold_to_floor(merits, merit(limit.value, limit.better), benchmarks=clauses)
+    fleet = judge_against_floor(merits, merit(limit.value, limit.better), benchmarks=clauses)
     return with_fleet(overall, fleet, limit.unit, limit.better)
 
 

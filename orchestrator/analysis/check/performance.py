@@ -17,7 +17,7 @@ from orchestrator.analysis.check.clauses import (
     unknown,
     with_parts,
 )
-from orchestrator.analysis.check.fleet import FleetResult, Rates, hold_to_floor
+from orchestrator.analysis.check.fleet import FleetResult, Rates, judge_against_floor
 from orchestrator.analysis.check.rates import BenchmarkRates, score_rates
 from orchestrator.analysis.check.spread import shortfalls
 from orchestrator.analysis.significance import MIN_TRIALS, log_interval
@@ -51,12 +51,12 @@ def undefined_score(name: str, plan: Plan) -> Clause:
 
 
 def score_clauses(
-    contract: Contract, run: Run, survivors: Run, rates: Mapping[str, BenchmarkRates]
+    contract: Contract, run: Run, completed: Run, rates: Mapping[str, BenchmarkRates]
 ) -> Iterator[Clause]:
     """Yield the clauses `score` and `score_set`, and `min_score` for the nodes that did not fail."""
     score, theirs = (
         each.summary.named_score(contract.score) if contract.score else each.summary
-        for each in (run, survivors)
+        for each in (run, completed)
     )
     if score is None or (definition := score_definition(contract, run.plan)) is None:
         yield undefined_score(str(contract.score), run.plan)
@@ -79,7 +79,7 @@ def score_clauses(
         if theirs and theirs.score is not None and same_hash(contract.score_set, theirs.score_set):
             evidence = bounded(theirs.score, theirs.score_ci95, run.plan.repeats, least=least)
             if each := score_rates(rates, definition.weights, definition.per):
-                evidence = with_fleet(evidence, hold_to_floor(each, least))
+                evidence = with_fleet(evidence, judge_against_floor(each, least))
         yield clause("min_score", None, f"at least {figure(least)}", evidence)
 
 
@@ -97,7 +97,7 @@ def benchmark_clauses(
             yield clause(key, name, f"at least {figure(least)}", no_floor(benchmark.primary))
         elif least is not None and value is not None:
             mean = bounded(value, ci95, trials, unit, least=least)
-            evidence = with_fleet(mean, hold_to_floor(each, least, benchmarks=benchmarks))
+            evidence = with_fleet(mean, judge_against_floor(each, least, benchmarks=benchmarks))
             yield clause(key, name, f"at least {figure(least)}{unit}", evidence)
     if terms.min_duration_seconds is not None:
         seconds = benchmark.measured_seconds or 0.0
@@ -162,7 +162,7 @@ def too_few_trials(trials: int) -> str:
 def _share_of_baseline(ours: Rates, theirs: Rates, least_pct: float, benchmarks: int) -> Evidence:
     quoted = fmean(map(fmean, theirs.values()))
     shares = {name: [100 * rate / quoted for rate in own] for name, own in ours.items()}
-    fleet = hold_to_floor(shares, least_pct, benchmarks=benchmarks, baseline=theirs)
+    fleet = judge_against_floor(shares, least_pct, benchmarks=benchmarks, baseline=theirs)
     mean = fmean(part.value for part in fleet.parts)
     trials = min(map(len, (*ours.values(), *theirs.values())))
     ci95 = None if fleet.margin is None else log_interval(mean, fleet.margin)

@@ -64,7 +64,7 @@ def eligibility(bid: ComparedRun, contract: Contract | None, quoted: AuditedRun 
     return Eligibility(contract="pass")
 
 
-def claimed_by_another(bid: ComparedRun, bids: Sequence[ComparedRun]) -> str | None:
+def conflicting_signers(bid: ComparedRun, bids: Sequence[ComparedRun]) -> str | None:
     """Return why a run can't win, if another signer sent it too. orch can't tell whose machine it measured."""
     signers = {
         signer
@@ -87,8 +87,8 @@ def heated_less(bid: ComparedRun, bids: Sequence[ComparedRun], scope: Scope) -> 
     cool = [
         name
         for name in scope.scored
-        if name in bid.offers
-        and any(name in rival.offers and is_heated_less(name, plan, theirs) for rival, theirs in rivals)
+        if name in bid.benchmarks
+        and any(name in rival.benchmarks and is_heated_less(name, plan, theirs) for rival, theirs in rivals)
     ]
     if not cool:
         return None
@@ -102,9 +102,11 @@ def unfair_advantage(
 ) -> str | None:
     """Return why a run can't win without a contract. `is_fixed` says that a named score chose the benchmarks."""
     failed, avoided = [], []
-    for name in dict.fromkeys(name for rival in bids for name in rival.offers):
-        own = bid.offers.get(name)
-        passed = [rival.offers[name] for rival in bids if rival is not bid and rival.evidence(name, "node")]
+    for name in dict.fromkeys(name for rival in bids for name in rival.benchmarks):
+        own = bid.benchmarks.get(name)
+        passed = [
+            rival.benchmarks[name] for rival in bids if rival is not bid and rival.figures(name, "node")
+        ]
         if not passed or not any(each and each.weight for each in (own, *passed)):
             continue
         if own and own.status in FAILURES:

@@ -70,7 +70,7 @@ class ComparedRun:
     name: str
     run_id: str
     source: Source
-    offers: Mapping[str, ComparedBenchmark]
+    benchmarks: Mapping[str, ComparedBenchmark]
     facts: Mapping[str, str]
     """Its hardware, software and settings, by label."""
     packages: Mapping[str, str] = field(default_factory=dict)
@@ -82,15 +82,15 @@ class ComparedRun:
     audited: AuditedRun | None = None
     """None for a run of milabench, which has nothing to audit."""
 
-    def evidence(self, benchmark: str, basis: Basis) -> TrialFigures | None:
+    def figures(self, benchmark: str, basis: Basis) -> TrialFigures | None:
         """Return a benchmark's figure on a basis, with its trials. None if the run lacks it."""
-        offer = self.offers.get(benchmark)
-        if offer is None or offer.score is None:
+        result = self.benchmarks.get(benchmark)
+        if result is None or result.score is None:
             return None
         if basis == "joule":
-            return offer.per_joule
-        divisor = {"node": 1.0, "device": offer.devices, "price": self.price}[basis]
-        return offer.score.per(divisor) if divisor else None
+            return result.per_joule
+        divisor = {"node": 1.0, "device": result.devices, "price": self.price}[basis]
+        return result.score.per(divisor) if divisor else None
 
 
 def bid_of_run(name: str, audited: AuditedRun) -> ComparedRun:
@@ -102,7 +102,7 @@ def bid_of_run(name: str, audited: AuditedRun) -> ComparedRun:
         name=name,
         run_id=run.plan.run_id,
         source="orch",
-        offers={b.name: _offer(run, b, results[b.name]) for b in run.summary.benchmarks},
+        benchmarks={b.name: _compared_benchmark(run, b, results[b.name]) for b in run.summary.benchmarks},
         facts=describe(run),
         packages=packages(run),
         tuned=run.summary.tuned,
@@ -127,7 +127,7 @@ def _outliers_in_percentiles(run: Run) -> Iterator[str]:
 
 def bid_of_milabench(name: str, run: MilabenchRun) -> ComparedRun:
     """Return a run of milabench, whose figures have no trials behind them."""
-    offers = {
+    benchmarks = {
         row.name: ComparedBenchmark(
             unit=row.unit or "items/s",
             rate_unit=row.unit or "items/s",
@@ -147,27 +147,32 @@ def bid_of_milabench(name: str, run: MilabenchRun) -> ComparedRun:
     ]
     notices = (run.label, *warnings, *run.dropped_files)
     return ComparedRun(
-        name=name, run_id=run.name, source="milabench", offers=offers, facts=run.machine, notices=notices
+        name=name,
+        run_id=run.name,
+        source="milabench",
+        benchmarks=benchmarks,
+        facts=run.machine,
+        notices=notices,
     )
 
 
-def unlikeness(ours: ComparedBenchmark, theirs: ComparedBenchmark) -> str | None:
+def mismatch(ours: ComparedBenchmark, theirs: ComparedBenchmark) -> str | None:
     """Return what keeps two results from being compared, or None if they compare."""
     if not (ours.score and theirs.score):
-        return unlike_definitions(ours, theirs)
+        return definition_mismatch(ours, theirs)
     if ours.nodes_per_job != theirs.nodes_per_job:
         return f"jobs of {ours.nodes_per_job or 1} nodes, against {theirs.nodes_per_job or 1}"
-    return unlike_definitions(ours, theirs) or unlike_cases(ours.case_names, theirs.case_names)
+    return definition_mismatch(ours, theirs) or case_mismatch(ours.case_names, theirs.case_names)
 
 
-def unlike_cases(ours: frozenset[str], theirs: frozenset[str]) -> str | None:
+def case_mismatch(ours: frozenset[str], theirs: frozenset[str]) -> str | None:
     """Return how the cases that two results measured differ, or None if they are the same."""
     if lacking := sorted(theirs - ours):
         return f"no case {lacking[0]}"
     return f"the further case {min(ours - theirs)}" if ours - theirs else None
 
 
-def unlike_definitions(
+def definition_mismatch(
     ours: ComparedBenchmark | PlannedBenchmark, theirs: ComparedBenchmark | PlannedBenchmark
 ) -> str | None:
     """Return how one benchmark's definition differs from another's, or None if they agree."""
@@ -188,7 +193,7 @@ def unlike_definitions(
         if ours.args.get(key) != theirs.args.get(key)
     ][:MAX_ARGUMENTS_NAMED]
     if ours.variant != theirs.variant:
-        variants = ("+".join(offer.variant) or "none" for offer in (ours, theirs))
+        variants = ("+".join(result.variant) or "none" for result in (ours, theirs))
         changes.append(f"the variant {', against '.join(variants)}")
     changes = changes or meanings[:1]
     if parts := changed_parts(ours.fingerprint_parts, theirs.fingerprint_parts):
@@ -196,7 +201,9 @@ def unlike_definitions(
     return "; ".join(changes) or "other code, libraries or data (another fingerprint)"
 
 
-def _offer(run: Run, benchmark: BenchmarkSummary, results: Sequence[LaunchResult]) -> ComparedBenchmark:
+def _compared_benchmark(
+    run: Run, benchmark: BenchmarkSummary, results: Sequence[LaunchResult]
+) -> ComparedBenchmark:
     nodes = max(len({(result.trial_key, result.node) for result in results}), 1)
     devices = sum(len(result.devices) for result in results)
     planned = run.plan.benchmark(benchmark.name)

@@ -27,8 +27,8 @@ def names_of(paths: Sequence[Path]) -> list[str]:
         length = next(
             (n for n in range(1, len(trail)) if all(o[-n:] != trail[-n:] for o in others)), len(trail)
         )
-        twins = trails[:position].count(trail)
-        names.append(escape.line("/".join(trail[-length:])) + (f" ({twins + 1})" if twins else ""))
+        duplicates = trails[:position].count(trail)
+        names.append(escape.line("/".join(trail[-length:])) + (f" ({duplicates + 1})" if duplicates else ""))
     return names
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from orchestrator.analysis.compare.inputs import ComparedRun
 from orchestrator.analysis.compare.model import MetricComparison
 from orchestrator.analysis.compare.scope import Scope
-from orchestrator.analysis.significance import Ratio, TrialFigures, allow_for_their_number, ratio
+from orchestrator.analysis.significance import Ratio, TrialFigures, holm_corrected, ratio
 from orchestrator.schema.metric import Cases, MetricEstimate, merit
 
 _Key = tuple[str, str]
@@ -22,13 +22,13 @@ def compare_metrics(
     theirs = {
         key: metric
         for key, metric in found.get(baseline.name, {}).items()
-        if not (cases := baseline.offers[key[0]].cases) or cases.has_one_figure(metric)
+        if not (cases := baseline.benchmarks[key[0]].cases) or cases.has_one_figure(metric)
     }
     ratios = {name: _ratios(own, theirs) for name, own in found.items() if name != baseline.name}
     first: dict[_Key, tuple[MetricEstimate, Cases | None]] = {}
     for bid in bids:
         for key, metric in found[bid.name].items():
-            first.setdefault(key, (metric, bid.offers[key[0]].cases))
+            first.setdefault(key, (metric, bid.benchmarks[key[0]].cases))
     return [
         MetricComparison(
             benchmark=key[0],
@@ -43,7 +43,7 @@ def compare_metrics(
 
 def _metrics(bid: ComparedRun, scope: Scope) -> dict[_Key, MetricEstimate]:
     compared = scope.common_to(bid)
-    return {(name, each.name): each for name in compared for each in bid.offers[name].estimates.values()}
+    return {(name, each.name): each for name in compared for each in bid.benchmarks[name].estimates.values()}
 
 
 def _is_like(ours: MetricEstimate | None, theirs: MetricEstimate) -> bool:
@@ -54,7 +54,7 @@ def _is_like(ours: MetricEstimate | None, theirs: MetricEstimate) -> bool:
 def _ratios(ours: Mapping[_Key, MetricEstimate], theirs: Mapping[_Key, MetricEstimate]) -> dict[_Key, Ratio]:
     alike = (key for key, metric in theirs.items() if _is_like(ours.get(key), metric))
     pairs = {key: (_merit(ours[key]), _merit(theirs[key])) for key in alike}
-    return allow_for_their_number({key: ratio(a, b) for key, (a, b) in pairs.items() if a and b})
+    return holm_corrected({key: ratio(a, b) for key, (a, b) in pairs.items() if a and b})
 
 
 def _merit(metric: MetricEstimate) -> TrialFigures | None:

@@ -11,12 +11,12 @@ from typing import get_args
 from orchestrator.analysis.compare.differences import differences
 from orchestrator.analysis.compare.eligibility import (
     Eligibility,
-    claimed_by_another,
+    conflicting_signers,
     eligibility,
     heated_less,
     unfair_advantage,
 )
-from orchestrator.analysis.compare.inputs import ComparedRun, unlikeness
+from orchestrator.analysis.compare.inputs import ComparedRun, mismatch
 from orchestrator.analysis.compare.metrics import compare_metrics
 from orchestrator.analysis.compare.model import (
     BenchmarkComparison,
@@ -27,7 +27,7 @@ from orchestrator.analysis.compare.model import (
     ScoreComparison,
 )
 from orchestrator.analysis.compare.scope import Scope, choose_scope
-from orchestrator.analysis.significance import Ratio, TrialFigures, allow_for_their_number, combined, ratio
+from orchestrator.analysis.significance import Ratio, TrialFigures, combined, holm_corrected, ratio
 from orchestrator.analysis.verify.verify import AuditedRun
 from orchestrator.errors import InputError
 from orchestrator.report.tables import some
@@ -63,7 +63,7 @@ def compare(
         own = judged[bid.name]
         cannot_win = (
             own.cannot_win
-            or claimed_by_another(bid, eligible)
+            or conflicting_signers(bid, eligible)
             or heated_less(bid, eligible, scope)
             or (None if contract else unfair_advantage(bid, eligible, scope, bool(score)))
         )
@@ -98,7 +98,7 @@ def compare(
 
 
 def _score(bid: ComparedRun, weights: Mapping[str, float], basis: Basis) -> TrialFigures | None:
-    parts = [(part, weight) for name, weight in weights.items() if (part := bid.evidence(name, basis))]
+    parts = [(part, weight) for name, weight in weights.items() if (part := bid.figures(name, basis))]
     return combined(parts) if parts and len(parts) == len(weights) else None
 
 
@@ -114,7 +114,7 @@ def _other_leader(leader: str, bids: Sequence[ComparedRun], scope: Scope) -> str
     """Return why the leader can't win, if it leads only by the weights that the first run chose."""
     common = scope.common_to(*bids)
     for bid in bids:
-        weights = {name: weight for name in common if (weight := bid.offers[name].weight)}
+        weights = {name: weight for name in common if (weight := bid.benchmarks[name].weight)}
         if (first := next(iter(_ranking(bids, weights, scope.basis)), leader)) != leader:
             return f"{first} leads by the weights of {bid.name}"
     return None
@@ -169,8 +169,8 @@ def _ranked_run(
 
 def _benchmark_ratios(bid: ComparedRun, baseline: ComparedRun, scope: Scope) -> dict[str, Ratio]:
     compared = scope.common_to(bid, baseline)
-    ratios = {n: _ratio(bid.evidence(n, scope.basis), baseline.evidence(n, scope.basis)) for n in compared}
-    return allow_for_their_number({name: found for name, found in ratios.items() if found})
+    ratios = {n: _ratio(bid.figures(n, scope.basis), baseline.figures(n, scope.basis)) for n in compared}
+    return holm_corrected({name: found for name, found in ratios.items() if found})
 
 
 def _benchmark(
@@ -183,15 +183,15 @@ def _benchmark(
     results = [
         RunResult(
             run=bid.name,
-            status=bid.offers[name].status if name in bid.offers else "missing",
+            status=bid.benchmarks[name].status if name in bid.benchmarks else "missing",
             values=_values(bid, name),
             ratio=ratios.get(bid.name, {}).get(name),
             left_out=scope.left_out.get((bid.name, name)),
-            host_bound=bid.offers[name].host_bound if name in bid.offers else None,
+            host_bound=bid.benchmarks[name].host_bound if name in bid.benchmarks else None,
         )
         for bid in bids
     ]
-    first = next((bid.offers[name] for bid in (baseline, *bids) if name in bid.offers), None)
+    first = next((bid.benchmarks[name] for bid in (baseline, *bids) if name in bid.benchmarks), None)
     return BenchmarkComparison(
         name=name,
         unit=first.unit if first else "",
@@ -207,9 +207,9 @@ def _benchmark(
 def _values(bid: ComparedRun, name: str) -> dict[Basis, float]:
     """Return a benchmark's figure on each basis. Those of a node and a device are in its own unit."""
     return {
-        basis: merit(found.value, bid.offers[name].better) if basis in ("node", "device") else found.value
+        basis: merit(found.value, bid.benchmarks[name].better) if basis in ("node", "device") else found.value
         for basis in BASES
-        if (found := bid.evidence(name, basis))
+        if (found := bid.figures(name, basis))
     }
 
 
@@ -249,7 +249,7 @@ def _notices(
     uneven = [
         name
         for name, weight in scope.weights.items()
-        if weight and name not in scope.scored and any(bid.evidence(name, "node") for bid in bids)
+        if weight and name not in scope.scored and any(bid.figures(name, "node") for bid in bids)
     ]
     if uneven and scope.scored:
         yield (
@@ -260,10 +260,12 @@ def _notices(
         if one.run_id == other.run_id and one.source == "orch":
             yield f"{one.name} and {other.name} are one and the same run."
     for bid in bids:
-        pairs = {name: (bid.offers[name], baseline.offers[name]) for name in scope.common_to(bid, baseline)}
-        if forced := [name for name, pair in pairs.items() if unlikeness(*pair)]:
+        pairs = {
+            name: (bid.benchmarks[name], baseline.benchmarks[name]) for name in scope.common_to(bid, baseline)
+        }
+        if forced := [name for name, pair in pairs.items() if mismatch(*pair)]:
             yield f"{bid.name}: compared by --force, though unlike: {', '.join(forced)}."
-        if changed := [name for name, (a, b) in pairs.items() if a.args != b.args and not unlikeness(a, b)]:
+        if changed := [name for name, (a, b) in pairs.items() if a.args != b.args and not mismatch(a, b)]:
             yield f"{bid.name}: run with other arguments than {baseline.name}: {', '.join(changed)}."
         if not weights_are_fixed and any(a.weight != b.weight for a, b in pairs.values()):
             yield f"{bid.name} has other weights. Those of {baseline.name} are used; --contract sets your own."

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from orchestrator.analysis.compare.inputs import TIME_AS_A_RATE, ComparedBenchmark, ComparedRun, unlikeness
+from orchestrator.analysis.compare.inputs import TIME_AS_A_RATE, ComparedBenchmark, ComparedRun, mismatch
 from orchestrator.errors import InputError, UnknownNameError
 from orchestrator.report.tables import some
 from orchestrator.schema.contract import Basis, Contract
@@ -80,13 +80,13 @@ def _in_common(bids: Sequence[ComparedRun], basis: Basis, force: bool) -> Scope:
     """Score what every run has, by the first run's weights."""
     standards: dict[str, ComparedBenchmark] = {}
     for bid in bids:
-        standards |= {name: offer for name, offer in bid.offers.items() if name not in standards}
-    weights = {name: offer.weight for name, offer in standards.items()}
+        standards |= {name: result for name, result in bid.benchmarks.items() if name not in standards}
+    weights = {name: result.weight for name, result in standards.items()}
     left_out = {
         (bid.name, name): reason
         for name, standard in standards.items()
         for bid in bids
-        if (reason := _obstacle(bid, name, weights[name], basis, None if force else standard))
+        if (reason := _why_left_out(bid, name, weights[name], basis, None if force else standard))
     }
     lacking = {name for _, name in left_out}
     scored = {name: weight for name, weight in weights.items() if weight and name not in lacking}
@@ -99,9 +99,10 @@ def _fixed(bids: Sequence[ComparedRun], weights: Mapping[str, float], basis: Bas
     scored = {name: weight for name, weight in weights.items() if weight}
     left_out = {}
     for name in weights:
-        standard = None if force else _usual([bid.offers[name] for bid in bids if name in bid.offers])
+        versions = [bid.benchmarks[name] for bid in bids if name in bid.benchmarks]
+        standard = None if force else _reference_version(versions)
         for bid in bids:
-            if reason := _obstacle(bid, name, weights[name], basis, standard):
+            if reason := _why_left_out(bid, name, weights[name], basis, standard):
                 left_out[bid.name, name] = reason
     unranked = {}
     for bid in bids:
@@ -110,29 +111,29 @@ def _fixed(bids: Sequence[ComparedRun], weights: Mapping[str, float], basis: Bas
     return Scope(basis, weights, scored, left_out, unranked)
 
 
-def _obstacle(
+def _why_left_out(
     bid: ComparedRun, name: str, weight: float, basis: Basis, standard: ComparedBenchmark | None
 ) -> str | None:
-    if (offer := bid.offers.get(name)) is None:
+    if (result := bid.benchmarks.get(name)) is None:
         return "not in the run"
-    if offer.score is None:
-        return f"{offer.status}: {offer.reason}" if offer.reason else offer.status
-    if weight and offer.is_time_as_a_rate:
+    if result.score is None:
+        return f"{result.status}: {result.reason}" if result.reason else result.status
+    if weight and result.is_time_as_a_rate:
         return TIME_AS_A_RATE
-    if standard and (reason := unlikeness(offer, standard)):
+    if standard and (reason := mismatch(result, standard)):
         return f"unlike: it has {reason}"
-    return None if bid.evidence(name, basis) else "its energy was not measured"
+    return None if bid.figures(name, basis) else "its energy was not measured"
 
 
-def _usual(offers: Sequence[ComparedBenchmark]) -> ComparedBenchmark | None:
+def _reference_version(results: Sequence[ComparedBenchmark]) -> ComparedBenchmark | None:
     """Choose the version of a benchmark that all runs must match.
 
     One with the catalog's arguments comes first, and then the one with the commonest code and number of nodes.
     """
-    votes = Counter(offer.fingerprint for offer in offers)
-    sizes = Counter(offer.nodes_per_job for offer in offers if offer.score)
+    votes = Counter(result.fingerprint for result in results)
+    sizes = Counter(result.nodes_per_job for result in results if result.score)
     return min(
-        offers,
+        results,
         key=lambda o: (o.altered, -votes[o.fingerprint], o.score is None, -sizes[o.nodes_per_job]),
         default=None,
     )

@@ -27,10 +27,10 @@ def with_token_costs(comparison: Comparison, bids: Sequence[ComparedRun], hours:
 
 
 def _cost(bid: ComparedRun, benchmark: str, hours: float) -> float | None:
-    offer = bid.offers.get(benchmark)
-    if not (bid.price and offer and offer.score and offer.unit == TOKEN_RATE and offer.cases):
+    result = bid.benchmarks.get(benchmark)
+    if not (bid.price and result and result.score and result.unit == TOKEN_RATE and result.cases):
         return None
-    return 1e6 * bid.price / (offer.score.value * 3600 * hours) if offer.cases.limits else None
+    return 1e6 * bid.price / (result.score.value * 3600 * hours) if result.cases.limits else None
 
 
 def cost_tables(comparison: Comparison) -> dict[str, Table]:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orchestrator.analysis.history.acknowledgements import Accepted
+from orchestrator.analysis.history.acknowledgements import AcknowledgementIndex
+from orchestrator.analysis.history.extent import MAX_NAMED
 from orchestrator.analysis.history.model import HistoryFinding, Scope
-from orchestrator.analysis.history.scope import NAMED
 from orchestrator.analysis.history.series import DAY, Fleet
 from orchestrator.analysis.history.snapshot import Setup, distinct_setups
 from orchestrator.report.tables import some
@@ -39,7 +39,9 @@ class _Absence:
         return cls("node", node, node, node, (NODE_IS_MISSING, node), run, detail)
 
 
-def find_absences(fleet: Fleet, accepted: Accepted, now_unix_seconds: float) -> list[HistoryFinding]:
+def find_absences(
+    fleet: Fleet, accepted: AcknowledgementIndex, now_unix_seconds: float
+) -> list[HistoryFinding]:
     """Return what is missing now. Runs are compared only with those that selected the same benchmarks."""
     contents = _Contents(fleet)
     groups: dict[tuple[int, Scope, str, bool, str], list[_Absence]] = defaultdict(list)
@@ -49,7 +51,7 @@ def find_absences(fleet: Fleet, accepted: Accepted, now_unix_seconds: float) -> 
         absences += () if node in unusable else _node(fleet, node, runs, now_unix_seconds)
         absences += contents.lacking(node, runs)
     for absence in absences:
-        acknowledged, note = accepted.judge(absence.part, fleet.times[absence.run])
+        acknowledged, note = accepted.lookup(absence.part, fleet.times[absence.run])
         groups[fleet.round_of[absence.run], absence.scope, absence.detail, acknowledged, note].append(absence)
     findings = []
     for (_, scope, detail, acknowledged, note), group in groups.items():
@@ -62,7 +64,7 @@ def find_absences(fleet: Fleet, accepted: Accepted, now_unix_seconds: float) -> 
                 kind="missing",
                 state="acknowledged" if acknowledged else "standing",
                 scope="fleet" if everywhere else scope,
-                where=f"all {len(nodes)} nodes" if everywhere else some(labels, NAMED),
+                where=f"all {len(nodes)} nodes" if everywhere else some(labels, MAX_NAMED),
                 nodes=nodes,
                 subjects=tuple(sorted({absence.subject for absence in group})),
                 run=first.run_id,

@@ -39,7 +39,7 @@ class AcknowledgementFile(Document):
     acknowledgements: tuple[Acknowledgement, ...] = ()
 
 
-class Accepted:
+class AcknowledgementIndex:
     """Looks up acknowledgements by what they cover."""
 
     def __init__(self, acknowledgements: Sequence[Acknowledgement]) -> None:
@@ -52,7 +52,7 @@ class Accepted:
         """Return a device's or node's acknowledgements that were made once a run of this time was known."""
         return [each for each in self._by_part.get(part, ()) if unix_seconds <= each.through_unix_seconds]
 
-    def judge(self, part: tuple[str, str], since_unix_seconds: float) -> tuple[bool, str]:
+    def lookup(self, part: tuple[str, str], since_unix_seconds: float) -> tuple[bool, str]:
         """Return whether a failure or an absence that began at this time is acknowledged, and the note."""
         found = self.covering(part, since_unix_seconds)
         return bool(found), found[-1].note if found else ""

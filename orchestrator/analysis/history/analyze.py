@@ -9,15 +9,15 @@ from functools import cached_property
 from typing import get_args
 
 from orchestrator.analysis.history.absences import NODE_IS_MISSING, find_absences
-from orchestrator.analysis.history.acknowledgements import Accepted, Acknowledgement
+from orchestrator.analysis.history.acknowledgements import Acknowledgement, AcknowledgementIndex
 from orchestrator.analysis.history.episodes import find_episodes
 from orchestrator.analysis.history.failures import find_failures
-from orchestrator.analysis.history.identity import with_lasting_names
+from orchestrator.analysis.history.identity import with_stable_ids
 from orchestrator.analysis.history.inventory import Inventory, take_inventory
 from orchestrator.analysis.history.levels import SeriesFit, fit_series
 from orchestrator.analysis.history.model import FindingKind, HistoryFinding, PassedOver
 from orchestrator.analysis.history.regressions import merge_episodes
-from orchestrator.analysis.history.series import Fleet, Series, line_up
+from orchestrator.analysis.history.series import Fleet, Series, build_fleet
 from orchestrator.analysis.history.snapshot import SeriesKey, Snapshot, Subject
 from orchestrator.files import value_sha256
 
@@ -42,7 +42,7 @@ class History:
         return [finding for finding in self.findings if finding.state == "standing"]
 
     @cached_property
-    def dismissed_nodes(self) -> set[str]:
+    def acknowledged_missing_nodes(self) -> set[str]:
         """Return the nodes whose absence is acknowledged."""
         parts = (part for each in self.findings if each.state == "acknowledged" for part in each.parts)
         return {node for what, node in parts if what == NODE_IS_MISSING}
@@ -73,10 +73,10 @@ def analyze(
     threshold: float = THRESHOLD,
 ) -> History:
     """Judge one run or more, oldest first. The time of the newest run, finished or not, stands for the present."""
-    fleet, accepted = line_up(with_lasting_names(snapshots)), Accepted(acknowledgements)
+    fleet, accepted = build_fleet(with_stable_ids(snapshots)), AcknowledgementIndex(acknowledgements)
     inventory = take_inventory(fleet)
     measured = [series for series in fleet.series if series.present.any()]
-    fits = tuple(map(fit_series, measured, _rivals(measured)))
+    fits = tuple(map(fit_series, measured, _alpha_divisors(measured)))
     episodes = find_episodes(fleet, fits, inventory, accepted, threshold)
     now = max([snapshots[-1].unix_seconds, *(each.unix_seconds or 0 for each in passed_over)])
     findings = [
@@ -88,7 +88,7 @@ def analyze(
     return History(fleet, fits, inventory, tuple(sorted(named, key=_order)), tuple(passed_over))
 
 
-def _rivals(measured: Sequence[Series]) -> Iterator[int]:
+def _alpha_divisors(measured: Sequence[Series]) -> Iterator[int]:
     """Yield, for each series, the number by which to divide the chance of a false alarm.
 
     Metrics that can raise an alarm share it equally. The cases of a metric share half of that metric's part.

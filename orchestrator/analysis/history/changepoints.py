@@ -89,9 +89,11 @@ def segment(
     squares, degrees = (weights * (filled - means) ** 2).sum(0), np.maximum(present.sum(0) - 1, 0)
 
     lines = {}
-    for column in _suspects(values, weights, squares, degrees, alpha, rough):
+    for column in _candidates(values, weights, squares, degrees, alpha, rough):
         rows = np.flatnonzero(present[:, column])
-        lines[column] = _Line(rows, filled[rows, column], weights[rows, column], hints[rows, column], alpha)
+        lines[column] = _Segmentation(
+            rows, filled[rows, column], weights[rows, column], hints[rows, column], alpha
+        )
         lines[column].propose(rough)
     while True:
         for column, line in lines.items():
@@ -186,7 +188,7 @@ def _gains(values: NDArray[np.float64], weights: NDArray[np.float64]) -> NDArray
     return np.divide(excess**2, divisor, out=np.zeros_like(excess), where=(weights[1:] > 0) & (divisor > 0))
 
 
-def _suspects(
+def _candidates(
     values: NDArray[np.float64],
     weights: NDArray[np.float64],
     squares: NDArray[np.float64],
@@ -203,7 +205,7 @@ def _suspects(
     return np.flatnonzero(stepped | (spikes > _critical(alpha / (2 * len(values))))).tolist()
 
 
-class _Line:
+class _Segmentation:
     """One series without its gaps, and the edges of its segments."""
 
     def __init__(

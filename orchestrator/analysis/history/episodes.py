@@ -10,9 +10,14 @@ from typing import Literal
 
 import numpy as np
 
-from orchestrator.analysis.history.acknowledgements import Accepted, Acknowledgement
+from orchestrator.analysis.history.acknowledgements import Acknowledgement, AcknowledgementIndex
 from orchestrator.analysis.history.attribution import Attribution, Jump
-from orchestrator.analysis.history.beginnings import Beginning, continued, moves_at_break, slow_replacements
+from orchestrator.analysis.history.initial_shifts import (
+    InitialShift,
+    continued,
+    moves_at_break,
+    slow_replacements,
+)
 from orchestrator.analysis.history.inventory import Inventory
 from orchestrator.analysis.history.levels import SeriesFit
 from orchestrator.analysis.history.model import Cause
@@ -71,51 +76,57 @@ class Episode:
 
 
 def find_episodes(
-    fleet: Fleet, fits: Sequence[SeriesFit], inventory: Inventory, accepted: Accepted, threshold: float
+    fleet: Fleet,
+    fits: Sequence[SeriesFit],
+    inventory: Inventory,
+    accepted: AcknowledgementIndex,
+    threshold: float,
 ) -> list[Episode]:
     """Return the changes of at least `threshold`, or of half that where everything moved together.
 
     The fits are in the order in which they began. A loss stays open across a break, and may be regained after it.
     """
     episodes: list[Episode] = []
-    last: dict[tuple[str, ...], tuple[SeriesFit, dict[int, _Walk]]] = {}
+    last: dict[tuple[str, ...], tuple[SeriesFit, dict[int, _EpisodeTracker]]] = {}
     for fit in fits:
-        key, inherited, beginnings = fit.series.key, {}, {}
+        key, inherited, shifts = fit.series.key, {}, {}
         if key.better:
-            beginnings = dict(slow_replacements(fit, inventory, 2 * threshold))
+            shifts = dict(slow_replacements(fit, inventory, 2 * threshold))
         if key.better and key.lineage in last:
-            old, walks = last[key.lineage]
-            beginnings |= moves_at_break(old, fit, 2 * threshold)
-            inherited = {at: walks[was].open for at, was in continued(old, fit).items() if was in walks}
+            old, trackers = last[key.lineage]
+            shifts |= moves_at_break(old, fit, 2 * threshold)
+            inherited = {at: trackers[was].open for at, was in continued(old, fit).items() if was in trackers}
             for loss in chain(*inherited.values()):
                 loss.superseded = True
         before = previous_rows(fit.series.present)
         moves = np.where(before >= 0, fit.fitted - np.take_along_axis(fit.fitted, before, 0), np.nan)
-        moved, attribution, walks = np.abs(moves) > 1e-12, Attribution(fit, threshold), {}
-        for column in sorted({*np.flatnonzero(moved.any(0)).tolist(), *beginnings, *inherited}):
-            walk = walks[column] = _Walk(fleet, fit, column, accepted, threshold, inherited.get(column, []))
-            if column in beginnings:
-                walk.begin(beginnings[column])
+        moved, attribution, trackers = np.abs(moves) > 1e-12, Attribution(fit, threshold), {}
+        for column in sorted({*np.flatnonzero(moved.any(0)).tolist(), *shifts, *inherited}):
+            tracker = trackers[column] = _EpisodeTracker(
+                fleet, fit, column, accepted, threshold, inherited.get(column, [])
+            )
+            if column in shifts:
+                tracker.begin(shifts[column])
             rows = np.flatnonzero(moved[:, column]).tolist()
             for row, end in zip(rows, [*rows[1:], None], strict=False):
                 lasting = end is None or fit.series.present[row:end, column].sum() >= LASTING_RUNS
                 earlier = int(before[row, column])
                 jumps = list(attribution.jumps(column, earlier, row))
-                walk.follow(row, float(fit.fitted[earlier, column]), jumps, lasting)
-            walk.end()
-            episodes += walk.episodes
-        last[key.lineage] = fit, walks
+                tracker.follow(row, float(fit.fitted[earlier, column]), jumps, lasting)
+            tracker.end()
+            episodes += tracker.episodes
+        last[key.lineage] = fit, trackers
     return [episode for episode in episodes if episode.notable]
 
 
 @dataclass
-class _Walk:
+class _EpisodeTracker:
     """The episodes of one subject, built up in the order of time."""
 
     fleet: Fleet
     fit: SeriesFit
     column: int
-    accepted: Accepted
+    accepted: AcknowledgementIndex
     threshold: float
     open: list[Episode]
     """The losses that have not been regained."""
@@ -124,19 +135,17 @@ class _Walk:
     _residue: float = 0.0
     """What mended losses fell short of regaining. The next loss must regain it too, so that it can't pile up."""
 
-    def begin(self, beginning: Beginning) -> None:
+    def begin(self, shift: InitialShift) -> None:
         """Account for a first level that is not where it was expected."""
-        series, size = self.fit.series, beginning.size
+        series, size = self.fit.series, shift.size
         row, subject = int(series.first_rows[self.column]), series.subjects[self.column]
-        jump = Jump(subject, size, beginning.error, row, row, self.threshold, self.fit.learned)
+        jump = Jump(subject, size, shift.error, row, row, self.threshold, self.fit.learned)
         if size > 0:
             self._regain(series.run[row, self.column], size, [jump])
         else:
             before = float(self.fit.fitted[row, self.column]) - size
             self.add(
-                Episode(
-                    self.fit, self.column, "loss", [jump], row, before, size, size, causes=beginning.causes
-                )
+                Episode(self.fit, self.column, "loss", [jump], row, before, size, size, causes=shift.causes)
             )
 
     def end(self) -> None:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orchestrator.analysis.history.acknowledgements import Accepted
+from orchestrator.analysis.history.acknowledgements import AcknowledgementIndex
 from orchestrator.analysis.history.causes import Span, find_causes
+from orchestrator.analysis.history.extent import extent_of
 from orchestrator.analysis.history.inventory import Inventory
 from orchestrator.analysis.history.model import Effect, FindingState, HistoryFinding
-from orchestrator.analysis.history.scope import extent_of
 from orchestrator.analysis.history.series import Fleet, Series
 
 
@@ -33,7 +33,7 @@ class _Outage:
         return int(self.series.run[self.row, self.column])
 
 
-def find_failures(fleet: Fleet, inventory: Inventory, accepted: Accepted) -> list[HistoryFinding]:
+def find_failures(fleet: Fleet, inventory: Inventory, accepted: AcknowledgementIndex) -> list[HistoryFinding]:
     """Return a finding for each round in which something began to fail.
 
     A benchmark is followed across fingerprints, since an update may be what broke it. One that has never passed
@@ -51,7 +51,7 @@ def find_failures(fleet: Fleet, inventory: Inventory, accepted: Accepted) -> lis
 
 
 def _outages(
-    fleet: Fleet, name: str, family: Sequence[Series], inventory: Inventory, accepted: Accepted
+    fleet: Fleet, name: str, family: Sequence[Series], inventory: Inventory, accepted: AcknowledgementIndex
 ) -> Iterator[_Outage]:
     failed: dict[str, list[tuple[int, Series, int, int]]] = defaultdict(list)
     for series in family:
@@ -68,7 +68,7 @@ def _outages(
             firsts[int(np.searchsorted(passes, cell[0]))] = cell
         for following, (run, series, row, column) in firsts.items():
             mended = int(passes[following]) if following < len(passes) else inventory.retired.get(subject)
-            acknowledged, note = accepted.judge((name, subject), fleet.times[run])
+            acknowledged, note = accepted.lookup((name, subject), fleet.times[run])
             state: FindingState = "acknowledged" if acknowledged else "standing" if ever_passed else "noted"
             yield _Outage(
                 series, row, column, state if mended is None else "mended", mended, (name, subject), note

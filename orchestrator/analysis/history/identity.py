@@ -9,7 +9,7 @@ from dataclasses import replace
 from orchestrator.analysis.history.snapshot import Setup, Snapshot, distinct_setups
 
 
-def with_lasting_names(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
+def with_stable_ids(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
     """Return the snapshots, oldest first, with their setups renamed where that is needed.
 
     Where a run recorded no serial number, the card is the one known at that address. A driver update can change

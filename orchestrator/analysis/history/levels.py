@@ -83,8 +83,8 @@ class SeriesFit:
         return math.exp(signed) if self.scale is None else signed * self.scale
 
 
-def fit_series(series: Series, rivals: int) -> SeriesFit:
-    """Fit a series that has a figure. The chance of a false alarm is shared with `rivals` series in all."""
+def fit_series(series: Series, alpha_divisor: int) -> SeriesFit:
+    """Fit a series that has a figure. The chance of a false alarm is divided by `alpha_divisor` (Bonferroni)."""
     present, known = series.present, series.values[series.present]
     scale = None if known.min() > 0 else float(np.abs(known).mean()) or 1.0
     scaled = np.log(series.values) if scale is None else series.values / scale
@@ -126,7 +126,7 @@ def fit_series(series: Series, rivals: int) -> SeriesFit:
         rest = observed - _gather(explained, member, present, len(names))
         usual = successive_noise(rest)[0] ** 2
         weights = trust * usual / (usual + _gather(unexplained, member, present, len(names)))
-        alpha = (LOWER_ALPHA if levels else TOP_ALPHA) / (rivals * len(names))
+        alpha = (LOWER_ALPHA if levels else TOP_ALPHA) / (alpha_divisor * len(names))
         level = Level(segment(rest, weights, hints, alpha, assumed), names, member)
         # In a round that has too few members to show the common part, its fit stands in, at the cost of its noise.
         unseen = level.spread_out(np.isnan(rest))

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.analysis.history import wording
+from orchestrator.analysis.history import sections
 from orchestrator.analysis.history.analyze import History
 from orchestrator.analysis.history.charts import Chart, Trace, chart, time_axis, value_axis
 from orchestrator.analysis.history.inventory import BREAK
@@ -49,8 +49,8 @@ def render(history: History) -> str:
     return render_page(
         TEMPLATE,
         history=history,
-        wording=wording,
-        notice=wording.age_notice(history, time.time()),
+        sections=sections,
+        notice=sections.age_notice(history, time.time()),
         others=others,
         limit=MAX_LISTED,
         panels={finding.id: panel for finding, panel in zip((*standing, *others), panels, strict=False)},
@@ -77,7 +77,7 @@ def _finding_panel(history: History, finding: HistoryFinding) -> Panel | None:
     events.sort(key=lambda event: abs(event.unix_seconds - finding.since_unix_seconds))
     drawn = chart(traces, time_axis(times[first], times[-1]), value_axis(traces), events)
     return Panel(
-        wording.label(series.key),
+        sections.label(series.key),
         series.key.unit + (", with the others in grey" * (not affected.all())),
         drawn,
     )
@@ -89,7 +89,7 @@ def _benchmark_panels(history: History, x: Axis) -> Iterator[Panel]:
     for series in (fit.series for fit in history.fits if fit.series.key.is_charted):
         key = series.key
         note = f"{key.unit}{', lower is better' * (key.better == 'lower')} · {key.setting} · {key.model}"
-        families[wording.label(key), note].append(series)
+        families[sections.label(key), note].append(series)
     for (title, note), family in sorted(families.items()):
         traces = [Trace(history.fleet.round_times[series.rounds], series.values) for series in family]
         nodes = {node for series in family for each in series.placements for node in each.subject.nodes}

@@ -45,11 +45,11 @@ def _samples(history: History) -> Iterator[tuple[str, dict[str, str], float]]:
     for node in {*history.fleet.runs_by_node, *by_node}:  # a missing node may never have run
         yield "orch_node_findings_standing", {"node": node}, by_node[node]
     for node, runs in history.fleet.runs_by_node.items():
-        if node not in history.dismissed_nodes:
+        if node not in history.acknowledged_missing_nodes:
             yield "orch_node_last_run_timestamp_seconds", {"node": node}, history.fleet.times[runs[-1]]
     yield "orch_runs_passed_over", {}, len(history.passed_over)
     for snapshot, entry, key, subject in history.latest_entries():
-        if subject.node in history.dismissed_nodes:
+        if subject.node in history.acknowledged_missing_nodes:
             continue
         device = subject.id if subject.kind == "device" else ""
         labels = {"benchmark": key.benchmark, "setting": key.setting, "node": subject.node, "device": device}

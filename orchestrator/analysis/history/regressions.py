@@ -10,10 +10,10 @@ import numpy as np
 
 from orchestrator.analysis.history.causes import Span, find_causes, find_rollouts, recorded_changes
 from orchestrator.analysis.history.episodes import DATE_SLACK_RUNS, Episode
+from orchestrator.analysis.history.extent import extent_of
 from orchestrator.analysis.history.inventory import Inventory
 from orchestrator.analysis.history.levels import FLEET
 from orchestrator.analysis.history.model import Effect, FindingKind, FindingState, HistoryFinding
-from orchestrator.analysis.history.scope import extent_of
 from orchestrator.analysis.history.series import Fleet
 
 _AFTER_A_BREAK = "There has been a break since. If it was mended at that very time, acknowledge it."

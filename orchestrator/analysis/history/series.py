@@ -112,7 +112,7 @@ class Fleet:
         return dict(sorted(runs.items()))
 
 
-def line_up(snapshots: Sequence[Snapshot]) -> Fleet:
+def build_fleet(snapshots: Sequence[Snapshot]) -> Fleet:
     """Return the series of runs that are sorted by time. Runs that share a setup are copied in together."""
     round_of = np.fromiter(_rounds(snapshots), dtype=np.int64)
     sharing: dict[int, list[int]] = defaultdict(list)

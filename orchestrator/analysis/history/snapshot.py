@@ -22,7 +22,7 @@ from orchestrator.schema.plan import NodeRecord, Plan, PlannedBenchmark
 from orchestrator.schema.result import LaunchResult
 
 FIGURES = 5
-_TELLING_FLAGS = {"throttled", "busy device", "ecc errors", "slow link", "sockets"}
+_EXPLANATORY_FLAGS = {"throttled", "busy device", "ecc errors", "slow link", "sockets"}
 
 
 class Subject(Record):
@@ -153,7 +153,8 @@ def take_snapshot(run: Run) -> Snapshot:
                     figures.append((*over_trials(trials), _temperature(results)))
                     if reason := _failure(results):
                         failures[entry] = reason
-                    if flags := _TELLING_FLAGS & {flag.kind for result in results for flag in result.flags}:
+                    kinds = {flag.kind for result in results for flag in result.flags}
+                    if flags := kinds & _EXPLANATORY_FLAGS:
                         warnings[entry] = ", ".join(sorted(flags))
     request = plan.request
     chosen = (plan.suite, plan.size, request.select, request.exclude, request.devices, request.cpu_devices)
@@ -182,15 +183,15 @@ class _Hardware:
         self._hostnames = Counter(node.machine.hostname for node in run.env.nodes)
         self.reached = {result.node: self._node(result) for result in run.counted if result.devices}
         devices = {(self._node(r), device.id): (r, device) for r in run.counted for device in r.devices}
-        lasting = Counter(_lasting_id(device) for _, device in devices.values())
+        stable_ids = Counter(_stable_id(device) for _, device in devices.values())
         for (node, _), (result, device) in sorted(devices.items(), key=lambda e: (e[0][0], e[1][1].index)):
-            address, own_id = f"{node}/{device.id}", _lasting_id(device)
+            address, own_id = f"{node}/{device.id}", _stable_id(device)
             record = self._records.get(result.node)
             shares = len(record.machine.devices) if record and device.arch == "cpu" else 1
             self._positions["device", address] = len(self.subjects)
             self.subjects.append(
                 Subject(
-                    id=own_id if own_id and lasting[own_id] == 1 else address,
+                    id=own_id if own_id and stable_ids[own_id] == 1 else address,
                     kind="device",
                     node=node,
                     label=f"{node} {device.label}",
@@ -284,7 +285,7 @@ def _median_pairs(
         yield sorted(each, key=lambda outcome: outcome[0])[len(each) // 2][1:]
 
 
-def _lasting_id(device: Device) -> str | None:
+def _stable_id(device: Device) -> str | None:
     """Return the id that a card keeps in any node. A PCI address is the slot's, not the card's."""
     if uuid := next((w for w in (device.id, device.selector) if w and w.startswith(("GPU-", "MIG-"))), None):
         return uuid

@@ -6,7 +6,7 @@ import textwrap
 import time
 from collections.abc import Sequence
 
-from orchestrator.analysis.history import wording
+from orchestrator.analysis.history import sections
 from orchestrator.analysis.history.analyze import History
 from orchestrator.analysis.history.model import HistoryFinding, PassedOver
 from orchestrator.report import escape
@@ -19,19 +19,17 @@ def render(history: History) -> str:
     """Return the text. Long lists are cut short, since the page and the JSON have them whole."""
     standing = history.standing
     others = [each for each in history.findings if each.state != "standing" and each.kind != "change"]
-    events, series = history.inventory.events[::-1], wording.series_table(history)
-    sections = {
+    events, series = history.inventory.events[::-1], sections.series_table(history)
+    parts = {
         "Standing": [*map(_finding, standing[:MAX_STANDING]), _more(standing, MAX_STANDING)],
         "Other findings": [*map(_summary, others[:MAX_LISTED]), _more(others)],
-        "Changes": [wording.events_table(events[:MAX_LISTED]).text() if events else "", _more(events)],
+        "Changes": [sections.events_table(events[:MAX_LISTED]).text() if events else "", _more(events)],
         "Benchmarks": [series.text() if series.rows else ""],
         "Passed over": [*map(_wrap, passed_over_lines(history.passed_over))],
     }
-    lead = [wording.headline(history), wording.coverage(history), wording.age_notice(history, time.time())]
+    lead = [sections.headline(history), sections.coverage(history), sections.age_notice(history, time.time())]
     blocks = ["\n".join(filter(None, lead))]
-    blocks += [
-        section(title, "\n".join(filter(None, lines))) for title, lines in sections.items() if any(lines)
-    ]
+    blocks += [section(title, "\n".join(filter(None, lines))) for title, lines in parts.items() if any(lines)]
     if standing:
         blocks.append(f"To accept a finding, add: --acknowledge {standing[0].id} --note 'the reason'")
     return "\n\n".join(blocks) + "\n"
@@ -44,9 +42,9 @@ def passed_over_lines(passed_over: Sequence[PassedOver]) -> list[str]:
 
 
 def _finding(finding: HistoryFinding) -> str:
-    lines = [_wrap(line, "    ") for line in wording.evidence(finding)]
+    lines = [_wrap(line, "    ") for line in sections.evidence(finding)]
     return "\n".join(
-        [_wrap(f"[{finding.id}] {finding.kind}: {finding.where}, {wording.period(finding)}"), *lines]
+        [_wrap(f"[{finding.id}] {finding.kind}: {finding.where}, {sections.period(finding)}"), *lines]
     )
 
 
@@ -55,8 +53,8 @@ def _summary(finding: HistoryFinding) -> str:
     note = f". Note: {finding.note}" if finding.note else ""
     return "\n".join(
         [
-            _wrap(f"{kind}: {finding.where}, {wording.period(finding)}"),
-            _wrap(wording.evidence(finding)[0].rstrip(".") + note, "    "),
+            _wrap(f"{kind}: {finding.where}, {sections.period(finding)}"),
+            _wrap(sections.evidence(finding)[0].rstrip(".") + note, "    "),
         ]
     )
 

@@ -9,7 +9,7 @@ import pytest
 from orchestrator.analysis.compare import sections
 from orchestrator.analysis.compare.loading import load_bid
 from orchestrator.analysis.compare.rank import compare
-from orchestrator.analysis.significance import TrialFigures, allow_for_their_number, ratio
+from orchestrator.analysis.significance import TrialFigures, holm_corrected, ratio
 from orchestrator.errors import InputError
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.plan import PlannedScore
@@ -194,4 +194,4 @@ def test_chance_gives_a_verdict_on_any_of_25_equal_benchmarks_in_under_5_percent
 
     comparisons = [{str(n): ratio(measured(), measured()) for n in range(25)} for _ in range(40)]
     assert sum(map(any_clear, comparisons)) >= 15
-    assert sum(any_clear(allow_for_their_number(each)) for each in comparisons) <= 2
+    assert sum(any_clear(holm_corrected(each)) for each in comparisons) <= 2

@@ -17,7 +17,7 @@ SIGMAS = 4.5
 
 
 @dataclass(frozen=True)
-class Beginning:
+class InitialShift:
     """The gap between a device's or node's first results and the expected level, on the fit's scale. A loss is < 0."""
 
     size: float
@@ -25,7 +25,9 @@ class Beginning:
     causes: tuple[Cause, ...]
 
 
-def slow_replacements(fit: SeriesFit, inventory: Inventory, least: float) -> Iterator[tuple[int, Beginning]]:
+def slow_replacements(
+    fit: SeriesFit, inventory: Inventory, least: float
+) -> Iterator[tuple[int, InitialShift]]:
     """Yield new cards that began well under both the card they replaced, when that was new, and the others."""
     series, own = fit.series, fit.levels[-1]
     columns, column_of = np.arange(len(series.subjects)), series.measured
@@ -40,7 +42,7 @@ def slow_replacements(fit: SeriesFit, inventory: Inventory, least: float) -> Ite
         size = float(initial[column] - expected)
         error = own.fit.noise / (series.present[:, column] & (own.fit.start[:, column] == 0)).sum() ** 0.5
         if -size > max(least, SIGMAS * error):
-            yield column, Beginning(size, error, (Cause(what="card", before=old, after=new),))
+            yield column, InitialShift(size, error, (Cause(what="card", before=old, after=new),))
 
 
 def continued(old: SeriesFit, new: SeriesFit) -> dict[int, int]:
@@ -54,7 +56,7 @@ def continued(old: SeriesFit, new: SeriesFit) -> dict[int, int]:
     }
 
 
-def moves_at_break(old: SeriesFit, new: SeriesFit, least: float) -> Iterator[tuple[int, Beginning]]:
+def moves_at_break(old: SeriesFit, new: SeriesFit, least: float) -> Iterator[tuple[int, InitialShift]]:
     """Yield the subjects whose place among their peers changed at a break.
 
     What all did together is put down to the new fingerprint. That one card did otherwise is not.
@@ -70,7 +72,7 @@ def moves_at_break(old: SeriesFit, new: SeriesFit, least: float) -> Iterator[tup
         facts = old.series.placed(last_rows[at], earlier[at]), new.series.placed(rows[at], columns[at])
         changed = changed_facts(*(each.subject.facts for each in facts))
         causes = tuple(Cause(what=what, before=before, after=after) for what, before, after in changed)
-        yield int(columns[at]), Beginning(float(gaps[at]), float(errors[at]), causes)
+        yield int(columns[at]), InitialShift(float(gaps[at]), float(errors[at]), causes)
 
 
 def _places(

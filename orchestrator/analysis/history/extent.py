@@ -14,7 +14,7 @@ from orchestrator.report.tables import some
 
 WHOLE_FLEET = 0.9
 """The share of the nodes from which a change is the fleet's."""
-NAMED = 4
+MAX_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,10 @@ def extent_of(cells: Iterable[tuple[Series, int, int]], cards: Mapping[str, Subj
         names = [
             a.label + f" (then {b.label})" * (a.label != b.label) for a, b in zip(now, devices, strict=True)
         ]
-        return Extent("device", some(names, NAMED), _nodes(now), ids)
-    return Extent("node", some([*whole, *(d.label for d in devices if d.node in spared)], NAMED), nodes, ids)
+        return Extent("device", some(names, MAX_NAMED), _nodes(now), ids)
+    return Extent(
+        "node", some([*whole, *(d.label for d in devices if d.node in spared)], MAX_NAMED), nodes, ids
+    )
 
 
 def _nodes(subjects: Iterable[Subject]) -> tuple[str, ...]:
