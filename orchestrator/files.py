@@ -1,4 +1,4 @@
-"""Atomic writes, file locks and hashes, so that a crash or a second orch can't corrupt a file.
+"""Write files atomically, lock them and hash them, so that a crash or a second orch can't corrupt one.
 
 This module is sent to other nodes: it may use only the standard library of Python 3.10.
 """

@@ -1,1 +1,1 @@
-"""Builds what a launch runs in (images, SIF files and virtual environments) from hashed locks."""
+"""Build what a launch runs in (images, SIF files and virtual environments) from hashed locks."""

@@ -1,4 +1,4 @@
-"""The build cache under `--base`, which several orch processes may use at once."""
+"""Manage the build cache under `--base`, which several orch processes may use at once."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Copies a workload's code, and checks that what runs is the very content that its fingerprint hashed."""
+"""Copy a workload's code, and check that each copy matches the hash in its fingerprint."""
 
 from __future__ import annotations
 

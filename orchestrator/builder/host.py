@@ -1,4 +1,4 @@
-"""The `host` runtime's environment: the current Python, with the packages that it has."""
+"""Provide the `host` runtime's environment: the current Python, with the packages that it has."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from orchestrator.schema.environment import BuildOptions, Environment, Target
 
 
 class HostProvider:
-    """Describes the current Python as a workload's environment, and installs nothing."""
+    """The `host` runtime's provider, which uses the current Python and installs nothing."""
 
     def __init__(self, target: Target, _options: BuildOptions, cache: BuildCache) -> None:
         self._target, self._cache = target, cache

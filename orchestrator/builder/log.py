@@ -1,4 +1,4 @@
-"""The log of one build, and running programs with their output in it."""
+"""Write a build's log and progress line, and run programs with their output in that log."""
 
 from __future__ import annotations
 

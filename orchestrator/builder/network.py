@@ -1,4 +1,4 @@
-"""The host's proxies, mirrors and CA certificates, for reaching packages and images."""
+"""Read the host's proxy, mirror and CA certificate settings, and hide their passwords in logs."""
 
 from __future__ import annotations
 
@@ -124,6 +124,7 @@ def explain(error: Exception) -> str:
 
 
 def system_bundle() -> Path | None:
+    """Return the system's CA bundle, if Python's ssl module knows one."""
     import ssl
 
     return Path(path) if (path := ssl.get_default_verify_paths().cafile) else None
@@ -151,6 +152,6 @@ def _pip_setting(name: str) -> str:
     parser = configparser.RawConfigParser()
     try:
         parser.read([*files, os.environ.get("PIP_CONFIG_FILE", "")])
-    except (configparser.Error, UnicodeError):  # pip's to report
+    except (configparser.Error, UnicodeError):  # a malformed pip.conf counts as empty
         return ""
     return parser.get("install", name, fallback="") or parser.get("global", name, fallback="")

@@ -1,4 +1,4 @@
-"""A workload's install prefix: a virtual environment with the harness and the code, on top of the stack."""
+"""Write a workload's install prefix: a virtual environment with the harness and the code, on top of the stack."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ class PrefixManifest(Environment):
     """How many of an image's layers lie under the prefix."""
 
     def environment(self, **known_outside: object) -> Environment:
+        """Return the manifest as an Environment, with the fields that only its reader knows, such as the image's ID."""
         fields = {name: getattr(self, name) for name in Environment.model_fields}
         return Environment.model_validate({**fields, **known_outside})
 

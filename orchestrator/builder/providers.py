@@ -1,4 +1,4 @@
-"""Chooses the provider of environments for a runtime, and checks the build options."""
+"""Choose the provider that builds a runtime's environments, and check the build options."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _PROVIDERS: dict[RuntimeName, str] = {
 
 
 class Provider(Protocol):
-    """Builds or finds workloads' environments, for one runtime and one target."""
+    """An object that builds or finds workloads' environments, for one runtime and one target."""
 
     def provide(self, workload: Workload) -> Environment:
         """Return a workload's environment, building what is missing.

@@ -1,4 +1,4 @@
-"""Removes stale images, old environments and caches, for `orch clean`."""
+"""Remove stale images, old environments and caches, for `orch clean`."""
 
 from __future__ import annotations
 

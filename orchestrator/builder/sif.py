@@ -42,7 +42,7 @@ IMAGE_RECORD = "image.json"
 
 
 class SifProvider:
-    """Converts workloads' images into SIF files and prefixes."""
+    """Apptainer's provider, which converts workloads' images into SIF files and prefixes."""
 
     def __init__(self, target: Target, options: BuildOptions, cache: BuildCache) -> None:
         self.recipes = Recipes(target, options, cache.base, self._identify)
@@ -70,6 +70,7 @@ class SifProvider:
             raise BuildError(error.cause, error.remedy) from None
 
     def _converted(self, recipe: Recipe) -> Environment | None:
+        """Return a recipe's environment if its prefix and its SIF file are both in the cache."""
         prefix = self._prefix(recipe)
         if not prefix.exists():
             return None
@@ -106,6 +107,7 @@ class SifProvider:
         raise BuildError(f"{prefix} was unpacked from another build of this image.", "Remove that folder.")
 
     def _locate(self, recipes: list[Recipe], log: BuildLog) -> _InLayers | _InEngine:
+        """Find the image in `--image-archive` or `--registry`, or else have Docker or Podman provide it."""
         reasons = []
         for source, registry in self._sources():
             try:
@@ -134,7 +136,7 @@ class SifProvider:
 
     def _identify(self, reference: str, log: BuildLog | None) -> str:
         for source, registry in self._sources():
-            with contextlib.suppress(BuildError):  # the engine is the last resort, and has the last word
+            with contextlib.suppress(BuildError):  # the engine is tried last, and reports any failure
                 if image := source.find(network.through_hub_mirror(reference) if registry else reference):
                     return image.identity
         return self.images.identify(reference, log)

@@ -1,4 +1,4 @@
-"""Reads images/stacks.yaml, and chooses the target and the software stack for a machine."""
+"""Read images/stacks.yaml, and choose the target and the software stack for a machine."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class Wheels(_Model):
     """The packages that the requirements need, and that only that index has."""
     conda: CondaPrograms | None = None
     note: str | None = None
-    """Announced and recorded when this way is taken."""
+    """Printed and recorded when these wheels are used."""
 
     @property
     def lock_file(self) -> Path | None:
@@ -113,11 +113,11 @@ class Stack:
     package: str
     """The Python package that shows the framework to be there."""
     image: str | None = None
-    """The makers' own image of the framework. Where it can be pulled, it is taken in place of the wheels."""
+    """The framework's official image. Where it can be pulled, it is taken in place of the wheels."""
 
     @property
     def on_image(self) -> Stack | None:
-        """Return the stack that stands on its makers' image, if it has one."""
+        """Return this stack with the framework's official image as its base, if there is such an image."""
         if self.image is None:
             return None
         return Stack(
@@ -201,6 +201,7 @@ def stack_for(framework: Framework, target: Target, stack_image: str | None = No
 
 
 def all_targets() -> list[Target]:
+    """Return every combination of arch, variant and platform."""
     return [
         Target(arch=arch, variant=variant, platform=platform)
         for arch in get_args(Arch)
@@ -219,6 +220,7 @@ def framework_packages(framework: Framework) -> tuple[str, ...]:
 
 
 def this_platform() -> str:
+    """Return this machine's container platform, such as linux/amd64."""
     cpu = host_platform.machine().lower()
     return f"linux/{_CPU_NAMES.get(cpu, cpu)}"
 

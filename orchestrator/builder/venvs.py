@@ -31,7 +31,7 @@ from orchestrator.schema.environment import BuildOptions, Environment, Target
 
 
 class VenvProvider:
-    """Builds a virtual environment for each workload. Workloads share the stack's packages."""
+    """The `venv` runtime's provider. Each workload gets a virtual environment, and all share the stack's packages."""
 
     def __init__(self, target: Target, _options: BuildOptions, cache: BuildCache) -> None:
         self._target, self._cache = target, cache

@@ -1,1 +1,1 @@
-"""Reads workloads and suites into frozen, validated models, and selects benchmarks from them."""
+"""Read workloads and suites into frozen, validated models, and select benchmarks from them."""

@@ -1,4 +1,4 @@
-"""The model of one benchmark in a workload.yaml."""
+"""Define and validate one benchmark's entry in a workload.yaml."""
 
 from __future__ import annotations
 

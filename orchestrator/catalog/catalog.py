@@ -1,4 +1,4 @@
-"""Loads all the benchmarks that orch knows: its own, and those in the user's folders."""
+"""Load the catalog of benchmarks: orch's own, and those in the user's folders."""
 
 from __future__ import annotations
 

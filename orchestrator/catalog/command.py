@@ -1,4 +1,4 @@
-"""Fills in a command's placeholders, such as `{args.size}`. No shell is involved, so a value stays one word."""
+"""Fill in a command's placeholders, such as `{args.size}`. No shell is involved, so a value stays one word."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Computes a benchmark's fingerprint and its data's recipe, which say whether two runs did the same work."""
+"""Compute a benchmark's fingerprint and its data's recipe, which say whether two runs did the same work."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from orchestrator.harness import DATA_REVISION, FRAMEWORK_REVISIONS, REVISION
 MAX_FILES_NAMED = 100
 """A plan lists the hashes of a larger workload by its top folders, so that it stays small."""
 _UNMETERED = 1
-"""Stands for the meter's version in the fingerprint of a tool, which times itself."""
+"""The stand-in for the meter's version in the fingerprint of a tool, which times itself."""
 
 
 def data_recipe(entry: CatalogEntry, size: str) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""Finds which frameworks' parts of the harness a workload's code imports."""
+"""Find which of the harness's framework modules (torch, JAX, serving) a workload's code imports."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a benchmark says about its own time, for the estimate that a run prints before it starts."""
+"""Define a benchmark's `likely` entry: its expected duration, for the estimate that a run prints first."""
 
 from __future__ import annotations
 

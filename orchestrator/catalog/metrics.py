@@ -1,4 +1,4 @@
-"""The `metrics` and `cases` of a benchmark in workload.yaml."""
+"""Define and validate the `metrics` and `cases` of a benchmark in workload.yaml."""
 
 from __future__ import annotations
 

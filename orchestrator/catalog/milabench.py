@@ -1,4 +1,4 @@
-"""Reads which benchmarks a milabench suite file enables, and their weights. Nothing in it is evaluated."""
+"""Read which benchmarks a milabench suite file enables, and their weights. Nothing in it is evaluated."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Applies `--set BENCHMARK.KEY=VALUE` to the selected benchmarks."""
+"""Apply `--set BENCHMARK.KEY=VALUE` to the selected benchmarks."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Matches the words of `--select` and `--exclude` against names, workloads and tags."""
+"""Match the words of `--select` and `--exclude` against benchmark names, workloads and tags."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reads devices' datasheet peaks: those that orch ships, and the user's own."""
+"""Read devices' datasheet peaks (FLOPS and memory bandwidth) from orch's peaks.yaml and the user's."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ class Datasheet(UserModel):
     source: str
 
     def per_device(self) -> dict[str, Any]:
+        """Return one device's share of the card's figures."""
         bandwidth = self.memory_gb_per_second
         return {
             "tflops": {precision: peak / self.devices for precision, peak in self.tflops.items()},

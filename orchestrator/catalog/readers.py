@@ -1,4 +1,4 @@
-"""The metrics that each built-in reader of a tool's output offers, and the defaults that it gives a benchmark."""
+"""Define the metrics and defaults of the built-in readers of fio's and nccl-tests' output."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Names the earlier release that a built-in benchmark's fingerprint belongs to."""
+"""Find the earlier release that a built-in benchmark's fingerprint belongs to."""
 
 from __future__ import annotations
 

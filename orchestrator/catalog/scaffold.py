@@ -1,4 +1,4 @@
-"""Writes a new workload from a template, for `orch new`."""
+"""Write a new workload from a template, for `orch new`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Refuses arguments that look like secrets, because every plan, report and kit stores its arguments."""
+"""Refuse arguments that look like secrets, because every plan, report and kit stores its arguments."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _SECRET_WORDS = re.compile(
     r"\w*(password|passwd|passphrase|secret|apikey|apitoken)|credentials?|authorization"
 )
 _AMBIGUOUS_WORDS = {"auth", "bearer", "cookie", "jwt", "key", "pass", "pat", "pw", "pwd", "token", "webhook"}
-"""As in `eos_token`, `image_key` and `forward_pass`. They need a telling word before them, or a random value."""
+"""As in `eos_token`, `image_key` and `forward_pass`. They need one of _QUALIFIERS before them, or a random value."""
 _QUALIFIERS = re.compile(
     r"access|account|admin|anthropic|api|app|auth|aws|azure|bearer|bot|client|comet|database|db|deploy|encryption"
     r"|face|gh|github|gitlab|hf|hub|huggingface|licen[cs]e|login|mysql|neptune|ngc|oauth|openai|private|proxy"

@@ -1,4 +1,4 @@
-"""From `--config`, `--select`, `--exclude` and `--set` to the benchmarks that a command works on."""
+"""Select a command's benchmarks by `--config`, `--select`, `--exclude` and `--set`."""
 
 from __future__ import annotations
 

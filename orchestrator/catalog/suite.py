@@ -1,4 +1,4 @@
-"""Suites: files that pick benchmarks and change their settings."""
+"""Read suites, which are the YAML files that select benchmarks and change their settings."""
 
 from __future__ import annotations
 
@@ -96,6 +96,7 @@ def shipped_suites() -> dict[str, Path]:
 
 
 def find_suite(reference: str, beside: Path = Path()) -> Path:
+    """Return the path of a suite, given a file's path from `beside` or the name of one of orch's own."""
     if (path := beside / reference).is_file():
         return path.resolve()
     known = shipped_suites()
@@ -107,6 +108,7 @@ def find_suite(reference: str, beside: Path = Path()) -> Path:
 
 
 def load_suite(path: Path, catalog: Catalog) -> Suite:
+    """Read a suite in orch's or milabench's format, following its includes."""
     return _Loader(catalog).load(path, ())
 
 

@@ -1,4 +1,4 @@
-"""The models of a workload.yaml, and of the folder of code around it."""
+"""Define and validate a workload.yaml, and hash the code in its folder."""
 
 from __future__ import annotations
 

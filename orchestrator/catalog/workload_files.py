@@ -1,4 +1,4 @@
-"""Lists the files in a workload's folder, following symbolic links, and reads them as a launch gets them."""
+"""List the files in a workload's folder, following symbolic links, and read them as a launch gets them."""
 
 from __future__ import annotations
 
@@ -41,11 +41,11 @@ _NOT_CODE = re.compile(
     re.IGNORECASE,
 )
 _BINARY = re.compile(rb"[\x00-\x07\x0e-\x19\x1c-\x1f]|\r(?!\n)")
-"""Much as git tells it: a control character, or a carriage return that ends no line."""
+"""What marks a file as binary, much as in git: a control character, or a carriage return that ends no line."""
 
 
 def is_code(name: str) -> bool:
-    """Return whether a file can bear on what runs. Documents and what editors and Windows leave behind can't."""
+    """Return whether a file counts as code. READMEs, licences, editors' backups and Windows' metadata files don't."""
     return not _NOT_CODE.fullmatch(name.rpartition("/")[2])
 
 

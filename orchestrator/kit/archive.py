@@ -34,6 +34,8 @@ _COPY_REMEDY = "Copy it again, in binary mode, or ask for it again. Nothing was 
 
 
 class Writer:
+    """A kit's file that is being written, one tar member after another."""
+
     def __init__(self, file: IO[bytes], progress: Progress) -> None:
         self._file, self._progress = file, progress
         self.file_sha256 = ""
@@ -58,6 +60,7 @@ class Writer:
             self.add(name, chunks_of(file), executable=bool(path.stat().st_mode & 0o100))
 
     def append_checksum(self) -> None:
+        """End the archive with the SHA-256 of all before it, and sync the file to disk."""
         member = tarfile.TarInfo(_CHECKSUM_MEMBER)
         member.size, member.mtime = 65, int(time.time())
         self._file.write(member.tobuf(tarfile.GNU_FORMAT))
@@ -100,12 +103,15 @@ def writing(path: Path, script: str, progress: Progress) -> Iterator[Writer]:
 
 @dataclass(frozen=True)
 class KitFile:
+    """A kit's file, opened for reading."""
+
     path: Path
     sha256: str
     """The checksum that the file ends with. It names the kit, and `check` compares the content with it."""
 
     @classmethod
     def at(cls, path: Path) -> KitFile:
+        """Open a kit. Only its start and its end are checked: `check` reads all of it."""
         if not path.is_file():
             raise InputError(f"There is no kit at {path}.", "Give the file that `orch bundle create` wrote.")
         with path.open("rb") as file:
@@ -123,6 +129,7 @@ class KitFile:
         return self.sha256[:_ID_DIGITS]
 
     def check(self, progress: Progress) -> None:
+        """Raise InputError unless the file's content matches its checksum."""
         with self.path.open("rb") as file:
             found = _digest(file, self.path.stat().st_size - _TRAILER_BYTES, progress).hexdigest()
         if found != self.sha256:
@@ -132,6 +139,7 @@ class KitFile:
 
     @cached_property
     def kit(self) -> Kit:
+        """Return the kit's manifest."""
         with self.open(f"{FILES}/{MANIFEST}") as file:
             return parse_manifest(file.read(), str(self.path))
 
@@ -150,6 +158,7 @@ class KitFile:
         return {member.name.removeprefix(f"{folder}/"): member.size for member in inside}
 
     def extract(self, folder: str, destination: Path, progress: Progress) -> None:
+        """Unpack one of the kit's folders into `destination`."""
         for name in self.sizes(folder):
             progress.status(f"Unpacking {name}")
             path = destination / name
@@ -173,6 +182,7 @@ class KitFile:
 
 
 def _as_comment(script: str) -> bytes:
+    """Return a pax global header whose comment is the script."""
     record = f" comment=\n{script}\n".encode()
     digits = len(str(len(record) + len(str(len(record)))))  # a record's length counts its own digits
     record = str(len(record) + digits).encode() + record

@@ -1,4 +1,4 @@
-"""Makes a kit. All that can be refused is refused before anything is built or fetched."""
+"""Create a kit. Every check that can refuse it runs before anything is built or fetched."""
 
 from __future__ import annotations
 
@@ -43,6 +43,7 @@ class _OrchInstaller:
     wheels: Sequence[Path]
 
     def script(self, target: Target) -> str:
+        """Return start.sh, with this kit's settings as shell variables before it."""
         need_bytes = (1 + WHEEL_EXPANSION) * sum(wheel.stat().st_size for wheel in self.wheels)
         settings = {
             "cpu": CPUS[target.platform],

@@ -1,4 +1,4 @@
-"""Keep track of a kit's folder under `--base`, and of the images that loading it gave each runtime."""
+"""Track a kit's folder under `--base`, and of the images that loading it gave each runtime."""
 
 from __future__ import annotations
 

@@ -24,6 +24,8 @@ _REMEDY = (
 
 @dataclass(frozen=True)
 class Interpreter:
+    """A relocatable Python, packed for a kit."""
+
     archive: Path
     """A .tar.gz of the folder `python`."""
     release: str

@@ -1,4 +1,4 @@
-"""Loads a kit into `--base` and a runtime. Each part appears whole, so a second try goes on from the first."""
+"""Load a kit into `--base` and a runtime. Each part appears atomically, so a second try resumes the first."""
 
 from __future__ import annotations
 

@@ -52,6 +52,7 @@ class Kit(Document):
 
 
 def parse_manifest(content: bytes, kit_name: str) -> Kit:
+    """Parse kit.json, or raise InputError if it is damaged or of a later format."""
     found = (safe_read.parse_object(content) or {}).get("format")
     if isinstance(found, int) and found > FORMAT:
         raise InputError(

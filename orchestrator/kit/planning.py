@@ -1,4 +1,4 @@
-"""Plans a kit's run and its rehearsal, and checks that the run could meet the contract."""
+"""Plan a kit's run and its rehearsal, and check that the run could meet the contract."""
 
 from __future__ import annotations
 
@@ -74,6 +74,7 @@ def for_vendors(
 
 
 def _debug_overrides(entry: CatalogEntry) -> dict[str, object]:
+    """Return a benchmark's overrides, except of the arguments that its debug size sets."""
     shrunk = entry.benchmark.sizes.get(entry.benchmark.size_aliases.get(REHEARSAL_SIZE, REHEARSAL_SIZE), {})
     return {key: value for key, value in entry.overrides.items() if key not in shrunk}
 

@@ -1,4 +1,4 @@
-"""Makes a run's source from a loaded kit, and packs the finished run."""
+"""Start or resume a run from a loaded kit, and pack the finished run."""
 
 from __future__ import annotations
 
@@ -87,6 +87,7 @@ def require_room_for_archive(outdir: Path) -> None:
 
 
 def pack_beside(folder: Path) -> Path:
+    """Pack a run's folder into a .tar.gz beside it, and return that file's path."""
     archive.pack(folder, _archive_of(folder))
     return _archive_of(folder)
 
@@ -117,7 +118,7 @@ def _images(installed: InstalledKit, runtime: RuntimeName) -> Provider:
 
 @dataclass(frozen=True)
 class _KitImages:
-    """Provides a kit's loaded images. One that orch didn't build gets its code and supervisor from this machine."""
+    """The provider of a kit's loaded images. A third-party image gets its code and supervisor from this machine."""
 
     environments: Mapping[str, Environment]
     installed: InstalledKit

@@ -1,4 +1,4 @@
-"""Refuses a kit that would hold a secret, since kits go to strangers."""
+"""Refuse a kit that would hold a secret, since kits go to other organizations."""
 
 from __future__ import annotations
 

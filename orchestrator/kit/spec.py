@@ -1,4 +1,4 @@
-"""Works out what a kit must hold, and checks it before anything is built."""
+"""Work out what a kit must hold, and check it before anything is built."""
 
 from __future__ import annotations
 

@@ -163,7 +163,7 @@ def _images(kit: Kit, run: Run) -> Iterator[Deviation]:
 
 
 def _vendors_choices(kit: Kit, run: Run) -> Iterator[Deviation]:
-    """Note what a vendor may choose, and a buyer should know."""
+    """Yield a non-fatal deviation for each choice that the vendor may make and the buyer should know of."""
     request, notes = run.plan.request, []
     if run.env.orch_version != kit.orch.version:
         notes.append(f"It was made by orch {run.env.orch_version}, and the kit carries {kit.orch.version}.")

@@ -1,1 +1,1 @@
-"""Environments in images that orch did not build. Their code and their supervisor are mounted into them."""
+"""Run workloads in third-party images, by mounting their code and the supervisor into them."""

@@ -1,4 +1,4 @@
-"""Gets a foreign image into Docker or Podman."""
+"""Find, load or pull a third-party image into Docker or Podman."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def entry_point(image: str) -> tuple[list[str], str]:
 
 @dataclass(frozen=True)
 class ForeignImages:
-    """Finds, loads or pulls the images that workloads name."""
+    """The third-party images that workloads name, in one engine."""
 
     engine: Engine
     target: Target

@@ -1,4 +1,4 @@
-"""The names under which a foreign image is kept, and the environment around it."""
+"""Tag a third-party image, and describe the environment in which a workload runs in it."""
 
 from __future__ import annotations
 

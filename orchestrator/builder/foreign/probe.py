@@ -1,4 +1,4 @@
-"""Prints, as JSON, every file that this Python loads in order to run the supervisor.
+"""Print, as JSON, every file that this Python loads in order to run the supervisor.
 
 It runs as a script under `python -I -S`, and is given the folder that holds the package `orchestrator`.
 """

@@ -1,4 +1,4 @@
-"""Converts a foreign image to a SIF file for Apptainer. From an archive or a registry, it needs no engine."""
+"""Convert a third-party image to a SIF file for Apptainer. From an archive or a registry, this needs no engine."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ Found = tuple[StoredImage, Callable[[Path], None] | None]
 
 @dataclass(frozen=True)
 class ForeignSif:
-    """Provides one workload's image as a SIF file."""
+    """The conversion of one workload's third-party image to a SIF file."""
 
     workload: Workload
     target: Target
@@ -48,7 +48,7 @@ class ForeignSif:
             or self._in_archive()
             or self._in_site_registry()
             or self._in_engine()
-            or self._converted(self._name_key)  # as an engine does, take what the name meant last time
+            or self._converted(self._name_key)  # like an engine, reuse the image last seen under this name
             or self._in_its_registry()
         )
 

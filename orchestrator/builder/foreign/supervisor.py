@@ -1,4 +1,4 @@
-"""Copies this machine's Python, cut down to what the supervisor needs, so that it runs in any Linux image.
+"""Copy this machine's Python, cut down to what the supervisor needs, so that it runs in any Linux image.
 
 The copy has its own dynamic loader and C library. It needs nothing of the image, which may have another libc or none.
 """
@@ -27,14 +27,14 @@ _PYTHON = "bin/orch-python"
 
 
 def supervisor_folder(cache: BuildCache) -> Path:
-    """Return the folder with the copy, making it if need be."""
+    """Return the folder that holds the supervisor's Python, copying it there if need be."""
     python = [os.path.realpath(sys.executable), sys.version, os.uname().machine]
     folder = cache.environment_path("supervisor", *python, harness_sha256(), file_sha256(_PROBE))
     return cache.ensure_path(folder, _write_copy)
 
 
 def python_command(folder: str) -> tuple[str, ...]:
-    """Return the command that starts the copy's interpreter, where the folder is mounted at `folder`."""
+    """Return the command that starts the supervisor's Python, when its folder is mounted at `folder`."""
     return (f"{folder}/bin/ld.so", "--library-path", f"{folder}/lib", f"{folder}/{_PYTHON}", "-B", "-Xutf8")
 
 

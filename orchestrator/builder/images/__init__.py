@@ -1,1 +1,1 @@
-"""Names, builds, pulls and pushes workloads' container images."""
+"""Name, build, pull and push workloads' container images."""

@@ -1,4 +1,4 @@
-"""Gets the base image: from the engine, from a registry, or by running mmdebstrap."""
+"""Get the base image from the engine or a registry, or make it with mmdebstrap."""
 
 from __future__ import annotations
 
@@ -50,7 +50,9 @@ def pull_base(engine: Engine, reference: str, platform: str, log: BuildLog) -> t
         failure = engine.pull(source, platform, log)
         found = None if failure else engine.find(source)
         if found and found.platform != platform and (by_digest := engine.for_platform(source, platform)):
-            failure = engine.pull(by_digest, platform, log)  # its layers are here: this gives them the name
+            failure = engine.pull(
+                by_digest, platform, log
+            )  # the layers are cached, so this only adds the name
     if local := local_base(engine, reference, platform):
         return local
     if other := other or engine.find(source):

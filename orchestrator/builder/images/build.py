@@ -1,4 +1,4 @@
-"""Builds the images of one recipe that the engine lacks. Each is checked before it gets its tag."""
+"""Build the images of one recipe that the engine lacks, and check each before tagging it."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from orchestrator.files import value_sha256
 
 @dataclass(frozen=True)
 class ImageBuilder:
-    """Builds one recipe's images in an engine, from the system up to the workload's code."""
+    """The build of one recipe's images in an engine, from the system up to the workload's code."""
 
     recipe: Recipe
     engine: Engine

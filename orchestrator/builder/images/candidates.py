@@ -1,4 +1,4 @@
-"""Lists the recipes by which a workload's image may have been built."""
+"""List the recipes by which a workload's image may have been built."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Recipes:
     options: BuildOptions
     base: Workspace
     identify: Callable[[str, BuildLog | None], str]
-    """The identity of an image that the user named."""
+    """The function that gives the content hash of an image that the user named."""
     _identities: dict[str, str] = field(default_factory=dict)
 
     def candidates(self, workload: Workload, log: BuildLog | None) -> list[Recipe]:

@@ -1,4 +1,4 @@
-"""Build steps that need the network: downloading Debian packages, and compiling Python libraries.
+"""Run the build steps that need the network: downloading Debian packages, and compiling Python libraries.
 
 Each runs in a throwaway container, and only its output is copied into the image. No build has a network, so
 no proxy, mirror or certificate can end up in a layer or in an image's history. Build secrets would do the

@@ -1,4 +1,4 @@
-"""Pushes built images to a registry, or saves them in an archive."""
+"""Push built images to a registry, or save them in an archive."""
 
 from __future__ import annotations
 

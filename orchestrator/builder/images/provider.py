@@ -1,4 +1,4 @@
-"""Environments for Docker and Podman: finds a workload's image, or pulls it, or builds it."""
+"""Find, pull or build a workload's image for Docker or Podman."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _NO_ANSWER = re.compile("dial tcp|timeout|deadline exceeded|certificate", re.IGN
 
 
 class ImageProvider:
-    """Gets each workload's image into one engine."""
+    """The provider for Docker or Podman, which finds, loads, pulls or builds each workload's image."""
 
     def __init__(self, engine: EngineName, target: Target, options: BuildOptions, cache: BuildCache) -> None:
         self.engine = Engine(engine)
@@ -97,6 +97,7 @@ class ImageProvider:
         return recipe
 
     def _present(self, recipes: list[Recipe]) -> tuple[Recipe, StoredImage] | None:
+        """Return the first recipe whose final image the engine has, and that image."""
         return next(
             ((each, image) for each in recipes if (image := self.engine.find(each.final.reference))), None
         )
@@ -124,6 +125,7 @@ class ImageProvider:
         return None
 
     def _pull(self, reference: str, registry: str, log: BuildLog) -> str | None:
+        """Pull an image from the registry unless the engine has it, and return why that failed, or None."""
         if self.engine.find(reference):
             return None
         if self._registry_failure:
@@ -138,6 +140,7 @@ class ImageProvider:
         return None
 
     def _partly_built(self, recipes: list[Recipe]) -> Recipe | None:
+        """Return the first recipe whose stack image the engine has."""
         return next((recipe for recipe in recipes if self.engine.find(recipe.framework.reference)), None)
 
     def _try_pull_base(self, base: BaseImage, log: BuildLog) -> bool:
@@ -151,6 +154,7 @@ class ImageProvider:
         return True
 
     def _base_image(self, recipes: list[Recipe], log: BuildLog) -> BaseImage:
+        """Return a base image that the engine has, or else pull the preferred one, or else bootstrap Debian."""
         platform, preferred, last = self._target.platform, recipes[0].base_image, recipes[-1].base_image
         for recipe in recipes:
             has_base = bases.local_base(self.engine, recipe.base_image.reference, platform)

@@ -1,4 +1,4 @@
-"""Environments for a scheduler whose nodes pull their images: each is built here, and pushed to a registry."""
+"""Build images here and push them to a registry, for a scheduler such as Kubernetes whose nodes pull them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from orchestrator.schema.environment import BuildOptions, Environment, Target
 
 
 class PushingProvider:
-    """Gives the environments of Docker or Podman, each with the digest under which the registry has its image."""
+    """A provider that pushes each image, and records the digest under which the registry has it."""
 
     def __init__(self, target: Target, options: BuildOptions, cache: BuildCache) -> None:
         require_registry(options)
@@ -30,6 +30,7 @@ class PushingProvider:
 
 
 def require_registry(options: BuildOptions) -> str:
+    """Return the `--registry` option, or raise InputError if it is missing."""
     if not options.registry:
         raise InputError(
             "Kubernetes pulls its images from a registry.", "Name one with --registry HOST/PATH."
@@ -38,6 +39,7 @@ def require_registry(options: BuildOptions) -> str:
 
 
 def building_engine() -> EngineName:
+    """Return the engine that builds a cluster's images on this machine, or raise NotReadyError."""
     try:
         return any_engine().name
     except NotReadyError:

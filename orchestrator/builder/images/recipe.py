@@ -1,4 +1,4 @@
-"""The chain of images under a workload, with their tags and Dockerfiles. Nothing here asks an engine."""
+"""Define the chain of images under a workload, with their tags and Dockerfiles. Nothing here asks an engine."""
 
 from __future__ import annotations
 
@@ -37,6 +37,7 @@ class BaseImage:
 
     @property
     def given(self) -> bool:
+        """Return whether the user named this image, with `--base-image` or `--stack-image`."""
         return self.identity != self.reference
 
     @property
@@ -104,7 +105,7 @@ class Recipe:
 
     @cached_property
     def packages(self) -> Image:
-        """Return the stack with the workload's Debian packages: all that lies outside its prefix."""
+        """Return the stack's image with the workload's Debian packages: the last image under the workload's prefix."""
         if not self.workload.system_packages:
             return self.framework
         variables = {"packages": sorted(set(self.workload.system_packages)), "repository": None}
@@ -135,6 +136,7 @@ class Recipe:
 
     @property
     def chain(self) -> list[Image]:
+        """Return the distinct images of the recipe, in the order of building."""
         stages = (self.system, self.framework, self.packages, self.libraries, self.harness, self.final)
         return list({image.reference: image for image in stages}.values())
 
@@ -170,10 +172,12 @@ def default_bases(stack: Stack) -> list[BaseImage]:
 
 
 def debian_suite() -> str:
+    """Return the Debian release in the default base image's tag."""
     return re.split("[:@-]", default_base())[1]
 
 
 def in_registry(reference: str, registry: str) -> str:
+    """Return the name that one of orch's images has in a registry."""
     return f"{registry.rstrip('/')}/{reference.removeprefix('orch/')}"
 
 

@@ -1,1 +1,1 @@
-"""Reads and writes container images in engines, archives and registries."""
+"""Read and write container images in engines, archives and registries."""

@@ -1,4 +1,4 @@
-"""Reads and writes image archives in the format of `docker save` and `podman save`."""
+"""Read and write image archives in the format of `docker save` and `podman save`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Connects the Docker SDK to Docker, or to a Podman service that lives as long as this process."""
+"""Connect the Docker SDK to Docker, or to a Podman service that lives as long as this process."""
 
 from __future__ import annotations
 

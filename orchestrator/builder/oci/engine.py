@@ -1,4 +1,4 @@
-"""Builds, finds and moves images in Docker or Podman, through the Docker SDK."""
+"""Build, find and move images in Docker or Podman, through the Docker SDK."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Engine:
         self.api: Any = connect(name)
         self._pulled: set[str] = set()
         self.pushed_digests: dict[str, str] = {}
-        """The registry's digest of each image that was pushed, by the name under which it was."""
+        """The registry's digest of each image that was pushed, by the name that it was pushed under."""
 
     def find(self, reference: str) -> StoredImage | None:
         """Return the image with this name or ID, or None."""
@@ -67,7 +67,7 @@ class Engine:
         )
 
     def for_platform(self, reference: str, platform: str) -> str | None:
-        """Return the name of one platform's image, where the containerd store has several under `reference`.
+        """Return the name by digest of one platform's image, where containerd's store has several under `reference`.
 
         Asked to build on them all, Docker takes the one for its own CPU, whatever the build's platform.
         """

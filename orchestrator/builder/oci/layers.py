@@ -1,4 +1,4 @@
-"""Describes images by their configuration and layers, and unpacks them without an engine."""
+"""Describe images by their configuration and layers, and unpack them without an engine."""
 
 from __future__ import annotations
 
@@ -42,6 +42,7 @@ class StoredImage:
 
     @classmethod
     def from_config(cls, text: bytes) -> StoredImage:
+        """Parse an OCI image configuration."""
         image = json.loads(text)
         config, layers = image.get("config") or {}, tuple(image["rootfs"]["diff_ids"])
         if not all(re.fullmatch("sha256:[0-9a-f]{64}", layer) for layer in layers):

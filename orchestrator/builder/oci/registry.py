@@ -1,4 +1,4 @@
-"""Reads images from a registry with no engine, by the OCI distribution protocol."""
+"""Read images from a registry with no engine, by the OCI distribution protocol."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Locks Python packages, installs them with uv, and checks what was installed."""
+"""Lock Python packages, install them with uv, and check what was installed."""

@@ -1,4 +1,4 @@
-"""Puts programs from conda-forge into a stack's prefix, with no need for conda on the host."""
+"""Install programs from conda-forge into a stack's prefix, with no need for conda on the host."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Downloads and unpacks the packages of a conda lock. It runs as a program, with py-rattler on its path.
+"""Download and unpack the packages of a conda lock. This runs as a script, with py-rattler on its path.
 
 Its arguments are the lock, the folder to fill, and the channel's name or URL.
 """

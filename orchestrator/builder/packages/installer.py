@@ -1,4 +1,4 @@
-"""Unpacks wheels into a prefix on the host, for a Python that may be another version on another CPU."""
+"""Install wheels into a prefix on the host, for a Python that may be another version on another CPU."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _INDEX_REMEDY = (
 
 
 class TorchIndexError(BuildError):
-    """PyTorch's index, or a file that it links to, can't be had."""
+    """PyTorch's index, or a file that it links to, can't be fetched."""
 
 
 def from_first_source(
@@ -71,7 +71,7 @@ def _require_reachable(folder: str, stack: Stack) -> None:
 
 @dataclass(frozen=True)
 class Installer:
-    """Installs wheels with uv for one target Python."""
+    """An installer of wheels, through uv, for one target Python."""
 
     onto: Inventory
     """The Python that will run the packages, and what it has already."""
@@ -87,7 +87,7 @@ class Installer:
             if wheels.conda:
                 install_programs(wheels.conda, prefix, self.base, self.log)
             return
-        # As an index it would be asked for every package, and its links lead past the site's mirror of PyPI.
+        # Passed as --find-links: as an index it would be asked for every package, bypassing the site's PyPI mirror.
         index = network.torch_index(wheels.index or "")
         names = [*(requirement.partition("==")[0] for requirement in wheels.requirements), *wheels.also]
         try:

@@ -1,4 +1,4 @@
-"""Lists a Python's installed packages, and checks that they fit each other and the target."""
+"""List a Python's installed packages, and check that they fit each other and the target."""
 
 from __future__ import annotations
 

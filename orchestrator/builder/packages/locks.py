@@ -1,4 +1,4 @@
-"""Reads and writes a workload's hashed lock file, and tells when it is stale."""
+"""Read and write a workload's hashed lock file, and tell when it is stale."""
 
 from __future__ import annotations
 
@@ -58,6 +58,7 @@ class Lock:
 
     @classmethod
     def read(cls, path: Path, without: Iterable[str] = ()) -> Lock:
+        """Parse a requirements file, leaving out the packages in `without`."""
         lines = [line.removeprefix("-e ") for line in _lines(path)]
         pins = (Pin(canonical(match[1]), match[2], line) for line in lines if (match := _PIN.match(line)))
         local = tuple(line for line in lines if line.startswith((".", "/")))

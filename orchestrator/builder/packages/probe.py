@@ -1,4 +1,4 @@
-"""Prints a Python's Inventory as JSON. An image's own Python runs it, with install prefixes as arguments.
+"""Print a Python's Inventory as JSON. An image's own Python runs this, with install prefixes as arguments.
 
 It imports no framework, and nothing of orch.
 """

@@ -1,4 +1,4 @@
-"""Runs uv on the host, so that no index, password or certificate ever enters an image."""
+"""Run uv on the host, so that no index, password or certificate ever enters an image."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Downloads or copies real model weights for `--pretrained`, once, so that runs read them offline."""
+"""Download or copy real model weights for `--pretrained`, once, so that runs read them offline."""

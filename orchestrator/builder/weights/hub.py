@@ -1,4 +1,4 @@
-"""Downloads models from Hugging Face, or from the mirror that HF_ENDPOINT names.
+"""Download models from Hugging Face, or from the mirror that HF_ENDPOINT names.
 
 huggingface_hub is not used: it keeps files outside `--base`, and starts a broken download again from zero.
 """
@@ -127,7 +127,7 @@ class Hub:
 
 
 class _Bearer(requests.auth.AuthBase):
-    """Adds the token to a request. requests drops it on a redirect, so storage servers never see it."""
+    """The token for a request. requests drops it on a redirect, so storage servers never see it."""
 
     def __init__(self, variable: str) -> None:
         self._token = os.environ[variable].strip()

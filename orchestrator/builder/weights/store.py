@@ -1,4 +1,4 @@
-"""Stores models under `--base`. A model's folder appears complete and checked, or not at all."""
+"""Store model weights under `--base`. A model's folder appears complete and checked, or not at all."""
 
 from __future__ import annotations
 
