@@ -1,4 +1,4 @@
-"""Render a run in any format. All show the same summary, and the same run always gives the same bytes."""
+"""Render a run's report in any format. All show the same summary, and a run always gives the same bytes."""
 
 from __future__ import annotations
 
@@ -23,10 +23,12 @@ FORMATS = {
 
 
 def render(run: Run, format: str = "text") -> str:
+    """Return a run's report in one of the `FORMATS`."""
     return renderer(format)(run)
 
 
 def renderer(format: str) -> Callable[[Run], str]:
+    """Import and return the function that renders a format."""
     if format not in FORMATS:
         raise UnknownNameError("format", format, FORMATS)
     module, function = FORMATS[format]

@@ -1,4 +1,4 @@
-"""Collect what needs a reader's attention, saying each matter once for all the benchmarks that share it."""
+"""Collect a run's failures, skips and warnings, stating each once for all the benchmarks that share it."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ def _hardware_caveats(flags: Iterable[Flag]) -> list[Caveat]:
 
 
 def _folded(group: list[tuple[str, str]]) -> list[tuple[str, str]]:
-    """Return a group's evidence. If many texts differ only in their figures, the first stands for all."""
+    """Return a group's evidence. If many texts differ only in their numbers, the first stands for all."""
     if len({text for _, text in group}) <= MAX_ALIKE:
         return [(name, f"{text}.") for name, text in group]
     first, example = group[0]

@@ -19,6 +19,8 @@ def compact(value: float) -> str:
 
 
 class Axis(NamedTuple):
+    """A chart's linear axis, with its range and its ticks."""
+
     low: float
     high: float
     ticks: tuple[tuple[float, str], ...]
@@ -52,6 +54,8 @@ class Axis(NamedTuple):
 
 
 class Mark(NamedTuple):
+    """One bar or dot, with its error bar."""
+
     value: float
     interval: Interval | None = None
     title: str = ""
@@ -61,6 +65,8 @@ class Mark(NamedTuple):
 
 
 class Row(NamedTuple):
+    """One labelled row of bars or dots."""
+
     label: str
     marks: Sequence[Mark]
     text: str = ""
@@ -88,6 +94,8 @@ class Rows(NamedTuple):
 
 
 class Line(NamedTuple):
+    """One series of a `Plot`."""
+
     points: Sequence[Point]
     title: str = ""
     tone: str = ""

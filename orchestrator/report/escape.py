@@ -25,4 +25,5 @@ def line(text: str) -> str:
 
 
 def markdown(text: str) -> str:
+    """Return text on one line, with Markdown's markup, links and HTML escaped."""
     return _MARKUP.sub(r"\\\g<0>", line(text)).translate(_ENTITIES)

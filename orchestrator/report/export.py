@@ -1,4 +1,4 @@
-"""Render the report for programs and spreadsheets, with every digit."""
+"""Render the report as JSON or CSV, with every digit, for programs and spreadsheets."""
 
 from __future__ import annotations
 

@@ -19,6 +19,7 @@ _NOT_CELLS = {"ci95", "flags", "warnings", "devices", "nodes", "arguments_sha256
 
 
 def render(run: MilabenchRun, format: str = "text") -> str:
+    """Return a milabench run's report in one of the formats of `orch report`."""
     renderers = {
         "text": _text,
         "md": _markdown,

@@ -1,4 +1,4 @@
-"""Write what a report says around its tables: the machine, the totals, and how to repeat the run."""
+"""Describe a run in words for its report: the machine, the totals, and how to repeat it."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ def title(env: Provenance) -> str:
 
 
 def system(run: Run) -> Pairs:
+    """Return the labelled lines that describe the hardware and the software under test."""
     nodes = run.env.nodes
     machines = [node.machine for node in nodes]
     accelerated = [node for node in nodes if node.machine.arch != "cpu" or len(node.machine.devices) > 1]
@@ -57,12 +58,14 @@ def system(run: Run) -> Pairs:
 
 
 def setting(run: Run) -> str:
+    """Return the run's suite, size, number of trials and seed on one line."""
     plan = run.plan
     suite = f"suite {plan.suite}, " if plan.suite else ""
     return f"{suite}size {plan.size}, {count(plan.repeats, 'trial')}, seed {plan.seed}"
 
 
 def started(run: Run) -> datetime:
+    """Return the time at which the run was planned, in UTC."""
     return datetime.fromtimestamp(min(max(0, run.plan.created_unix_seconds), _LAST_UNIX_SECONDS), UTC)
 
 
@@ -86,7 +89,7 @@ def outlier_notice(run: Run) -> str:
             for fault in benchmark.fabric_faults:
                 return f"{fault} of {benchmark.name}." if fault.pairs > 1 else f"{fault}."
         return ""
-    # A slow node speaks for its devices and its jobs, unless one of them is clearly slower still.
+    # Name a slow node in place of its devices and its jobs, unless one of them is clearly slower still.
     worst, benchmark = min(
         found,
         key=lambda pair: round(pair[0].relative or 0, 9) - OUTLIER_GAP * isinstance(pair[0], NodeFigures),
@@ -104,6 +107,7 @@ def widest_score(run: Run) -> NamedScore | None:
 
 
 def totals(run: Run) -> Pairs:
+    """Return the labelled lines that give the failure rate, the score, any bad hosts and the verdict."""
     summary = run.summary
     pairs = [
         ("Failure rate", f"{summary.failure_rate:.2%} ({failure_note(summary)})"),
@@ -124,6 +128,7 @@ def failure_note(summary: Summary) -> str:
 
 
 def score_note(summary: Summary) -> str:
+    """Return the score's interval in words, or the reason that there is no score."""
     if summary.score is None:
         lacking = count(len(summary.missing), "weighted benchmark has", "weighted benchmarks have")
         return f"{lacking} no result" if summary.missing else "no benchmark has a weight"
@@ -139,14 +144,17 @@ def interval_note(score: Summary | NamedScore, summary: Summary) -> str:
 
 
 def partial_note(summary: Summary) -> str:
+    """Return the benchmarks that a partial score leaves out, with a warning."""
     return f"without {some(summary.missing)}; not comparable with a full score"
 
 
 def interval_basis(summary: Summary) -> str:
+    """Return how the run's intervals were estimated, in words."""
     return f"over {summary.repeats} trials" if summary.repeats > 1 else "by batch means within one trial"
 
 
 def verdict_note(run: Run) -> str:
+    """Return the counts of statuses and warnings behind the verdict."""
     if run.audit_failures:
         return "the run fails its audit"
     summary = run.summary
@@ -160,6 +168,7 @@ def verdict_note(run: Run) -> str:
 
 
 def provenance(run: Run) -> Pairs:
+    """Return the labelled lines that say how the run was made, and how to repeat it."""
     plan, env = run.plan, run.env
     commit = f" (commit {env.orch_commit})" if env.orch_commit else ""
     pairs = [
@@ -184,6 +193,7 @@ def provenance(run: Run) -> Pairs:
 
 
 def count(number: int, one: str, many: str = "") -> str:
+    """Return a number with its noun in the singular or the plural, such as `2 nodes`."""
     return f"{number} {one if number == 1 else many or one + 's'}"
 
 

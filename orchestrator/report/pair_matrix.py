@@ -1,4 +1,4 @@
-"""Lays out rates as a matrix: of nodes against nodes, or of one node's devices against each other."""
+"""Lay out a heat map of the rates between pairs of nodes, or between pairs of one node's devices."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _LEGEND = (*((color, text) for _, color, text in SHADES), (FAILED, "failed"))
 
 
 class PairMatrix(NamedTuple):
-    """What the template draws. Positions count cells."""
+    """A heat map, as the macro `matrix` in `charts.html.j2` draws it. Positions count cells."""
 
     benchmark: BenchmarkSummary
     size: int
@@ -54,7 +54,7 @@ class PairMatrix(NamedTuple):
 
 
 def pair_matrix(benchmark: BenchmarkSummary, nodes: Sequence[str]) -> PairMatrix | None:
-    """Return the matrix, or None if no pair has ended."""
+    """Return the heat map of a benchmark's pairs of nodes, or None if no pair has ended."""
     position = {name: index for index, name in enumerate(nodes)}
     ended = [
         g for g in benchmark.groups if (g.perf or g.status in FAILURES) and set(g.nodes) <= position.keys()

@@ -26,7 +26,7 @@ def preload_reports(cache: Path) -> Iterator[None]:
         for format in REPORTS.values():
             renderer(format)
 
-    (loading := Timer(0.01, load)).start()  # or it would compete for the interpreter with the first launch
+    (loading := Timer(0.01, load)).start()  # the delay leaves the GIL to the start of the first launch
     try:
         yield
     finally:

@@ -35,8 +35,9 @@ def verdict_tone(run: Run) -> str:
 def warnings_of(benchmark: BenchmarkSummary, run: Run) -> list[Flag]:
     """Return the warnings that matter to a reader.
 
-    A second of measuring is never steady, nor are shares of one CPU equal. A failure has no rate to doubt.
-    A device is expected to wait for the host with a tiny model, or where the catalog says so.
+    At debug size, rates are never steady, shares of one CPU differ, and a tiny model leaves the device idle, so
+    those warnings are dropped. So are those on a failed benchmark's steadiness, and `host-bound` where the
+    catalog expects it.
     """
     ignored = _UNSTEADY if benchmark.size == "debug" or benchmark.status in FAILURES else set()
     if benchmark.size == "debug" and run.plan.target.arch == "cpu":

@@ -26,6 +26,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
+    """A table's headers and cells, which can be shown as text or Markdown, or given to a template."""
+
     headers: tuple[str, ...]
     rows: tuple[tuple[Cell, ...], ...]
 

@@ -26,12 +26,13 @@ BenchmarkCells = Mapping[str, Callable[[BenchmarkSummary], Cell | str | None]]
 _OUTLIER = Cell("outlier", tone="warn")
 
 
-def margin(value: float | None, interval: Interval | None) -> Cell | None:
+def _margin(value: float | None, interval: Interval | None) -> Cell | None:
     """Return a cell with an interval's upper half in percent. The lower half may be cut off at zero."""
     return number(100 * (interval[1] / value - 1), "±{:.2f}%") if value and interval else None
 
 
-def span(seconds: float) -> str:
+def _time_text(seconds: float) -> str:
+    """Format a time, from milliseconds to hours."""
     if 0 < seconds < 0.9995:
         return f"{seconds * 1e3:.3g} ms"
     return f"{seconds:.2f} s" if seconds < 10 else duration(seconds)
@@ -68,15 +69,15 @@ RESULTS: BenchmarkCells = {
     "peak memory": lambda b: number(b.peak_memory_mib, "{:.0f} MiB"),
     "score": lambda b: number(b.score),
     "weight": lambda b: number(b.weight, "{:g}"),
-    "ci95": lambda b: margin(b.perf, b.ci95),
+    "ci95": lambda b: _margin(b.perf, b.ci95),
     "status": lambda b: Cell(b.status, tone=tone(b.status)),
 }
 SETTINGS: BenchmarkCells = {
     "batch": _batch,
     "precision": lambda b: b.precision,
     "variant": lambda b: ", ".join((*b.variant, *["tuned"] * b.tuned)),
-    "start-up": lambda b: number(b.startup_seconds, span),
-    "compile": lambda b: number(b.compile_seconds or None, span),
+    "start-up": lambda b: number(b.startup_seconds, _time_text),
+    "compile": lambda b: number(b.compile_seconds or None, _time_text),
     "cold perf": _cold,
     "of peak": lambda b: number(b.share_of_peak, "{:.1%}"),
     "MFU": lambda b: number(b.mfu, "{:.1%}"),
@@ -88,9 +89,9 @@ SETTINGS: BenchmarkCells = {
 }
 TUNING: BenchmarkCells = {"tuning": lambda b: b.tuning_text}
 TIMES: BenchmarkCells = {
-    "wall time": lambda b: number(b.wall_seconds or None, span),
+    "wall time": lambda b: number(b.wall_seconds or None, _time_text),
     "steps": lambda b: number(b.steps, "{}"),
-    "mean step": lambda b: number(b.step_seconds, span),
+    "mean step": lambda b: number(b.step_seconds, _time_text),
     "final loss": lambda b: number(b.final_loss),
 }
 
@@ -120,7 +121,7 @@ def scores_table(run: Run) -> Table:
         {
             "name": lambda named: named.name,
             "score": lambda named: number(named.score),
-            "ci95": lambda named: margin(named.score, named.score_ci95),
+            "ci95": lambda named: _margin(named.score, named.score_ci95),
             "note": note,
         },
         always=["score"],
@@ -143,7 +144,7 @@ def groups_table(run: Run, limit: int) -> Table:
             "bench": lambda job: job[0],
             "nodes": lambda job: some(job[1].nodes),
             "perf": lambda job: number(job[1].perf),
-            "ci95": lambda job: margin(job[1].perf, job[1].ci95),
+            "ci95": lambda job: _margin(job[1].perf, job[1].ci95),
             "against median": lambda job: _against_median(job[1]),
             "state": lambda job: (
                 _OUTLIER if job[1].outlier else Cell(job[1].status, tone=tone(job[1].status))
@@ -155,11 +156,12 @@ def groups_table(run: Run, limit: int) -> Table:
 
 
 def nodes_table(summary: Summary) -> Table:
+    """Return a table of the nodes, the worst first."""
     columns: Columns[NodeStanding] = Columns(
         {
             "node": lambda node: node.node,
             "score": lambda node: number(node.score),
-            "ci95": lambda node: margin(node.score, node.score_ci95),
+            "ci95": lambda node: _margin(node.score, node.score_ci95),
             "against median": _against_median,
             "state": _state,
             "cause": _cause,

@@ -21,6 +21,8 @@ MAX_POINTS = 90
 
 
 class Traces(NamedTuple):
+    """The plots of one benchmark against time."""
+
     plots: Sequence[Plot]
     launches: int
     """The number of launches that are drawn."""
@@ -41,6 +43,7 @@ class _Trace(NamedTuple):
 
 
 def traces(run: Run, benchmark: BenchmarkSummary, results: Sequence[LaunchResult]) -> Traces:
+    """Return a benchmark's plots, drawn from up to `MAX_LINES` launches that include its outliers and failures."""
     outliers = {(device.node, device.id) for device in benchmark.devices if device.outlier}
     slow_nodes = {node.node for node in benchmark.nodes if node.outlier}
 
@@ -48,7 +51,7 @@ def traces(run: Run, benchmark: BenchmarkSummary, results: Sequence[LaunchResult
         slow = result.node in slow_nodes or any((result.node, d.id) in outliers for d in result.devices)
         return slow or result.status != "ok"
 
-    # Up to half are those that stand out, so that there are sound ones to see them against.
+    # Outliers and failures take up to half the lines, which leaves healthy launches to compare them with.
     in_turn = sorted((r for r in results if r.reports), key=lambda result: (result.repeat, result.slot))
     odd = list({result.slot: result for result in reversed(in_turn) if stands_out(result)}.values())[::-1]
     sound = [result for result in in_turn if not stands_out(result)]
@@ -71,7 +74,7 @@ def traces(run: Run, benchmark: BenchmarkSummary, results: Sequence[LaunchResult
         Plot.of("Power", "W", [line for trace in drawn for line in trace.power], *span),
         Plot.of("Clock", "MHz", [line for trace in drawn for line in trace.clock], *span),
     ]
-    if not any(plots[2:]):  # all that a CPU tells
+    if not any(plots[2:]):  # a CPU has no readings of power or clock
         plots.append(Plot.of("Utilization", "%", [line for t in drawn for line in t.utilization], *span))
     marked: dict[str, list[str]] = {}
     for line in (trace.rate for trace in drawn if trace.rate.tone):

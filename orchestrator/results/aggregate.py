@@ -136,7 +136,7 @@ def _benchmark(
     groups = outliers.group_figures(trials, pool) if planned.layout == "multi-node" else ()
     devices = outliers.device_figures(trials, pool) if planned.layout == "per-device" else ()
     faults = faults_of(groups, [node.name for node in env.nodes], better) if planned.paired else ()
-    if planned.paired:  # a slow pair may hold a sound node, so only the fabric faults name anyone
+    if planned.paired:  # a slow pair may hold a healthy node, so the fabric faults name the culprits instead
         groups = tuple(group.model_copy(update={"outlier": False, "cause": None}) for group in groups)
     slow_links = link_faults(node_links(planned, results))
     warnings = (

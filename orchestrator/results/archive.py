@@ -25,7 +25,7 @@ _LITTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini"}
 
 
 @dataclass(frozen=True)
-class Limits:
+class UnpackLimits:
     """The limits on what an archive may unpack to. A run of 10,000 launches is well within them."""
 
     entries: int = 500_000
@@ -38,7 +38,7 @@ class Limits:
     """The largest size of an extended tar header, which `tarfile` reads into memory whole."""
 
 
-LIMITS = Limits()
+LIMITS = UnpackLimits()
 
 
 class _Entry(NamedTuple):
@@ -73,7 +73,7 @@ def walk(folder: Path) -> Iterator[tuple[str, bool]]:
 
 
 @contextmanager
-def opened(path: Path, limits: Limits = LIMITS) -> Iterator[Path]:
+def opened(path: Path, limits: UnpackLimits = LIMITS) -> Iterator[Path]:
     """Yield the folder that holds a run's files. An archive is unpacked until the block ends."""
     if path.is_dir():
         yield _unwrapped(path)
@@ -115,7 +115,7 @@ def _unwrapped(folder: Path) -> Path:
     return folder
 
 
-def _unpack(archive: Path, folder: Path, limits: Limits) -> None:
+def _unpack(archive: Path, folder: Path, limits: UnpackLimits) -> None:
     import gzip
     import tarfile
     import zipfile
@@ -144,7 +144,7 @@ def _unpack(archive: Path, folder: Path, limits: Limits) -> None:
         ) from error
 
 
-def _extract(entry: _Entry, folder: Path, archive: Path, limits: Limits) -> None:
+def _extract(entry: _Entry, folder: Path, archive: Path, limits: UnpackLimits) -> None:
     # Windows PowerShell writes backslashes into the names in a zip.
     parts = [part for part in re.split(r"[/\\]", entry.name) if part not in ("", ".")]
     if entry.open is None or not parts or any(map(is_litter, parts)):
@@ -166,7 +166,7 @@ def _extract(entry: _Entry, folder: Path, archive: Path, limits: Limits) -> None
         raise InputError(f"{archive} holds {entry.name!r} twice.", remedy) from error
 
 
-def _entries(file: IO[bytes], limits: Limits) -> Iterator[_Entry]:
+def _entries(file: IO[bytes], limits: UnpackLimits) -> Iterator[_Entry]:
     """Return the entries of a zip or tar archive, telling its format from its first bytes.
 
     The suffix can't be trusted, because browsers and mail programs rename and half-unpack archives.
@@ -197,7 +197,7 @@ def _zip_entries(file: IO[bytes]) -> Iterator[_Entry]:
             yield _Entry(info.filename, info.file_size, partial(archive.open, info) if plain else None)
 
 
-def _tar_entries(file: Any, limits: Limits) -> Iterator[_Entry]:
+def _tar_entries(file: Any, limits: UnpackLimits) -> Iterator[_Entry]:
     import tarfile
 
     extended = {tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.SOLARIS_XHDTYPE}

@@ -1,4 +1,4 @@
-"""Lists the nodes of a run that failed, were slow or have faulty hardware, to exclude them and to tell the vendor."""
+"""List the nodes that failed, were slow or have faulty hardware, to exclude them or report them to the vendor."""
 
 from __future__ import annotations
 

@@ -34,6 +34,7 @@ def checksums(folder: Path) -> dict[str, str]:
 
 
 def write_checksums(folder: Path) -> None:
+    """Write SHA256SUMS for the files that a run's folder holds now."""
     lines = []
     for name, digest in sorted(checksums(folder).items()):
         escaped = name.translate(str.maketrans(_ESCAPES))

@@ -37,7 +37,7 @@ class Link:
 
     route: Route
     rate: float
-    """The median of its trials."""
+    """The median rate over the trials."""
     usual: float | None = None
     """The rate of a sound link like it, or None if there is none to hold it against."""
 
@@ -99,13 +99,13 @@ def node_links(planned: PlannedBenchmark, results: Iterable[LaunchResult]) -> li
 
 
 def judged(nodes: Sequence[NodeLinks]) -> list[NodeLinks]:
-    """Return the nodes with each link's usual rate."""
+    """Return the nodes with each link's `usual` rate, taken from the links that should be as fast."""
     alike = defaultdict(list)
     for node in nodes:
         alike[tuple((pair, link.route) for pair, link in node.links.items())].append(node)
     found = {}
     for group in alike.values():
-        levels = {pair: _level([node.links[pair].rate for node in group]) for pair in group[0].links}
+        levels = {pair: _upper_quartile([node.links[pair].rate for node in group]) for pair in group[0].links}
         for node in group:
             links = node.links | dict(_against_their_routes(node.links))
             if len(group) > 1:
@@ -120,6 +120,7 @@ def link_faults(nodes: Iterable[NodeLinks]) -> tuple[DeviceLinkFault, ...]:
 
 
 def link_flags(faults: Sequence[DeviceLinkFault], *, several_nodes: bool) -> list[Flag]:
+    """Return a `slow link` flag for each of the first `MAX_FLAGS` faults."""
     return [FlagKind.SLOW_LINK(fault.sentence(several_nodes), ADVICE) for fault in faults[:MAX_FLAGS]]
 
 
@@ -146,7 +147,7 @@ def _against_each_other(alike: Mapping[Pair, Link]) -> dict[Pair, Link]:
     """Return links of one route with their usual rate. The two directions of a lone link can't judge each other."""
     if len(_ends(alike)) < 3:
         return {}
-    level = _level([link.rate for link in alike.values()])
+    level = _upper_quartile([link.rate for link in alike.values()])
     held = {pair: link.against(level) for pair, link in alike.items()}
     slower = {pair: alike[pair] for pair, link in held.items() if link.relative < 1 - PCIE_GAP / 2}
     if next(iter(alike.values())).route.kind == "pcie" and _is_hidden_layout(alike, set(slower)):
@@ -179,6 +180,6 @@ def _ends(pairs: Iterable[Pair]) -> set[int]:
     return {position for pair in pairs for position in pair}
 
 
-def _level(rates: Sequence[float]) -> float:
+def _upper_quartile(rates: Sequence[float]) -> float:
     """Return the upper quartile. One slow device among four slows half the links, and so the median too."""
     return sorted(rates)[math.ceil(0.75 * (len(rates) - 1))]

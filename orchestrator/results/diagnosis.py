@@ -44,7 +44,7 @@ def wrong_device(launch: Launch, facts: Mapping[str, Any], ngpu: int = 0) -> str
         return None
     arch = launch.devices[0].arch
     given = ", ".join(f"{device.label} ({device.id})" for device in launch.devices)
-    for seen in _seen(facts):
+    for seen in _reported_devices(facts):
         if _family(seen_arch := str(seen.get("arch") or arch).lower()) != _family(arch):
             where = "the CPU" if seen_arch == "cpu" else f"a {text(seen_arch, 20)} device"
             return f"It ran on {where}, but was given {given}. `orch doctor` checks the passthrough."
@@ -56,23 +56,25 @@ def wrong_device(launch: Launch, facts: Mapping[str, Any], ngpu: int = 0) -> str
 
 def strangers(devices: Sequence[Device], facts: Mapping[str, Any]) -> list[str]:
     """Return the ids of the devices that a workload saw which are known to be none of these."""
-    others = (seen for seen in _seen(facts) if _is_stranger(seen, devices))
+    others = (seen for seen in _reported_devices(facts) if _is_other_device(seen, devices))
     return sorted({text(seen.get("id") or seen.get("pci_address"), 60) for seen in others})
 
 
 def implausible(telemetry: Telemetry) -> str | None:
-    if _share(telemetry) <= IMPLAUSIBLE_SHARE:
+    """Return why a rate is too far above the datasheet peak to be real, or None if it isn't."""
+    if _share_of_peak(telemetry) <= IMPLAUSIBLE_SHARE:
         return None
     return f"{_above_peak(telemetry)}, so the work can't have been done as counted"
 
 
 def flags(launch: Launch, telemetry: Telemetry) -> list[Flag]:
+    """Return the flags that a launch's telemetry raises, such as throttling, ECC errors and link errors."""
     found = [flag for device in telemetry.devices for flag in _device_flags(device, launch.wall_seconds)]
     for when, counts in ((DURING, telemetry.port_errors), (BETWEEN, telemetry.port_errors_before)):
         if ports := [f"{count} on {port}" for port, count in (counts or {}).items() if count]:
             evidence = f"{launch.node}'s network ports counted errors {when}: {', '.join(ports)}"
             found.append(FlagKind.PORT_ERRORS(evidence))
-    return [*found, FlagKind.ABOVE_PEAK(_above_peak(telemetry))] if _share(telemetry) > 1 else found
+    return [*found, FlagKind.ABOVE_PEAK(_above_peak(telemetry))] if _share_of_peak(telemetry) > 1 else found
 
 
 def driver_events(device: DeviceTelemetry | ErrorsBefore) -> list[str]:
@@ -181,16 +183,16 @@ def _differences(device: DeviceTelemetry, others: Sequence[DeviceTelemetry]) -> 
         yield f"{hottest:.0f} °C against {usual_hottest:.0f}"
 
 
-def _share(telemetry: Telemetry) -> float:
+def _share_of_peak(telemetry: Telemetry) -> float:
     return telemetry.share_of_peak or telemetry.mfu or 0
 
 
 def _above_peak(telemetry: Telemetry) -> str:
     peak = f"{telemetry.peak:g} {telemetry.peak_unit}"
-    return f"the rate is {_share(telemetry):.2f} times the datasheet peak of {peak}"
+    return f"the rate is {_share_of_peak(telemetry):.2f} times the datasheet peak of {peak}"
 
 
-def _seen(facts: Mapping[str, Any]) -> list[dict[str, Any]]:
+def _reported_devices(facts: Mapping[str, Any]) -> list[dict[str, Any]]:
     reported = facts.get("devices")
     return [seen for seen in reported if isinstance(seen, dict)] if isinstance(reported, list) else []
 
@@ -200,7 +202,7 @@ def _family(arch: str) -> str:
     return "cuda" if arch in ("rocm", "hip", "gpu") else arch
 
 
-def _is_stranger(seen: Mapping[str, Any], devices: Sequence[Device]) -> bool:
+def _is_other_device(seen: Mapping[str, Any], devices: Sequence[Device]) -> bool:
     """Return whether a device that a workload saw is provably none of these.
 
     A UUID is compared only with UUIDs, and a PCI address with addresses. Under MIG, a framework may give the

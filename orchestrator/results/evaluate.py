@@ -18,7 +18,7 @@ from orchestrator.results.metrics import UnscorableError, Values, values_of
 from orchestrator.results.samples import Samples
 from orchestrator.results.telemetry import read_telemetry
 from orchestrator.results.tool_output import measurement as tool_measurement
-from orchestrator.results.tool_output.base import Readings
+from orchestrator.results.tool_output.base import ToolOutput
 from orchestrator.results.tool_output.reading import read_output
 from orchestrator.schema.facts import Facts, parse_facts
 from orchestrator.schema.flags import Flag, FlagKind
@@ -48,11 +48,12 @@ class _Evidence:
     facts_malformed: bool
     unreadable: dict[str, str]
     """The reason that each file which exists could not be read, by name."""
-    output: Readings | None
+    output: ToolOutput | None
     """What was read from a tool's output. None for a benchmark that writes samples."""
 
 
 def require_method(method: int) -> None:
+    """Raise InputError unless this release can recompute that version of the statistics."""
     if method not in METHODS:
         raise InputError(
             f"The run's statistics are of method {method}, which this orch lacks.", "Upgrade orch."
@@ -182,6 +183,7 @@ def _rejections(
 
 
 def _climb_in_best_case(measured: Measurement | None, found: Samples, launch: Launch) -> _Rejection | None:
+    """Return the rejection of a sweep whose scored case fails a check of its samples, such as a climbing rate."""
     own = found.by_case()[measured.best_case] if measured and measured.best_case else []
     faults = sample_checks.faults(own, launch.wall_seconds)
     return _invalid(faults[0].name, faults[0].detail) if faults else None

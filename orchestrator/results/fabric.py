@@ -1,4 +1,4 @@
-"""Finds the slow nodes and the slow links that explain the rates of pairs of nodes.
+"""Find the slow nodes and the slow network links that explain the rates of pairs of nodes.
 
 A fault slows exactly the pairs that cross one boundary: around a node, around a run of neighbouring hosts, or
 between two nodes. The boundary that explains the most is named, its pairs are set aside, and the search repeats.

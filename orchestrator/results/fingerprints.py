@@ -1,4 +1,4 @@
-"""Says which files and settings make two fingerprints differ."""
+"""Name the files and settings that make two fingerprints differ."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ MAX_NAMED = 5
 def changed_parts(ours: Mapping[str, str], theirs: Mapping[str, str]) -> str | None:
     """Return words such as "main.py changed, util.py added" for how our parts depart from theirs.
 
-    Returns None if they agree, or if either comes from a plan that recorded none.
+    Return None if they agree, or if either comes from a plan that recorded none.
     """
     if not ours or not theirs:
         return None

@@ -51,7 +51,7 @@ def obstacle(plan: Plan, needed: Iterable[str]) -> str | None:
     subject = f"{first} and {others} more are" if others else f"{first} is"
     if not (reason := skips.get(first)):
         return f"{subject} not {'run' if others else 'selected'}."
-    cause = reason.partition(". ")[0].rstrip(".")  # the remedy stands with the benchmark
+    cause = reason.partition(". ")[0].rstrip(".")  # without the remedy, which the skip itself shows
     return f"{subject} skipped ({cause[0].lower()}{cause[1:]})."
 
 

@@ -53,6 +53,7 @@ def benchmark_row(benchmark: BenchmarkSummary) -> dict[str, object]:
 
 
 def benchmarks(summary: Summary) -> DataFrame:
+    """Return a row for each benchmark, indexed by name."""
     rows = [benchmark_row(benchmark) for benchmark in summary.benchmarks]
     return _frame(rows, BENCHMARK_COLUMNS).set_index("name")
 
@@ -80,6 +81,7 @@ def metrics(summary: Summary) -> DataFrame:
 
 
 def launches(results: Iterable[LaunchResult]) -> DataFrame:
+    """Return a row for each launch."""
     kept = ("attempt", "status", "reason", "wall_seconds")
     rows = [
         {
@@ -94,6 +96,7 @@ def launches(results: Iterable[LaunchResult]) -> DataFrame:
 
 
 def samples(found: Iterable[tuple[LaunchResult, Samples]]) -> DataFrame:
+    """Return a row for each sample of the `measure` phase, with warm-up marked."""
     kept = ("units", "seconds", "steps", "loss", "end_unix_seconds", "case")
     rows = [
         {
@@ -122,6 +125,7 @@ def observations(found: Iterable[tuple[LaunchResult, Samples | Values]]) -> Data
 
 
 def telemetry(found: Iterable[tuple[LaunchResult, list[dict[str, Any]]]]) -> DataFrame:
+    """Return a row for each sensor reading."""
     rows = [{**_identity(result), **line, **_identity(result)} for result, lines in found for line in lines]
     return _frame(rows, (*_IDENTITY, "device"))
 

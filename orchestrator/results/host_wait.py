@@ -1,4 +1,4 @@
-"""Find the launches whose accelerator sat waiting for the host, or for the data loader."""
+"""Flag a launch as host-bound if its accelerator sat waiting for the CPU or the data loader."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from statistics import fmean, stdev
 from orchestrator.hardware.machine import Device
 from orchestrator.harness.sample import LOADER_WAIT
 from orchestrator.results import telemetry
-from orchestrator.results.telemetry import Line
+from orchestrator.results.telemetry import SensorLine
 from orchestrator.schema.flags import Flag, FlagKind
 from orchestrator.schema.plan import PlannedBenchmark
 from orchestrator.schema.result import Measurement
@@ -25,7 +25,7 @@ _FOR_THE_LOADER = "Give it more cores for each device, or put its data on faster
 
 
 def flags(
-    benchmark: PlannedBenchmark, devices: Sequence[Device], measured: Measurement, lines: Sequence[Line]
+    benchmark: PlannedBenchmark, devices: Sequence[Device], measured: Measurement, lines: Sequence[SensorLine]
 ) -> list[Flag]:
     """Return a `host-bound` flag, if the sensors or the device's own clock show that a device waited."""
     if not benchmark.runs_kernels or any(device.arch == "cpu" for device in devices):
@@ -47,7 +47,7 @@ def flags(
 
 
 def _idle_devices(
-    devices: Sequence[Device], measured: Measurement, lines: Sequence[Line]
+    devices: Sequence[Device], measured: Measurement, lines: Sequence[SensorLine]
 ) -> Iterator[tuple[float, str, int]]:
     """Yield the mean utilization, the label and the number of readings of each device that was clearly idle."""
     if measured.window_unix_seconds is None:

@@ -1,4 +1,4 @@
-"""Turn a launch's sound samples into its measurement: the rate, the metrics, and those of each case."""
+"""Compute a launch's rate and metrics from its samples, for the whole launch and for each case."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from orchestrator.harness import statistics
 from orchestrator.harness.spec import Measure
 from orchestrator.results import metrics, sweeps
 from orchestrator.results.samples import MAX_METRICS, Sample, Samples
-from orchestrator.schema.metric import FROM_RATE, RATE, STEP_MICROSECONDS, Estimate, Interval, Standing
+from orchestrator.schema.metric import FROM_RATE, RATE, STEP_MICROSECONDS, CaseStanding, Estimate, Interval
 from orchestrator.schema.plan import Plan, PlannedBenchmark
 from orchestrator.schema.result import Measurement
 
@@ -46,7 +46,7 @@ def rates(plan: Plan, planned: PlannedBenchmark, found: Samples) -> Rates:
 
 
 def _is_heating_turned_off(plan: Plan, measure: Measure) -> bool:
-    """Return whether a suite did that. A benchmark with a brief limit, such as one of storage, needs none."""
+    """Return whether the suite turned heating off. A brief benchmark, such as one of storage, needs none."""
     is_brief = measure.max_seconds < Measure.max_seconds
     return plan.target.arch != "cpu" and not is_brief and not measure.max_heat_seconds
 
@@ -106,7 +106,7 @@ def _span(window: Sequence[Sample]) -> Interval | None:
 
 
 def _marked(
-    each: Mapping[str | None, Estimate], standings: Mapping[str | None, Standing]
+    each: Mapping[str | None, Estimate], standings: Mapping[str | None, CaseStanding]
 ) -> dict[str | None, Estimate]:
     return {case: found.model_copy(update={"standing": standings.get(case)}) for case, found in each.items()}
 

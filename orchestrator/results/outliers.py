@@ -44,6 +44,7 @@ def behind(relative: float, better: Direction) -> str:
 
 
 def node_figures(trials: Sequence[Trial], pool: Pool) -> tuple[NodeFigures, ...]:
+    """Return each node's figures in a benchmark that runs on one node, with the outliers marked."""
     parts: dict[str, list[Trial]] = defaultdict(list)
     for trial in trials:
         for node, part in trial.by_node().items():
@@ -67,6 +68,7 @@ def group_figures(trials: Sequence[Trial], pool: Pool) -> tuple[GroupFigures, ..
 
 
 def device_figures(trials: Sequence[Trial], pool: Pool) -> tuple[DeviceFigures, ...]:
+    """Return each device's figures in a `per-device` benchmark, with the outliers marked."""
     parts: dict[tuple[str, int, str, str], list[Trial]] = defaultdict(list)
     for trial in trials:
         for result in trial.results:

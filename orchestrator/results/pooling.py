@@ -31,15 +31,15 @@ class Pool:
     def estimate(self, metric: Metric, trials: Sequence[Launches]) -> Estimate:
         """Return a metric's estimate over some trials, each given as its launches that have a measurement."""
         if self.planned.seeks_best_case:
-            return self._of_search(metric, trials)
+            return self._over_best_cases(metric, trials)
         cases: Sequence[str | None] = list(_stored(trials[0][0], metric, None).cases) or [None]
         found = metrics.over_cases({c: self._in_case(metric, c, trials) for c in cases}, self.planned.cases)
-        if found.cases and found.value is not None and (ends := _around(found.value, found.trials)):
+        if found.cases and found.value is not None and (ends := _trials_interval(found.value, found.trials)):
             is_mean_of_cases = not (self.planned.cases and self.planned.cases.primary)
             return found.model_copy(update={"ci95": ends}) if is_mean_of_cases else found
         return found
 
-    def _of_search(self, metric: Metric, trials: Sequence[Launches]) -> Estimate:
+    def _over_best_cases(self, metric: Metric, trials: Sequence[Launches]) -> Estimate:
         """Return the estimate over each launch's own best case, with each case's over the launches that have it."""
         having: dict[str, list[list[LaunchResult]]] = {}
         for position, launches in enumerate(trials):
@@ -55,19 +55,19 @@ class Pool:
         return self._in_case(metric, None, trials).model_copy(update={"cases": cases, "standing": None})
 
     def _in_case(self, metric: Metric, case: str | None, trials: Sequence[Launches]) -> Estimate:
-        whole = self._together(metric, case, list(chain(*trials)))
-        values = [self._together(metric, case, launches).value for launches in trials]
+        whole = self._over_launches(metric, case, list(chain(*trials)))
+        values = [self._over_launches(metric, case, launches).value for launches in trials]
         known = tuple(value for value in values if value is not None)
         if whole.value is None or len(known) < len(values):
             return whole
         ci95 = whole.ci95
-        if between := _around(whole.value, known):
+        if between := _trials_interval(whole.value, known):
             # A few trials can agree by luck more closely than their observations warrant.
             within = ci95 if ci95 and metric.quantile else between
             ci95 = min(between[0], within[0]), max(between[1], within[1])
         return whole.model_copy(update={"trials": known, "ci95": ci95})
 
-    def _together(self, metric: Metric, case: str | None, launches: Launches) -> Estimate:
+    def _over_launches(self, metric: Metric, case: str | None, launches: Launches) -> Estimate:
         stored = [_stored(launch, metric, case) for launch in launches]
         if len(stored) == 1:
             return stored[0]
@@ -110,7 +110,7 @@ def _averaged(copies: Sequence[Estimate]) -> Estimate:
     return Estimate(value=fmean(values), ci95=ci95, n=count)
 
 
-def _around(value: float, trials: Sequence[float]) -> Interval | None:
+def _trials_interval(value: float, trials: Sequence[float]) -> Interval | None:
     """Return Student's interval over the trials, stretched to lie around a pooled value as well."""
     if (ends := mean_interval(trials)) is None:
         return None

@@ -21,6 +21,7 @@ from orchestrator.schema.summary import (
 
 
 def node_standings(benchmarks: Sequence[BenchmarkSummary]) -> tuple[NodeStanding, ...]:
+    """Return the nodes with their scores, the fastest first. A lone node is not ranked."""
     on_one_node = [benchmark for benchmark in benchmarks if benchmark.layout != "multi-node"]
     own = {b.name: {part.node: part for part in b.nodes} for b in on_one_node}
     standings = []
@@ -31,13 +32,14 @@ def node_standings(benchmarks: Sequence[BenchmarkSummary]) -> tuple[NodeStanding
 
 
 def device_standings(benchmarks: Sequence[BenchmarkSummary]) -> tuple[DeviceStanding, ...]:
+    """Return the devices, the fastest first. A lone device is not ranked."""
     parts = ((benchmark.name, part) for benchmark in benchmarks for part in benchmark.devices)
     return tuple(DeviceStanding(**standing) for standing in _rank(parts, by=["node", "index", "id", "name"]))
 
 
 def _rank(parts: Iterable[tuple[str, NodeFigures | DeviceFigures]], by: list[str]) -> list[dict[str, Any]]:
     """Return a standing's fields for each node or device: the fastest first, and those with failures last."""
-    found = sorted(parts, key=lambda entry: entry[1].relative or math.inf)  # so a cause is its worst one
+    found = sorted(parts, key=lambda entry: entry[1].relative or math.inf)  # the worst cause comes first
     # A benchmark that fails everywhere says nothing about any one of them.
     telling = {benchmark for benchmark, part in found if part.status == "ok"}
     grouped = defaultdict(list)

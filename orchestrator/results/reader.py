@@ -150,6 +150,7 @@ def load_run(path: str | os.PathLike[str]) -> Run:
 
 
 def read_run(folder: Path) -> Run:
+    """Read a run's folder. A result that is damaged or doesn't belong is left out, and listed in `problems`."""
     if safe_read.is_absent(folder / PLAN):
         raise InputError(f"{folder} is not a run: it has no {PLAN}.", _nearby_runs(folder))
     plan, env = read_record(folder / PLAN, Plan), read_record(folder / ENV, Provenance)
@@ -173,13 +174,14 @@ def read_run(folder: Path) -> Run:
     problems += [
         f"{name} failed, in a repeat that the plan leaves out." for name in _hidden_failures(plan, results)
     ]
-    unlike = _unlike_the_plan(plan, results)
+    unlike = _fingerprint_mismatches(plan, results)
     problems += [f"{name} ran with other code or arguments than the plan's." for name in sorted(unlike)]
     results.sort(key=lambda result: (result.start_unix_seconds, result.path))
     return Run(folder, plan, env, tuple(r for r in results if r.path not in unlike), tuple(problems))
 
 
 def _hidden_failures(plan: Plan, results: list[LaunchResult]) -> list[str]:
+    """Return the paths of the launches that failed in repeats which the plan no longer counts."""
     if not (uncounted := [result for result in results if result.repeat > plan.repeats]):
         return []
     trials = (trial for group in collect_trials(plan.in_full(), uncounted).values() for trial in group)
@@ -187,7 +189,7 @@ def _hidden_failures(plan: Plan, results: list[LaunchResult]) -> list[str]:
     return sorted({result.path for result in judged if result.status in FAILURES})
 
 
-def _unlike_the_plan(plan: Plan, results: list[LaunchResult]) -> set[str]:
+def _fingerprint_mismatches(plan: Plan, results: list[LaunchResult]) -> set[str]:
     """Return the paths of the results whose fingerprint is not the plan's.
 
     An attempt that a later one replaced may differ, because `--auto-batch` lowers the batch and plans again.

@@ -26,6 +26,8 @@ _NOT_FINITE = {"nan", "inf", "infinity"}
 
 @dataclass(frozen=True, slots=True)
 class Sample(statistics.Sample):
+    """One line of samples.jsonl."""
+
     end_unix_seconds: float | None = None
     metrics: Mapping[str, float] | None = None
     observations: Mapping[str, Sequence[float]] | None = None
@@ -35,6 +37,7 @@ class Sample(statistics.Sample):
 
     @property
     def plausible(self) -> bool:
+        """Return whether the units and the seconds are positive, and of a size that can be real."""
         return all(safe_read.SMALLEST < x < safe_read.LARGEST for x in (self.units, self.seconds))
 
 

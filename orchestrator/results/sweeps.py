@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 
 from orchestrator.harness.percentiles import percentile
 from orchestrator.results.metrics import Series, UnscorableError, Values
-from orchestrator.schema.metric import JOULES_PER_UNIT, RATE_PER_DEVICE, Estimate, Standing
+from orchestrator.schema.metric import JOULES_PER_UNIT, RATE_PER_DEVICE, CaseStanding, Estimate
 from orchestrator.schema.plan import PlannedBenchmark
 
 
 def standings(
     planned: PlannedBenchmark, rates: Mapping[str | None, Estimate], values: Values
-) -> dict[str | None, Standing]:
-    """Return how each case stands against the limits. Raises UnscorableError if none is within them."""
+) -> dict[str | None, CaseStanding]:
+    """Return how each case stands against the limits, or raise UnscorableError if none is within them."""
     breaches = {case: list(_breaches(planned, values[case])) for case in rates}
     within = [case for case, found in breaches.items() if not found]
     if not within:

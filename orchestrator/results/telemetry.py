@@ -20,7 +20,7 @@ MAX_FILE_BYTES = 2 << 30
 MAX_READINGS = 40_000
 MAX_READING_BYTES = 2 << 10
 MAX_DEVICES = 1024
-Line = Mapping[str, Any]
+SensorLine = Mapping[str, Any]
 Window = tuple[float, float]
 
 SLOWDOWNS = ("thermal", "power brake", "hardware")
@@ -64,7 +64,7 @@ def read_telemetry(folder: Path) -> list[dict[str, Any]]:
 
 
 def derive(
-    lines: Sequence[Line],
+    lines: Sequence[SensorLine],
     devices: Sequence[Device],
     window: Window | None,
     rate: float | None,
@@ -79,10 +79,10 @@ def derive(
 
     Without a window, the whole launch stands in for it, and there is no power or energy.
     """
-    each = tuple(_device(device, _of(lines, device.id), window) for device in devices)
+    each = tuple(_device(device, _lines_of(lines, device.id), window) for device in devices)
     watts = _power_watts(devices, [device.mean_power_watts for device in each])
     ngpu = ngpu or len(devices)
-    host = _of(lines, "host")
+    host = _lines_of(lines, "host")
     host_during = _during(host, window)
     datasheet = peaks.get(devices[0].name, {}) if len({device.name for device in devices}) == 1 else {}
     return Telemetry(
@@ -99,22 +99,22 @@ def derive(
     )
 
 
-def mean_power_watts(lines: Sequence[Line], devices: Sequence[Device], window: Window) -> float | None:
+def mean_power_watts(lines: Sequence[SensorLine], devices: Sequence[Device], window: Window) -> float | None:
     """Return the total power of a launch's devices within a window, or None if it is not known."""
-    each = [_mean_power_watts(_during(_of(lines, device.id), window), window) for device in devices]
+    each = [_mean_power_watts(_during(_lines_of(lines, device.id), window), window) for device in devices]
     return _power_watts(devices, each)
 
 
-def time_span(lines: Sequence[Line]) -> Window | None:
+def time_span(lines: Sequence[SensorLine]) -> Window | None:
     """Return the time from the first reading during a launch to the last, by the node's own clock."""
-    own = _of(lines, lines[0]["device"]) if lines else []
+    own = _lines_of(lines, lines[0]["device"]) if lines else []
     times = [line["unix_seconds"] for line in _during(own, None)]
     return (times[0], times[-1]) if times and times[-1] > times[0] else None
 
 
-def series(lines: Iterable[Line], device_id: str, field: str) -> list[tuple[float, float]]:
+def series(lines: Iterable[SensorLine], device_id: str, field: str) -> list[tuple[float, float]]:
     """Return one sensor's (Unix time, value) points. Power comes from the energy counter if it has no sensor."""
-    own = _of(lines, device_id)
+    own = _lines_of(lines, device_id)
     points = _points(own, field)
     if points or field != "power_watts":
         return points
@@ -122,7 +122,7 @@ def series(lines: Iterable[Line], device_id: str, field: str) -> list[tuple[floa
     return [(t1, (e1 - e0) / (t1 - t0)) for (t0, e0), (t1, e1) in steps if t1 - t0 > SMALLEST and e1 >= e0]
 
 
-def _device(device: Device, lines: Sequence[Line], window: Window | None) -> DeviceTelemetry:
+def _device(device: Device, lines: Sequence[SensorLine], window: Window | None) -> DeviceTelemetry:
     during = _during(lines, window)
     before = {name: finite(line.get(name)) for line in lines[:1] for name in SIGNS}
     reasons = [line["throttle"] for line in during if isinstance(line.get("throttle"), list)]
@@ -141,10 +141,10 @@ def _device(device: Device, lines: Sequence[Line], window: Window | None) -> Dev
         slowdown_share=_mean([any(name in given for name in SLOWDOWNS) for given in reasons]),
         ecc_corrected=_increase(_values(lines, "ecc_corrected")),
         ecc_uncorrected=_increase(_values(lines, "ecc_uncorrected")),
-        pcie_generation=_most(during, "pcie_generation"),
-        pcie_max_generation=_most(lines, "pcie_max_generation"),
-        pcie_width=_most(during, "pcie_width"),
-        pcie_max_width=_most(lines, "pcie_max_width"),
+        pcie_generation=_highest(during, "pcie_generation"),
+        pcie_max_generation=_highest(lines, "pcie_max_generation"),
+        pcie_width=_highest(during, "pcie_width"),
+        pcie_max_width=_highest(lines, "pcie_max_width"),
         link_errors=_increases(lines, "link_errors"),
         driver_events=_increases(lines, "driver_events", absent=0),
         errors_before=_errors_before(lines),
@@ -153,7 +153,7 @@ def _device(device: Device, lines: Sequence[Line], window: Window | None) -> Dev
     )
 
 
-def _mean_power_watts(during: Sequence[Line], window: Window) -> float | None:
+def _mean_power_watts(during: Sequence[SensorLine], window: Window) -> float | None:
     """Return the mean power, from the energy counter if possible, since that misses nothing between readings."""
     shortest_seconds = max(MIN_COVERAGE * (window[1] - window[0]), SMALLEST)
     counter, power = _points(during, "energy_joules"), _points(during, "power_watts")
@@ -212,7 +212,7 @@ def _amounts(figures: object) -> dict[str, float]:
     return {name: amount for name, value in given if (amount := finite(value) or 0) > SMALLEST}
 
 
-def _of(lines: Iterable[Line], device_id: str) -> list[Line]:
+def _lines_of(lines: Iterable[SensorLine], device_id: str) -> list[SensorLine]:
     own = (line for line in lines if line.get("device") == device_id)
     return sorted(
         (line for line in own if finite(line.get("unix_seconds")) is not None),
@@ -220,7 +220,7 @@ def _of(lines: Iterable[Line], device_id: str) -> list[Line]:
     )
 
 
-def _during(lines: Sequence[Line], window: Window | None) -> Sequence[Line]:
+def _during(lines: Sequence[SensorLine], window: Window | None) -> Sequence[SensorLine]:
     """Return the readings within the window.
 
     Without a window, drop the first and the last, which were taken before and after the launch.
@@ -230,12 +230,12 @@ def _during(lines: Sequence[Line], window: Window | None) -> Sequence[Line]:
     )
 
 
-def _points(lines: Iterable[Line], field: str) -> list[tuple[float, float]]:
+def _points(lines: Iterable[SensorLine], field: str) -> list[tuple[float, float]]:
     readings = ((line["unix_seconds"], finite(line.get(field))) for line in lines)
     return [(when, value) for when, value in readings if value is not None and value >= 0]
 
 
-def _values(lines: Iterable[Line], field: str) -> list[float]:
+def _values(lines: Iterable[SensorLine], field: str) -> list[float]:
     return [value for _, value in _points(lines, field)]
 
 
@@ -247,11 +247,11 @@ def _mean(values: Sequence[float]) -> float | None:
     return fmean(values) if values else None
 
 
-def _most(lines: Iterable[Line], field: str) -> int | None:
+def _highest(lines: Iterable[SensorLine], field: str) -> int | None:
     return int(max(_values(lines, field), default=0)) or None
 
 
-def _errors_before(lines: Sequence[Line]) -> ErrorsBefore | None:
+def _errors_before(lines: Sequence[SensorLine]) -> ErrorsBefore | None:
     if not (firsts := [line for line in lines if isinstance(line.get(EARLIER), dict)]):
         return None
     ecc = {
@@ -266,7 +266,7 @@ def _errors_before(lines: Sequence[Line]) -> ErrorsBefore | None:
     return ErrorsBefore(seconds=seconds, link_errors=links, driver_events=events, **ecc)
 
 
-def _grown_before(lines: Iterable[Line], field: str, absent: int | None = None) -> dict[str, int]:
+def _grown_before(lines: Iterable[SensorLine], field: str, absent: int | None = None) -> dict[str, int]:
     """Return those of a field's named counters that grew between the previous launch and this one."""
     grown: dict[str, int] = {}
     for line in lines:
@@ -282,7 +282,7 @@ def _growth(earlier: object, later: object) -> int:
     return int(second - first) if first is not None and second is not None and 0 <= first < second else 0
 
 
-def _increases(lines: Sequence[Line], field: str, absent: int | None = None) -> dict[str, int] | None:
+def _increases(lines: Sequence[SensorLine], field: str, absent: int | None = None) -> dict[str, int] | None:
     """Return how much each of a field's named counters grew, or None without two readings of the field.
 
     `absent` stands for a counter that a reading lacks. Without it, a counter needs two readings of its own.

@@ -46,6 +46,7 @@ def smaller_job_warnings(trials: Sequence[Trial], unit: str) -> Iterator[Flag]:
 
 
 def trial_warnings(trials: Sequence[Trial], figures: Figures, target_error: float) -> Iterator[Flag]:
+    """Yield a flag if a trial had to be retried, and one if the trials' rates disagree."""
     if earlier := [failure for trial in trials for failure in trial.earlier_failures]:
         first = earlier[0]
         reason = (first.reason or "no reason is recorded").rstrip(".")

@@ -31,6 +31,8 @@ _TIMINGS_HEADER = ("name", "exit_code", "wall_seconds", "status", "launch", "nod
 
 
 class RunFolder:
+    """A run's folder, open for writing."""
+
     def __init__(self, path: Path, plan: Plan, env: Provenance) -> None:
         self.path = path
         self.plan = plan
@@ -72,12 +74,12 @@ class RunFolder:
             )
 
     def write_plan(self, plan: Plan) -> None:
-        self._unseal()
+        self._remove_checksums()
         self.write_file(PLAN, json_text(plan))
         self.plan = plan
 
     def write_env(self, env: Provenance) -> None:
-        self._unseal()
+        self._remove_checksums()
         self.write_file(ENV, json_text(env))
         self.env = env
 
@@ -91,7 +93,7 @@ class RunFolder:
 
     def launch_folder(self, benchmark: str, launch: str) -> Path:
         """Return a launch's folder, creating it if it is missing."""
-        self._unseal()
+        self._remove_checksums()
         folder = self.path / benchmark / launch
         folder.parent.mkdir(exist_ok=True)
         folder.mkdir(exist_ok=True)
@@ -100,7 +102,7 @@ class RunFolder:
     def record(self, launch: Launch) -> LaunchResult:
         """Judge a launch that has ended, and save the result."""
         folder = self.launch_folder(launch.benchmark, launch.launch)
-        _reclaim(folder)
+        _sanitize(folder)
         result = judge(self.plan, self.env, launch, folder)
         for name in EVIDENCE:  # a result must not outlive its evidence in a power cut
             if file := safe_read.open_plain(folder / name):
@@ -111,7 +113,7 @@ class RunFolder:
             timings.write(csv_text([_timing(result)]))
         return result
 
-    def _unseal(self) -> None:
+    def _remove_checksums(self) -> None:
         """Remove the checksums and their signature, so that a resumed run looks unfinished and not edited."""
         self.require_in_place()
         for name in (CHECKSUMS, f"{CHECKSUMS}.sig"):
@@ -141,6 +143,7 @@ def json_text(document: Document) -> str:
 
 
 def timings_text(results: Iterable[LaunchResult]) -> str:
+    """Return the content of timings.csv, which has a row for each launch."""
     return csv_text([_TIMINGS_HEADER, *map(_timing, results)])
 
 
@@ -149,8 +152,8 @@ def _timing(result: LaunchResult) -> tuple[object, ...]:
     return (*ending, result.launch, result.node, result.repeat, result.attempt)
 
 
-def _reclaim(folder: Path) -> None:
-    """Undo what a workload could leave to harm whoever reads its folder: links, pipes and odd modes."""
+def _sanitize(folder: Path) -> None:
+    """Delete the links and pipes that a workload left in its folder, and give its files safe permissions."""
     pending = [folder]
     while pending:
         path = pending.pop()

@@ -184,7 +184,7 @@ class Contract(SharedTerms):
     """The hash of each workload's image, or a list with one for each stack that is allowed."""
 
     @model_validator(mode="after")
-    def _makes_sense(self) -> Self:
+    def _clauses_are_complete(self) -> Self:
         if self.min_score is not None and self.score_set is None:
             raise ValueError(
                 "min_score needs a score_set, or dropping a slow benchmark could meet it. "

@@ -15,6 +15,8 @@ MAX_ITEMS = 100
 
 
 class Check(Record):
+    """The outcome of one check that a workload made of its own results."""
+
     name: str
     passed: bool
     detail: str = ""

@@ -1,4 +1,4 @@
-"""Field types for users' files, which accept each unambiguous way of writing a value."""
+"""Define the field types of users' YAML files, which accept each unambiguous way of writing a value."""
 
 from __future__ import annotations
 

@@ -8,6 +8,8 @@ from orchestrator.schema.base import Record
 
 
 class Flag(Record):
+    """A warning on a result, with its evidence and advice."""
+
     kind: str
     """The flag's name, such as `noisy`. A later release may add names."""
     evidence: str

@@ -20,6 +20,8 @@ class ExitStatus(Record):
 
 
 class Launch(Document):
+    """A launch that has ended: where and when it ran, and how it exited."""
+
     run_id: str
     benchmark: str
     launch: str

@@ -1,4 +1,4 @@
-"""What a benchmark measures: its metrics, its cases, and the estimate of a metric."""
+"""Define a benchmark's metrics, its cases, and the estimate of a metric."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ Interval = tuple[float, float]
 Direction = Literal["higher", "lower"]
 Statistic = Literal["mean", "p50", "p90", "p95", "p99", "p99.9", "max"]
 AcrossDevices = Literal["sum", "mean"]
-Standing = Literal["best", "within", "beyond"]
+CaseStanding = Literal["best", "within", "beyond"]
 
 RATE = "rate"
 """The name of the metric that needs no declaring: units over seconds."""
@@ -64,7 +64,7 @@ class CurveAxes(Record):
 
 
 class Cases(Record):
-    """What the cases of a launch differ in, such as the size of a message."""
+    """The parameter that a launch sweeps, such as the size of a message. Each of its values is a case."""
 
     name: str = "case"
     unit: str = ""
@@ -107,7 +107,7 @@ class Estimate(Record):
     """Its value in each trial. Empty for a launch, and unless every trial has one."""
     cases: dict[str, Estimate] = Field(default_factory=dict)
     """Its estimate in each case, in the order in which they were measured."""
-    standing: Standing | None = None
+    standing: CaseStanding | None = None
     """How its case stands against the cases' limits: the `best` within them in some launch, else `beyond` in any."""
 
     @property

@@ -41,6 +41,8 @@ class LikelyTime(Record):
 
 
 class PlannedBenchmark(Record):
+    """A benchmark with all its settings resolved for one run."""
+
     name: str
     workload: str
     description: str = ""
@@ -93,7 +95,7 @@ class PlannedBenchmark(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _as_the_first_release_read_it(cls, data: Any) -> Any:
+    def _fill_in_old_plan(cls, data: Any) -> Any:
         """Fill in what orch 0.1.0 did not store, because it took it from the unit and the name."""
         if not isinstance(data, dict) or "across_devices" in data:
             return data
@@ -152,7 +154,7 @@ class PlannedBenchmark(Record):
 
     @property
     def meaning(self) -> dict[str, object]:
-        """Return what its figures mean. Two results compare only if they agree in this."""
+        """Return the definitions of its metrics. Two results compare only if these agree."""
         return {
             "primary": self.primary,
             "cases.primary": self.cases and self.cases.primary,
@@ -201,16 +203,18 @@ class PlannedTrial(Record):
 
     @property
     def turn(self) -> tuple[str, int, int]:
-        """Return what the trials that run at the same time have in common."""
+        """Return a key that is the same for all the trials that run at the same time."""
         return self.benchmark, self.repeat, self.group if self.round is None else self.round
 
     @property
     def key(self) -> TrialKey:
-        """Return what tells this trial from the plan's others."""
+        """Return the key that identifies this trial within its plan."""
         return self.benchmark, self.repeat, self.group
 
 
 class Plan(Document):
+    """The contents of plan.json: the benchmarks that a run set out to measure, and their trials."""
+
     run_id: str
     created_unix_seconds: float
     command: tuple[str, ...] = ()
@@ -299,6 +303,8 @@ class NodeRecord(Record):
 
 
 class Provenance(Document):
+    """The contents of env.json: the hardware and the software that a run used."""
+
     orch_version: str
     orch_commit: str | None = None
     python: str

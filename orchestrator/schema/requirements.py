@@ -1,4 +1,4 @@
-"""What a contract needs of a run. `analysis` works it out, and `execution` carries it out."""
+"""Define what a contract requires of a run. `analysis` derives the requirements, and `execution` meets them."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Requirements:
     size: str | None
     seed: int | None
     repeats: int | None
-    """The least number."""
+    """The least number of trials of each benchmark."""
     nodes_per_job: int | None
     like: Plan | None
     """The baseline's plan, whose arguments, variants and measuring rules each benchmark must keep."""

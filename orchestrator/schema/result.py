@@ -76,6 +76,8 @@ class Measurement(Record):
 
 
 class LaunchResult(Launch):
+    """The contents of result.json: a launch with its status, flags and figures."""
+
     method: int
     """The version of the statistics that judged it."""
     status: Status

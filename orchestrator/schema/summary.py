@@ -170,6 +170,8 @@ class Scaling(Record):
 
 
 class BenchmarkSummary(Figures):
+    """One benchmark's status, figures and warnings, over all its trials."""
+
     name: str
     workload: str
     layout: Layout
@@ -308,6 +310,8 @@ class _Audited(Record):
 
 
 class Summary(Score, Document, _Audited):
+    """The contents of summary.json: a run's verdict and scores, and each benchmark's figures."""
+
     run_id: str
     method: int
     """The version of the statistics."""

@@ -1,4 +1,4 @@
-"""Reads a user's text file, however an editor saved it."""
+"""Read a user's text file, in whatever encoding and line endings an editor saved it."""
 
 from __future__ import annotations
 

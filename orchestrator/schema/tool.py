@@ -1,4 +1,4 @@
-"""How the metrics of a tool are read from its output. A tool is a program that writes no samples."""
+"""Define how metrics are parsed from the output of a tool, which is a program that writes no samples."""
 
 from __future__ import annotations
 
@@ -27,20 +27,20 @@ class ValueSource(Record):
 
 
 class Tool(Record):
-    """All that is needed to read a tool's output again. It is data, so an audit runs no stranger's code."""
+    """The rules for parsing a tool's output. They are data, so an audit runs no stranger's code."""
 
     reader: str | None = None
     sources: dict[str, ValueSource] = Field(default_factory=dict, max_length=64)
-    """By the name of the metric."""
+    """The source of each metric, by its name."""
     case_path: _Text | None = None
     """The JSON path of the cases' names."""
     checks: dict[str, _Text] = Field(default_factory=dict, max_length=32)
-    """By name, the patterns that the output of a correct run matches."""
+    """The patterns that the output of a correct run matches, by the name of the check."""
 
 
 @lru_cache
 def path_steps(path: str) -> tuple[str | int | None, ...]:
-    """Split a path such as `jobs[*].read["99.0"]` into keys and indexes, with None for `*`. Raises ValueError."""
+    """Split a path such as `jobs[*].read["99.0"]` into keys, indexes and None for `*`, or raise ValueError."""
     steps: list[str | int | None] = []
     position = 1 if re.match(r"\$[.\[]", path) else 0
     while position < len(path) or not steps:

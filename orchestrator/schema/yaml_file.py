@@ -1,4 +1,4 @@
-"""Reads a user's YAML file into a model, or reports all its mistakes, each with its line and its fix."""
+"""Read a user's YAML file into a model, or report all its mistakes, each with its line and its fix."""
 
 from __future__ import annotations
 

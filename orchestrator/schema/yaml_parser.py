@@ -1,4 +1,4 @@
-"""Parses YAML into values with line numbers, within size limits. Nothing in a file is ever executed."""
+"""Parse YAML into values with line numbers, within size limits. Nothing in a file is ever executed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Converts an unquoted word in a file or on the command line to a number, a truth value or text."""
+"""Convert an unquoted word in a file or on the command line to a number, a boolean or text."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Real Chromium, for the tests of pages. Import the `browser` and `visit` fixtures into a test module."""
+"""Drive real Chromium in the tests of pages. Import the `browser` and `visit` fixtures into a test module."""
 
 from dataclasses import dataclass, field
 
@@ -16,12 +16,12 @@ class Visit:
     """From the console, from scripts, and any dialog that opened."""
 
     def column(self, table, title):
-        """The texts of a column, from top to bottom."""
+        """Return the texts of a column, from top to bottom."""
         position = self.page.locator(f"{table} thead th").all_text_contents().index(title) + 1
         return self.page.locator(f"{table} tbody td:nth-child({position})").all_text_contents()
 
     def overflows(self):
-        """Whether the whole page would scroll sideways."""
+        """Return whether the whole page would scroll sideways."""
         return self.page.evaluate(
             "document.documentElement.scrollWidth > document.documentElement.clientWidth"
         )

@@ -1,4 +1,4 @@
-"""The runs that the tests of several formats share."""
+"""Write the runs that the tests of several formats share."""
 
 from tests.results.runs import MODEL, Bench, write_run
 
@@ -7,7 +7,7 @@ FORMULA = '=HYPERLINK("x")'
 
 
 def mixed_run(path):
-    """One benchmark of each status, on devices of which one is slow."""
+    """Write a run with one benchmark of each status, on devices of which one is slow."""
 
     def tamper(draft):
         if draft.benchmark == "crash" and draft.slot == 2:
@@ -35,7 +35,7 @@ def mixed_run(path):
 
 
 def hostile_run(path):
-    """Markup wherever a vendor or a workload can put text."""
+    """Write a run with markup wherever a vendor or a workload can put text."""
 
     def tamper(draft):
         draft.facts["checks"][0]["name"] = draft.facts["precision"] = MARKUP

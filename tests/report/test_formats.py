@@ -33,7 +33,7 @@ def hostile(tmp_path_factory):
 
 
 def records(format, text):
-    """The results, as a reader of that format would take them: a dict for each benchmark."""
+    """Parse the results table as a reader of that format would, into a dict for each benchmark."""
     if format == "json":
         return json.loads(text)["benchmarks"]
     if format == "csv":

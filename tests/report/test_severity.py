@@ -1,4 +1,4 @@
-"""What a reader must not miss comes first: a failed audit, the worst results, and a score for any machine."""
+"""Test that a report leads with a failed audit, the worst results, and a score for any machine."""
 
 import json
 import re

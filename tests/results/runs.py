@@ -1,4 +1,4 @@
-"""Run folders for tests: a simulated machine writes the raw files, and the real code does all the rest.
+"""Write run folders for tests: a simulated machine writes the raw files, and the real code does all the rest.
 
     write_run(tmp_path / "a", [Bench("resnet50", rate=1000), Bench("llama", rate=40, layout="all-devices")],
               devices=8, repeats=3, speed={3: 0.89}, throttled={3})
@@ -123,7 +123,7 @@ class Simulation:
 
 
 def write_run(path, benches=None, *, published=True, **options):
-    """The options are those of `Simulation`. Returns the path."""
+    """Write a simulated run, and return its path. The options are those of `Simulation`."""
     benches, simulation = benches or [Bench("resnet50")], Simulation(**options)
     run_id = simulation.run_id or _digest(path.name, simulation.luck)[:12]
     folder = RunFolder.create(path, _plan(run_id, benches, simulation), _env(benches, simulation))
@@ -326,7 +326,7 @@ def _facts(bench, devices):
 
 
 def _telemetry(node, devices, simulation, chance, now, wall_seconds):
-    """A reading before the launch, and then one a second."""
+    """Return a reading from before the launch, and then one for each second."""
     lines = []
     for device in devices if simulation.power_watts else ():
         throttled, energy_joules = bool({device.index, (node, device.index)} & set(simulation.throttled)), 0.0

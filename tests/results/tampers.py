@@ -1,11 +1,11 @@
-"""Changes to a simulated launch's samples, for the `tamper` argument of `write_run`."""
+"""Change a simulated launch's samples, through the `tamper` argument of `write_run`."""
 
 import math
 import random
 
 
 def latencies(typical, slower=None, each=15, spread=0.02):
-    """A `tamper` that adds observations of `wait`. `slower` has a factor by slot, and warm-up is far slower."""
+    """Return a `tamper` that adds observations of `wait`. `slower` has a factor by slot. Warm-up is far slower."""
 
     def tamper(draft):
         chance = random.Random(f"{draft.job['run_id']} {draft.job['launch']}")
@@ -17,7 +17,7 @@ def latencies(typical, slower=None, each=15, spread=0.02):
 
 
 def drooping(heat_steps, droop=0.08, steps=25):
-    """A `tamper` for a card that starts `droop` too fast, and loses that with a time constant of so many steps."""
+    """Return a `tamper` for a card that starts `droop` too fast, and loses that with a time constant of `steps`."""
 
     def tamper(draft):
         for step, sample in enumerate(draft.samples):
@@ -28,7 +28,7 @@ def drooping(heat_steps, droop=0.08, steps=25):
 
 
 def sweep(cases=(1, 8, 64)):
-    """A `tamper` that writes cases. Each has a slow first step, and the rate climbs from each to the next."""
+    """Return a `tamper` that writes cases. Each has a slow first step, and is faster than the one before."""
 
     def tamper(draft):
         chance = random.Random(draft.repeat)

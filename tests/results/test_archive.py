@@ -13,7 +13,7 @@ FILES = {"plan.json": "{}", "resnet50/r1/samples.jsonl": '{"units": 1, "seconds"
 
 
 def contents(path, **limits):
-    with archive.opened(path, archive.Limits(**limits)) as folder:
+    with archive.opened(path, archive.UnpackLimits(**limits)) as folder:
         return {name: plain and (folder / name).read_text() for name, plain in archive.walk(folder)}
 
 

@@ -1,4 +1,4 @@
-"""Slow links within a node, from the rates of pairs of devices to the report and the contract's verdict."""
+"""Test that slow links between a node's devices are found, reported, and held against a contract."""
 
 from dataclasses import replace
 from itertools import permutations

@@ -1,4 +1,4 @@
-"""Slow nodes and links, from the rates of pairs to the report and the contract's verdict."""
+"""Test that slow nodes and network links are found, reported, and held against a contract."""
 
 import random
 

@@ -1,4 +1,4 @@
-"""The flag `host-bound`, from the raw files to the report and a comparison."""
+"""Test the flag `host-bound` in results, reports and comparisons."""
 
 import itertools
 import json
@@ -25,7 +25,7 @@ EMULATED = Bench("atari", host_bound="its emulators run on the CPU")
 
 
 def busy(*percents, device=0):
-    """A `tamper` that repeats these readings of utilization on one device, once the work has begun."""
+    """Return a `tamper` that repeats these readings of utilization on one device, once the work has begun."""
 
     def tamper(draft):
         values = itertools.cycle(percents)

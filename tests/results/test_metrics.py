@@ -1,4 +1,4 @@
-"""Declared metrics: their statistics, their direction and their cases, from samples to the summary."""
+"""Test the statistics, the direction and the cases of declared metrics."""
 
 import csv
 import io

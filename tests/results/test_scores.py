@@ -1,4 +1,4 @@
-"""Scores are for one node at any number of nodes, and every common machine gets one."""
+"""Test that a score is for one node at any number of nodes, and that every common machine gets one."""
 
 import gc
 import json

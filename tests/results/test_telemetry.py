@@ -17,7 +17,7 @@ def gpu(index=0, **fields):
 
 
 def readings(device="gpu0", **sensors):
-    """A line a second from 100 to 110. A sensor is a constant, or a function of the seconds since 100."""
+    """Return a line a second from 100 to 110. A sensor is a constant, or a function of the seconds since 100."""
     return [
         {
             "device": device,

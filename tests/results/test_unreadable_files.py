@@ -1,4 +1,4 @@
-"""A file that can't be read is never reported as one that is absent."""
+"""Test that a file that can't be read is never reported as one that is absent."""
 
 import os
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ LAUNCH = "resnet50/r1-s0-a1"
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    """Its path is relative, since another user can't search pytest's folders."""
+    """Return a run's relative path, since another user can't search pytest's folders."""
     tmp_path.chmod(0o755)
     monkeypatch.chdir(tmp_path)
     return read_run(write_run(Path("run"), published=False))

@@ -18,6 +18,8 @@ _LINE = b'{"event": "line"'
 
 
 class Scheduling(Record):
+    """A benchmark's `plan`: `per_gpu` runs a process on each device, and `njobs` one job on several."""
+
     method: str = "per_gpu"
 
 
@@ -80,7 +82,7 @@ def parse(file: str, lines: Iterable[bytes]) -> Process:
     """Parse the lines of a .data file. An unreadable line is counted, and otherwise ignored."""
     process = Process(file)
     for line in lines:
-        if _beside_the_point(line):
+        if _is_skippable(line):
             continue
         if (event := safe_read.parse_object(line, from_json)) is None:
             process.unreadable_lines += 1
@@ -89,7 +91,7 @@ def parse(file: str, lines: Iterable[bytes]) -> Process:
     return process
 
 
-def _beside_the_point(line: bytes) -> bool:
+def _is_skippable(line: bytes) -> bool:
     """Return whether a line can be skipped without parsing it.
 
     Most lines are logs, progress and finite losses. Passing over them unparsed halves a report's time.

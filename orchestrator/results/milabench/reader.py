@@ -53,6 +53,8 @@ class Row(Record):
 
 
 class MilabenchRun(Document):
+    """A milabench run's table and totals."""
+
     name: str
     method: Literal["milabench-2024"] = "milabench-2024"
     verdict: Literal["PASS", "FAIL"]
@@ -69,6 +71,7 @@ class MilabenchRun(Document):
 
 
 def holds_run(folder: Path) -> bool:
+    """Return whether a folder holds a run of milabench, and not one of orch."""
     return not (folder / PLAN).exists() and next(_data_files(folder), None) is not None
 
 

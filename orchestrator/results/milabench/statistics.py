@@ -17,6 +17,8 @@ TRIM_FROM = 5
 
 @dataclass(frozen=True)
 class Figures:
+    """The columns of milabench's table that follow from a benchmark's rates."""
+
     perf: float | None = None
     sem_pct: float | None = None
     std_pct: float | None = None
@@ -24,6 +26,7 @@ class Figures:
 
 
 def trimmed(values: Iterable[float]) -> list[float]:
+    """Return the values in order, without the lowest and the highest if there are `TRIM_FROM` or more."""
     ordered = sorted(values)
     return ordered[1:-1] if len(ordered) >= TRIM_FROM else ordered
 
@@ -47,6 +50,7 @@ def figures(processes: Sequence[Process]) -> Figures:
 
 
 def peak_memory_mib(processes: Sequence[Process]) -> float | None:
+    """Return the most memory that any device used, after trimming its polls."""
     by_device: dict[str, list[float]] = defaultdict(list)
     for process in processes:
         for device, polls in process.memory_mib.items():

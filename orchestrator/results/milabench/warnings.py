@@ -12,6 +12,8 @@ from orchestrator.schema.flags import Flag, FlagKind
 
 
 def on_benchmark(processes: Sequence[Process]) -> Iterator[Flag]:
+    """Yield flags for a benchmark's climbing rates, NaN losses, failed processes and unreadable lines."""
+
     def some(found: Sequence[Process]) -> str:
         return f"{len(found)} of {len(processes)} processes"
 
@@ -38,6 +40,7 @@ def on_benchmark(processes: Sequence[Process]) -> Iterator[Flag]:
 
 
 def on_run(processes: Sequence[Process], unscored: Sequence[str]) -> Iterator[str]:
+    """Yield notices about pooled folders, and about benchmarks that have no rate or never ran."""
     folders = {PurePosixPath(process.file).parent for process in processes}
     if len(folders) > 1:
         yield f"{len(folders)} run folders are pooled. Give one of them to see it alone."
@@ -49,6 +52,7 @@ def on_run(processes: Sequence[Process], unscored: Sequence[str]) -> Iterator[st
 
 
 def on_dropped_files(processes: Sequence[Process]) -> Iterator[str]:
+    """Yield a notice for each .data file that does not hold exactly one whole process."""
     for process in processes:
         if process.config and process.starts and not process.whole:
             state = (

@@ -1,1 +1,1 @@
-"""Reads metrics from what a tool printed, on the host, so that an audit can read them again."""
+"""Parse metrics from a tool's output on the host, so that an audit can parse them again."""

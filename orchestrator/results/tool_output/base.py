@@ -1,4 +1,4 @@
-"""What every reader of a tool's output returns, and how it fails."""
+"""Define what every reader of a tool's output returns, and the error that it raises."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ class OutputError(Exception):
 
 
 @dataclass
-class Readings:
+class ToolOutput:
     """The values and checks in a tool's output."""
 
     values: dict[str | None, dict[str, list[float]]] = field(default_factory=dict)
-    """By case, and then by name. A tool without cases has the case None."""
+    """The values by case, and then by name. A tool without cases has the case None."""
     checks: list[Check] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     fault: str | None = None
@@ -32,7 +32,7 @@ class Readings:
 
 
 def number(found: object, name: str) -> float:
-    """Return a number from JSON or from text, which may group its thousands with commas. Raises OutputError."""
+    """Parse a number from JSON or from text, which may have commas between its thousands, or raise OutputError."""
     value = found
     if isinstance(found, str) and len(found) < 100 and _NUMBER.fullmatch(text := found.strip().rstrip(".")):
         value = float(text.replace(",", ""))

@@ -1,4 +1,4 @@
-"""Reads the report that fio 3 prints with --output-format=json."""
+"""Parse the report that fio 3 prints with --output-format=json."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator import safe_read
 from orchestrator.harness.percentiles import min_observations
-from orchestrator.results.tool_output.base import OutputError, Readings, number
+from orchestrator.results.tool_output.base import OutputError, ToolOutput, number
 from orchestrator.results.tool_output.json_paths import documents
 from orchestrator.schema.facts import Check
 
@@ -16,27 +16,27 @@ Stats = dict[str, Any]
 """What one job did in one direction."""
 
 
-def read(stdout: str) -> Readings:
+def read(stdout: str) -> ToolOutput:
     """Return fio's figures. Groups of jobs, which `stonewall` runs one after another, become cases."""
     reports = [each for each in documents(stdout) if isinstance(each, dict) and "fio version" in each]
     if not reports:
         raise OutputError("Its output has no report of fio in JSON. Add --output-format=json to the command.")
     report = reports[-1]  # --status-interval prints earlier ones on the way
-    readings = Readings(versions={"fio": safe_read.text(report["fio version"], 80).removeprefix("fio-")})
+    output = ToolOutput(versions={"fio": safe_read.text(report["fio version"], 80).removeprefix("fio-")})
     try:
         groups: dict[int, list[dict[str, Any]]] = {}
         for job in report["jobs"]:
             groups.setdefault(job["groupid"], []).append(job)
-        readings.checks.append(_errors(report["jobs"]))
+        output.checks.append(_errors(report["jobs"]))
         for group, jobs in groups.items():
             case = safe_read.text(jobs[0]["jobname"], 60) if len(groups) > 1 else None
-            case = f"{case} {safe_read.text(group, 10)}" if case in readings.values else case
-            readings.values[case] = {name: [value] for name, value in _group_figures(jobs)}
+            case = f"{case} {safe_read.text(group, 10)}" if case in output.values else case
+            output.values[case] = {name: [value] for name, value in _group_figures(jobs)}
     except (KeyError, TypeError, AttributeError) as error:
         raise OutputError(
             f"Its report is not in the format of fio 3 ({safe_read.text(error, 60)})."
         ) from None
-    return readings
+    return output
 
 
 def _errors(jobs: list[dict[str, Any]]) -> Check:

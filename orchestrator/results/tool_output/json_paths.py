@@ -1,4 +1,4 @@
-"""Finds the JSON in a tool's output, and the values at a path into it."""
+"""Find the JSON in a tool's output, and the values at a path into it."""
 
 from __future__ import annotations
 

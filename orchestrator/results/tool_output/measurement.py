@@ -1,4 +1,4 @@
-"""Turns what was read from a tool's output into a launch's measurement."""
+"""Compute a launch's measurement from the values in a tool's output."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from orchestrator.results import metrics
 from orchestrator.results.layout import STDOUT
 from orchestrator.results.metrics import Series, Values
-from orchestrator.results.tool_output.base import Readings
+from orchestrator.results.tool_output.base import ToolOutput
 from orchestrator.schema.metric import Estimate
 from orchestrator.schema.plan import PlannedBenchmark
 from orchestrator.schema.result import Measurement
 from orchestrator.schema.tool import Tool
 
 
-def faults(planned: PlannedBenchmark, tool: Tool, readings: Readings) -> Iterator[str]:
+def faults(planned: PlannedBenchmark, tool: Tool, output: ToolOutput) -> Iterator[str]:
     """Yield each way in which the output falls short of what the benchmark declares, as a whole sentence."""
-    if readings.fault:
-        yield readings.fault
-    found = {name for named in readings.values.values() for name in named}
+    if output.fault:
+        yield output.fault
+    found = {name for named in output.values.values() for name in named}
     for name, source in tool.sources.items():
         if name in found:
             continue
@@ -29,21 +29,21 @@ def faults(planned: PlannedBenchmark, tool: Tool, readings: Readings) -> Iterato
         elif name == planned.primary_metric.source:
             # Any other metric that a reader lacks, such as a p99 of few values, is only withheld.
             yield f"Its {STDOUT} has no {name}. Choose a `primary` that this run of {tool.reader} measures."
-    if None in readings.values and len(readings.values) > 1:
+    if None in output.values and len(output.values) > 1:
         yield "Some of its metrics have cases, and others have none. Give each pattern a group (?P<case>...)."
-    yield from metrics.case_faults(planned, list(readings.values))
+    yield from metrics.case_faults(planned, list(output.values))
 
 
-def values_of(readings: Readings) -> Values:
+def values_of(output: ToolOutput) -> Values:
     """Return the values as the statistics take them. A tool does its own warm-up, so none is left out."""
     return {
-        case: {name: Series(each) for name, each in named.items()} for case, named in readings.values.items()
+        case: {name: Series(each) for name, each in named.items()} for case, named in output.values.items()
     }
 
 
-def measure(planned: PlannedBenchmark, readings: Readings, wall_seconds: float) -> Measurement:
+def measure(planned: PlannedBenchmark, output: ToolOutput, wall_seconds: float) -> Measurement:
     """Return the measurement of a launch with none of the `faults`, or raise UnscorableError."""
-    estimates = metrics.launch_estimates(planned, values_of(readings))
+    estimates = metrics.launch_estimates(planned, values_of(output))
     unreported = Estimate(reason="the tool's output has no such figure")
     estimates = {name: each if each.n or each.cases else unreported for name, each in estimates.items()}
     return Measurement(

@@ -1,4 +1,4 @@
-"""Reads the table that nccl-tests and rccl-tests print. Its columns vary by release, so the header names them."""
+"""Parse the table that nccl-tests and rccl-tests print. Its columns vary by release, so the header names them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from orchestrator import safe_read
-from orchestrator.results.tool_output.base import OutputError, Readings, number
+from orchestrator.results.tool_output.base import OutputError, ToolOutput, number
 from orchestrator.schema.facts import Check
 
 _TIMES = ("time", "cputime")
@@ -28,16 +28,16 @@ class _Row:
     """What the columns of wrong values say."""
 
 
-def read(stdout: str) -> Readings:
+def read(stdout: str) -> ToolOutput:
     """Return the figures of each message size as a case, and the tool's own check of the values."""
-    readings, rows, verdicts = Readings(), [], []
+    output, rows, verdicts = ToolOutput(), [], []
     header: list[str] = []
     for line in _table_lines(stdout):
         words = line.removeprefix("#").split()
         if verdict := _VERDICT.search(line):
             verdicts.append(verdict)
         elif version := _VERSION.search(line):
-            readings.versions[version[1] or version[3]] = safe_read.text(version[2] or version[4], 80)
+            output.versions[version[1] or version[3]] = safe_read.text(version[2] or version[4], 80)
         elif line.startswith("#"):
             header = words if "busbw" in words and set(_TIMES) & set(words) and len(words) < 64 else header
         elif header and len(words) > 2 and words[0].isdecimal() and words[1].isdecimal():
@@ -52,9 +52,9 @@ def read(stdout: str) -> Readings:
             continue
         case = safe_read.text(" ".join((row.size, *row.setting)) if has_settings else row.size, 80)
         for name, value in row.figures.items():
-            readings.add(case, name, value)
-    readings.checks += _checks(rows, verdicts)
-    return readings
+            output.add(case, name, value)
+    output.checks += _checks(rows, verdicts)
+    return output
 
 
 def _table_lines(stdout: str) -> Iterator[str]:

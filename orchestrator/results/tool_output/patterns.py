@@ -1,4 +1,4 @@
-"""Searches a tool's output for patterns, which may come from a stranger's run and be made to never end."""
+"""Search a tool's output for regular expressions under a time limit, since one may be made to never end."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Match(NamedTuple):
 
 
 def find_all(patterns: Sequence[str], texts: Sequence[str]) -> dict[str, list[Match]]:
-    """Return each pattern's matches in the first of the texts that has any. Raises OutputError."""
+    """Return each pattern's matches in the first of the texts that has any, or raise OutputError."""
     if not patterns:
         return {}
     request = {"patterns": patterns, "texts": texts, "seconds": CPU_SECONDS, "limit": MAX_MATCHES + 1}

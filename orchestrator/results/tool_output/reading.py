@@ -1,4 +1,4 @@
-"""Reads a launch's kept output in the ways that its plan declares."""
+"""Parse a launch's stdout and stderr with the reader, patterns and JSON paths that its plan declares."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from orchestrator.harness.capped_log import CUT_NOTICE, HEAD_BYTES, TAIL_BYTES
 from orchestrator.harness.redaction import HIDDEN
 from orchestrator.results.layout import STDERR, STDOUT
 from orchestrator.results.tool_output import fio, json_paths, nccl_tests, patterns
-from orchestrator.results.tool_output.base import OutputError, Readings, number
+from orchestrator.results.tool_output.base import OutputError, ToolOutput, number
 from orchestrator.schema.facts import Check
 from orchestrator.schema.tool import Tool
 
-READERS: dict[str, Callable[[str], Readings]] = {
+READERS: dict[str, Callable[[str], ToolOutput]] = {
     "fio": fio.read,
     "nccl-tests": nccl_tests.read,
     "rccl-tests": nccl_tests.read,
@@ -22,7 +22,7 @@ READERS: dict[str, Callable[[str], Readings]] = {
 _MAX_FILE_BYTES = 2 * (HEAD_BYTES + TAIL_BYTES)
 
 
-def read_output(tool: Tool, folder: Path, *, finished: bool = True) -> Readings:
+def read_output(tool: Tool, folder: Path, *, finished: bool = True) -> ToolOutput:
     """Return the values and checks in a launch's output, or else its fault, whatever the folder holds.
 
     A tool that has not `finished` had no chance to print what `checks` looks for, so those are not made.
@@ -30,10 +30,10 @@ def read_output(tool: Tool, folder: Path, *, finished: bool = True) -> Readings:
     try:
         return _read(tool if finished else Tool(reader=tool.reader), folder)
     except OutputError as error:
-        return Readings(fault=str(error))
+        return ToolOutput(fault=str(error))
 
 
-def _read(tool: Tool, folder: Path) -> Readings:
+def _read(tool: Tool, folder: Path) -> ToolOutput:
     stdout, stderr = _text(folder / STDOUT), _text(folder / STDERR)
     if CUT_NOTICE in stdout:  # a mean of what is left would be wrong in silence
         raise OutputError(
@@ -41,14 +41,14 @@ def _read(tool: Tool, folder: Path) -> Readings:
         )
     if tool.reader and tool.reader not in READERS:
         raise OutputError(f"This orch has no reader for {safe_read.text(tool.reader, 40)}. Upgrade orch.")
-    built_in = READERS[tool.reader](stdout) if tool.reader else Readings()
+    built_in = READERS[tool.reader](stdout) if tool.reader else ToolOutput()
     wanted = [*(source.pattern for source in tool.sources.values()), *tool.checks.values()]
     texts = [stdout] if CUT_NOTICE in stderr else [stdout, stderr]
     matches = patterns.find_all(list(dict.fromkeys(filter(None, wanted))), texts)
     has_paths = any(source.json_path for source in tool.sources.values())
     documents = json_paths.documents(stdout) if has_paths else []
 
-    readings = Readings({case: {} for case in built_in.values}, built_in.checks, built_in.versions)
+    output = ToolOutput({case: {} for case in built_in.values}, built_in.checks, built_in.versions)
     for name, source in tool.sources.items():
         found: list[tuple[str | None, object]]
         if source.pattern:
@@ -65,13 +65,13 @@ def _read(tool: Tool, folder: Path) -> Readings:
                 raise OutputError(
                     "A case's name holds a hidden variable's value. Give that with --public-env."
                 )
-            readings.add(label, name, number(number(value, name) * source.scale, name))
+            output.add(label, name, number(number(value, name) * source.scale, name))
     for name, pattern in tool.checks.items():
         detail = "" if (passed := bool(matches.get(pattern))) else f"its output has no match for {pattern}"
         if detail and HIDDEN in stdout + stderr:
             detail += f" (if {HIDDEN} hides it there, give that variable with --public-env)"
-        readings.checks.append(Check(name=name, passed=passed, detail=safe_read.text(detail)))
-    return readings
+        output.checks.append(Check(name=name, passed=passed, detail=safe_read.text(detail)))
+    return output
 
 
 def _whole(match: patterns.Match, name: str) -> tuple[str | None, str]:

@@ -1,4 +1,4 @@
-"""Prints the matches of regular expressions. It is a program of its own, so that a search can be stopped.
+"""Print the matches of regular expressions. This is a program of its own, so that a search can be stopped.
 
 Its input is a JSON object of `patterns`, `texts`, `seconds` and `limit`. It prints a line for each pattern, with the
 [case, value, longer] of each match in the first text that has any. It needs only the standard library.

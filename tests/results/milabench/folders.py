@@ -1,4 +1,4 @@
-"""Run folders in milabench's format."""
+"""Write run folders in milabench's format."""
 
 import json
 

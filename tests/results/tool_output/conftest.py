@@ -15,7 +15,7 @@ def _template(tmp_path_factory):
 
 @pytest.fixture
 def judged(_template, tmp_path):
-    """The result of a launch that printed this, for a benchmark as workload.yaml would define it."""
+    """Return a function that judges a launch by what it printed, for a benchmark as workload.yaml defines it."""
 
     def judged(definition, stdout, stderr="", exit_code=0):
         benchmark = Benchmark.model_validate(yaml.safe_load(definition))

@@ -8,13 +8,13 @@ from tests.support import program
 
 @pytest.fixture(scope="module")
 def report():
-    """What the real fio prints for a mixed job. Its null engine touches no disk."""
+    """Return what the real fio prints for a mixed job. Its null engine touches no disk."""
     options = "--name=mixed --ioengine=null --rw=randrw --size=400M --output-format=json"
     return subprocess.check_output([program("fio"), *options.split()], text=True)
 
 
 def changed(report, *changes):
-    """The report with a copy of its job for each change, which applies to the job or to its reads."""
+    """Return the report with a copy of its job for each change, which applies to the job or to its reads."""
     whole = json.loads(report)
     [job] = whole["jobs"]
     idle = job | {"write": job["trim"]}

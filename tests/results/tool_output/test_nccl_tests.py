@@ -1,4 +1,4 @@
-"""The tables are written here, in the layouts of the format strings in nccl-tests' and rccl-tests' source."""
+"""Test the parser of nccl-tests and rccl-tests, on tables that follow the format strings in their source."""
 
 import pytest
 

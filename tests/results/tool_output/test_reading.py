@@ -1,4 +1,4 @@
-"""Metrics by a pattern or by a path into JSON."""
+"""Test reading metrics by a pattern or by a path into JSON."""
 
 import json
 from dataclasses import replace
