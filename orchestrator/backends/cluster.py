@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar, cast
 
-from orchestrator.backends import places
+from orchestrator.backends import resume
 from orchestrator.backends.base import Launcher, TrialNeeds
 from orchestrator.backends.launcher import CommandLauncher
 from orchestrator.backends.lost import LostLauncher
@@ -43,7 +43,7 @@ R = TypeVar("R")
 
 NODES_AT_ONCE = 32
 RESTART_SECONDS = 120.0
-_ALIKE: dict[str, Callable[[Machine], object]] = {
+_MUST_MATCH: dict[str, Callable[[Machine], object]] = {
     "devices": lambda machine: f"{len(machine.devices)} ({machine.arch})",
     "driver": lambda machine: machine.driver,
     "platform": lambda machine: machine.platform,
@@ -197,13 +197,13 @@ def connect(
             return node, node.survey(split_arch(options.arch)[0], options.devices, options.cpu_devices)
 
         if routes:
-            _allow_many_pipes()
+            _raise_open_file_limit()
             first = ", ".join(route.name for route in routes[:8])
             context.progress.say(f"Checking {first}{', ...' if routes[8:] else ''}")
         ways: dict[str, Route | None] = {route.name: route for route in routes} or {"": None}
         reached, failed = _in_parallel(ways, reach)
         _require_any(reached, failed)
-        failed |= _unlike_most({name: machine for name, (_, machine) in reached.items()})
+        failed |= _mismatched_nodes({name: machine for name, (_, machine) in reached.items()})
         reached = {name: pair for name, pair in reached.items() if name not in failed}
         target = choose_target(options.arch, options.platform, machine := next(iter(reached.values()))[1])
         runtime = choose_runtime(
@@ -215,7 +215,7 @@ def connect(
         _say_lost(absent, context.progress)
         launchers: dict[str, Launcher] = {launcher.name: launcher for launcher in opened.values()}
         if resumed:
-            launchers = places.in_their_places(launchers, absent, resumed, context.progress)
+            launchers = resume.match_stored_nodes(launchers, absent, resumed, context.progress)
         cluster = Cluster(launchers, target, runtime, options, absent)
         if options.memory_limit_mib:
             cluster.require_memory_limits("--memory-limit")
@@ -244,7 +244,7 @@ def _connect_to_pods(
     """Start a pod on each of the chosen Kubernetes nodes, and remove them all afterwards."""
     from orchestrator.backends.kubernetes.namespace import Namespace
 
-    _allow_many_pipes()
+    _raise_open_file_limit()
     with closing(Namespace(options, context)) as namespace:
         stored = [node.name for node in resumed.nodes] if resumed else []
         opened, failed = _in_parallel(namespace.prepare(stored), namespace.launcher)
@@ -252,9 +252,11 @@ def _connect_to_pods(
         machines = {each.name: each.machine for each in opened.values()}
         if resumed:
             failed |= {
-                name: NotReadyError(why) for name, why in places.unfit_spares(machines, resumed).items()
+                name: NotReadyError(why) for name, why in resume.unfit_spares(machines, resumed).items()
             }
-        failed |= _unlike_most({name: machine for name, machine in machines.items() if name not in failed})
+        failed |= _mismatched_nodes(
+            {name: machine for name, machine in machines.items() if name not in failed}
+        )
         for unlike in failed.keys() & opened.keys():
             opened[unlike].close()
         launchers: dict[str, Launcher] = {
@@ -262,10 +264,10 @@ def _connect_to_pods(
         }
         target = choose_target(options.arch, options.platform, next(iter(launchers.values())).machine)
         absent = {name: str(error) for name, error in failed.items()}
-        absent |= places.unreplaced(launchers, failed, resumed) if resumed else {}
+        absent |= resume.unreplaced_nodes(launchers, failed, resumed) if resumed else {}
         _say_lost(absent, context.progress)
         if resumed:
-            launchers = places.in_their_places(launchers, absent, resumed, context.progress)
+            launchers = resume.match_stored_nodes(launchers, absent, resumed, context.progress)
         yield Cluster(launchers, target, cast(RuntimeName, options.runtime), namespace.options, absent)
 
 
@@ -317,7 +319,7 @@ def _say_lost(reasons: Mapping[str, str], progress: Progress) -> None:
         progress.say(f"Going on without {name}. {reason}")
 
 
-def _allow_many_pipes() -> None:
+def _raise_open_file_limit() -> None:
     """Raise the limit on open files. At two for each launch, the usual 1,024 would stop a fleet at 60 nodes."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 16)), hard))
@@ -343,15 +345,17 @@ def _routes(options: ClusterOptions, progress: Progress) -> tuple[Sequence[Route
     return [] if is_this_machine else routes, options
 
 
-def _unlike_most(machines: Mapping[str, Machine]) -> dict[str, NotReadyError]:
+def _mismatched_nodes(machines: Mapping[str, Machine]) -> dict[str, NotReadyError]:
     """Return how each node differs from the commonest kind. Raise NotReadyError if two kinds are equally common."""
-    kinds = {name: tuple(read(machine) for read in _ALIKE.values()) for name, machine in machines.items()}
+    kinds = {
+        name: tuple(read(machine) for read in _MUST_MATCH.values()) for name, machine in machines.items()
+    }
     (usual, most), *others = Counter(kinds.values()).most_common(2)
     like = next(name for name, kind in kinds.items() if kind == usual)
     differences = {
         name: " ".join(
             f"{name} differs in {what}: it has {own}, where {like} has {theirs}."
-            for what, own, theirs in zip(_ALIKE, kind, usual, strict=True)
+            for what, own, theirs in zip(_MUST_MATCH, kind, usual, strict=True)
             if own != theirs
         )
         for name, kind in kinds.items()

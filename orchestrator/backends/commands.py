@@ -11,7 +11,7 @@ from orchestrator.errors import NotReadyError
 TIMEOUT_SECONDS = 60
 
 
-def ask(node: Node, command: Sequence[str], remedy: str) -> str:
+def check_output(node: Node, command: Sequence[str], remedy: str) -> str:
     """Run a short command on a node, and return its output. Raise NotReadyError, with `remedy`, unless it succeeds."""
     what = f"`{' '.join(command[:2])}` on {node.name}"
     try:

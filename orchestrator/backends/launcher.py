@@ -7,9 +7,9 @@ from pathlib import Path
 
 from orchestrator.backends import preflight
 from orchestrator.backends.base import Capabilities, Handle, LaunchSpec, SiteFolder, TrialNeeds
-from orchestrator.backends.commands import ask
+from orchestrator.backends.commands import check_output
+from orchestrator.backends.handle import CommandHandle
 from orchestrator.backends.nodes.node import Node, Sensors
-from orchestrator.backends.process import CommandHandle
 from orchestrator.backends.runtimes.registry import open_runtime
 from orchestrator.backends.staging import stage
 from orchestrator.errors import NotReadyError
@@ -75,7 +75,7 @@ class CommandLauncher:
 def file_system(node: Node, folder: SiteFolder, to_make_it: str) -> str:
     """Return the type of a folder's file system, or raise NotReadyError if launches couldn't use it."""
     remedy = f"{to_make_it}, or name another with --folder NAME=PATH."
-    kind = ask(node, ["stat", "--file-system", "--format=%T", "--", f"{folder.path}/."], remedy)
+    kind = check_output(node, ["stat", "--file-system", "--format=%T", "--", f"{folder.path}/."], remedy)
     with node.spawn(["test", "-w" if folder.scratch else "-r", folder.path]) as test:
         test.communicate()
     if test.returncode:

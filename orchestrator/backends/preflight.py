@@ -22,11 +22,11 @@ from orchestrator.schema.environment import Target, traits
 from orchestrator.schema.health import Finding, ok, problem, warning
 
 GIB = 2**30
-LEAST_FREE_GIB = 0.25
+MIN_FREE_GIB = 0.25
 """For a run's own files."""
 AMPLE_FREE_GIB = 15
 """For building a GPU stack, whose image is about 6 GB and is held twice meanwhile."""
-FEWEST_CPUS_PER_DEVICE = 4
+MIN_CPUS_PER_DEVICE = 4
 
 
 def check_node(
@@ -34,7 +34,7 @@ def check_node(
 ) -> list[Finding]:
     """Check a node's driver, disk and devices, and on this machine its engine too."""
     ours = traits(runtime).locked and not tuned  # otherwise the framework's build is the user's choice
-    findings = list(_fit(machine, target)) if ours and target else []
+    findings = list(_driver(machine, target)) if ours and target else []
     if node.is_remote:
         findings.append(
             _space(str(node.workspace.root), node.free_bytes(), 1, "or choose another --remote-base")
@@ -83,14 +83,14 @@ def _disk(runtime: str, node: Node) -> Iterator[Finding]:
 
 def _cores(machine: Machine) -> Iterator[Finding]:
     cores, devices = len(machine.cpus), len(machine.devices)
-    if cores < FEWEST_CPUS_PER_DEVICE * devices:
+    if cores < MIN_CPUS_PER_DEVICE * devices:
         detail = f"orch has {cores} CPUs for {devices} accelerators, which may then wait for the host."
         yield warning("devices", detail, "In a job, ask for more CPUs.")
 
 
 def _space(where: str, free_bytes: int, needed_gib: float, otherwise: str) -> Finding:
     free_gib, remedy = free_bytes / GIB, f"Free some space, {otherwise}."
-    if free_gib < LEAST_FREE_GIB:
+    if free_gib < MIN_FREE_GIB:
         return problem(
             "disk", f"There is too little disk: {where} has {free_gib * 1024:.0f} MiB free.", remedy
         )
@@ -101,7 +101,7 @@ def _space(where: str, free_bytes: int, needed_gib: float, otherwise: str) -> Fi
     return ok("disk", f"{where} has {free_gib:,.0f} GiB free.")
 
 
-def _fit(machine: Machine, target: Target) -> Iterator[Finding]:
+def _driver(machine: Machine, target: Target) -> Iterator[Finding]:
     if target.platform != machine.platform:
         detail = f"The images are for {target.platform}, and this machine is {machine.platform}."
         yield problem("driver", detail, "Leave --platform out: it is for building.")

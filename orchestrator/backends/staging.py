@@ -21,7 +21,7 @@ from orchestrator.schema.base import FORMAT
 from orchestrator.schema.environment import Environment
 
 MAX_LOADER_WORKERS = 16
-_INSIDE = "/orch"
+_MOUNT_ROOT = "/orch"
 
 
 class _Files(NamedTuple):
@@ -48,7 +48,7 @@ def stage(spec: LaunchSpec, runtime: Runtime, machine: Machine) -> StagedLaunch:
     passthrough = runtime.node.passthrough(spec.devices)
     ours = _orch_variables(files, name)
     env, later = _split_for_supervisor(
-        _usual_variables(files, machine) | spec.environment.env | spec.env | ours, spec.environment
+        _default_variables(files, machine) | spec.environment.env | spec.env | ours, spec.environment
     )
     reserved = {*ours, *passthrough.process_env, *passthrough.container_env}
     settings = SupervisorSettings(
@@ -99,28 +99,30 @@ def _place_files(spec: LaunchSpec, runtime: Runtime, machine: Machine, name: str
     node, environment = runtime.node, spec.environment
     mounts = [Mount(node.place(Path(source)), target) for source, target in environment.mounts.items()]
 
-    def seen(source: str, target: str, *, writable: bool = False) -> str:
+    def mount(source: str, target: str, *, writable: bool = False) -> str:
         if not runtime.mounts_folders:
             return source
         mounts.append(Mount(source, target, writable))
         return target
 
     inputs = {
-        key: seen(node.place(path), f"{_INSIDE}/{key}" if path.is_dir() else f"{_INSIDE}/{key}/{path.name}")
+        key: mount(
+            node.place(path), f"{_MOUNT_ROOT}/{key}" if path.is_dir() else f"{_MOUNT_ROOT}/{key}/{path.name}"
+        )
         for key, path in spec.inputs.items()
     }
     new = {key: f"{each.path}/{name}-{key}" for key, each in spec.folders.items() if each.scratch}
     folders = {
-        key: seen(new.get(key, each.path), f"{_INSIDE}/folders/{key}", writable=each.scratch)
+        key: mount(new.get(key, each.path), f"{_MOUNT_ROOT}/folders/{key}", writable=each.scratch)
         for key, each in spec.folders.items()
     }
     job = _write_job(spec, machine, cores, inputs, folders)
-    results = seen(node.open_results(spec.folder), f"{_INSIDE}/results", writable=True)
+    results = mount(node.open_results(spec.folder), f"{_MOUNT_ROOT}/results", writable=True)
     scratch_there = new_scratch_path(node.workspace)
     own_folders = list(new.values())
     if environment.image_digest and not runtime.gives_tmp:  # someone else's image may have none
         own_folders.append(str(scratch_there))
-        seen(str(scratch_there), "/tmp", writable=True)
+        mount(str(scratch_there), "/tmp", writable=True)
     for folder in own_folders:
         node.make_folder(folder)
     return _Files(
@@ -179,7 +181,7 @@ def _orch_variables(files: _Files, name: str) -> dict[str, str]:
     }
 
 
-def _usual_variables(files: _Files, machine: Machine) -> dict[str, str]:
+def _default_variables(files: _Files, machine: Machine) -> dict[str, str]:
     """Return every launch's variables. Caches start empty, so that no time depends on what ran before."""
     job, scratch, vendors = files.job, files.scratch, LAUNCH_VARIABLES.get(machine.arch, {})
     return {

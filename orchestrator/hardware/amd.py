@@ -14,7 +14,7 @@ from orchestrator.hardware import pcie, sysfs, visibility
 from orchestrator.hardware.amd_metrics import Metrics
 from orchestrator.hardware.crash_dumps import CrashDumps
 from orchestrator.hardware.machine import MICROSCALED, Device, Passthrough, Wear
-from orchestrator.hardware.vendor import MIB, XGMI_ERRORS, XGMI_REPLAYS, Discovery, Probe, Sensors, known
+from orchestrator.hardware.vendor import MIB, XGMI_ERRORS, XGMI_REPLAYS, Discovery, Probe, Reading, known
 
 KIND = "AMD GPU"
 VARIABLES: tuple[str, ...] = (
@@ -35,7 +35,7 @@ _XGMI_LINK_TYPE = 11
 _XGMI_HOP_WEIGHT = 15
 
 
-def cards() -> list[str]:
+def card_addresses() -> list[str]:
     """Return the GPUs on the bus, less a desktop's graphics, which amdgpu or radeon may drive without KFD."""
     return [
         address
@@ -102,7 +102,7 @@ def probe(devices: Sequence[Device]) -> Probe:
     addresses = {device.pci_address for device in devices}
     sources = {address: (Metrics(sysfs.pci_folder(address)), CrashDumps(address)) for address in addresses}
 
-    def read(thorough: bool) -> dict[str, Sensors]:
+    def read(thorough: bool) -> dict[str, Reading]:
         by_card = {address: _sensors(address, *sources[address], thorough) for address in addresses}
         return {device.id: by_card[device.pci_address] for device in devices}
 
@@ -110,7 +110,7 @@ def probe(devices: Sequence[Device]) -> Probe:
 
 
 def _no_driver() -> Discovery:
-    if addresses := cards():
+    if addresses := card_addresses():
         raise NotReadyError(
             f"There is an AMD GPU at {addresses[0]}, but no driver offers it as {_KFD} and a render node.",
             "Install or load amdgpu; inside a container, pass those in.",
@@ -196,14 +196,14 @@ def _ras_counts(card: Path) -> dict[str, dict[str, int]]:
     return {block: table for block, table in counts if "ue" in table}
 
 
-def _errors(card: Path) -> Sensors:
+def _errors(card: Path) -> Reading:
     """Return the ECC counts of the memory and the caches, and the xGMI links' errors.
 
     A deferred error is an uncorrected one in data that nothing has used yet.
     """
     blocks = _ras_counts(card)
     xgmi = blocks.pop(_XGMI_BLOCK, None)
-    sensors: Sensors = {
+    sensors: Reading = {
         "link_errors": {XGMI_ERRORS: xgmi["ue"], XGMI_REPLAYS: xgmi.get("ce", 0)} if xgmi else {}
     }
     if _MEMORY_BLOCK in blocks:
@@ -265,11 +265,11 @@ def _meaning(devices: Sequence[Device], word: str) -> list[Device]:
     return matches if len(matches) == 1 else []
 
 
-def _sensors(address: str | None, metrics: Metrics, dumps: CrashDumps, thorough: bool) -> Sensors:
+def _sensors(address: str | None, metrics: Metrics, dumps: CrashDumps, thorough: bool) -> Reading:
     card, hwmon = sysfs.pci_folder(address), sysfs.hwmon(address)
     if not card.exists() or (thorough and sysfs.is_off_the_bus(address)):
         return {"lost": True}
-    sensors: Sensors = {
+    sensors: Reading = {
         "memory_used_mib": sysfs.number(card / "mem_info_vram_used", per_unit=MIB),
         "utilization_pct": sysfs.number(card / "gpu_busy_percent"),
         "power_watts": sysfs.number(hwmon / "power1_average", hwmon / "power1_input", per_unit=1e6) or None,

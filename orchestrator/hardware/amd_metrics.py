@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.hardware.vendor import Sensors
+from orchestrator.hardware.vendor import Reading
 
 # The ids of `enum amdgpu_metrics_attr_id`. After the count of cycles come those in which each limit held.
 _ENERGY, _CYCLES, _PCIE_REPLAYS, _XGMI_STATUS = 7, 9, 25, 31
@@ -48,10 +48,10 @@ class Metrics:
         self._file = card / "gpu_metrics"
         self._earlier: list[int] | None = None
 
-    def read(self) -> Sensors:
+    def read(self) -> Reading:
         found = self._attributes()
         [energy] = found.get(_ENERGY, [0])[:1]
-        sensors: Sensors = {"energy_joules": energy * _JOULES_PER_COUNT} if energy else {}
+        sensors: Reading = {"energy_joules": energy * _JOULES_PER_COUNT} if energy else {}
         if all(attribute in found for attribute in _RESIDENCIES):
             sensors["throttle"] = self._throttle([found[attribute][0] for attribute in _RESIDENCIES])
         return sensors

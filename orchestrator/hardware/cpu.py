@@ -9,14 +9,14 @@ from pathlib import Path
 
 from orchestrator.hardware import affinity, host, sysfs
 from orchestrator.hardware.machine import MICROSCALED, Device, Passthrough
-from orchestrator.hardware.vendor import Discovery, Probe, Sensors
+from orchestrator.hardware.vendor import Discovery, Probe, Reading
 
 KIND = "CPU"
 VARIABLES: tuple[str, ...] = ()
 DRIVERS: tuple[str, ...] = ()
 
 
-def cards() -> list[str]:
+def card_addresses() -> list[str]:
     return []
 
 
@@ -47,7 +47,7 @@ def passthrough(devices: Sequence[Device]) -> Passthrough:
 def probe(devices: Sequence[Device]) -> Probe:
     load = Load()
 
-    def read(thorough: bool) -> dict[str, Sensors]:
+    def read(thorough: bool) -> dict[str, Reading]:
         load.advance()
         return {device.id: {"utilization_pct": load.percent(device.cpus)} for device in devices}
 

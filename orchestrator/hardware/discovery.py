@@ -11,11 +11,11 @@ from orchestrator.errors import InputError, NotReadyError
 from orchestrator.hardware import (
     affinity,
     amd,
-    census,
     cpu,
     gaudi,
     host,
     intel,
+    missing_cards,
     nvidia,
     ports,
     sysfs,
@@ -48,11 +48,11 @@ def survey(
     given this process all the cards that it knows of, so that any other on the bus is lost.
     """
     arch, found = _discover(arch, cpu_devices)
-    vendor, allowed, counted = VENDORS[arch], list(found.devices), census.Census()
+    vendor, allowed, missing = VENDORS[arch], list(found.devices), missing_cards.MissingCards()
     if arch != "cpu":
         others = (other for other in VENDORS.values() if other is not vendor)
-        counted = census.take(vendor, found, others, whole_node=whole_node)
-        allowed = visibility.permitted(vendor, found.devices, os.environ, counted.hidden)
+        missing = missing_cards.find(vendor, found, others, whole_node=whole_node)
+        allowed = visibility.permitted(vendor, found.devices, os.environ, missing.hidden)
     if not devices:
         allowed = [device for device in allowed if not device.integrated] or allowed
     picked = visibility.chosen(devices, allowed, found.devices)
@@ -64,17 +64,19 @@ def survey(
     working = sum(not device.fault for device in found.devices)
     is_named = bool(devices) and "all" not in map(str.lower, devices)
     has_a_share = not whole_node and (
-        counted.hidden or visibility.asks_for_at_most(working, vendor, os.environ)
+        missing.hidden or visibility.asks_for_at_most(working, vendor, os.environ)
     )
-    if (lost := [card for card in counted.unused if card.lost]) and not (is_named or has_a_share):
+    if (lost := [card for card in missing.unused if card.lost]) and not (is_named or has_a_share):
         raise NotReadyError(
             " ".join(f"{card}." for card in lost),
             "Look for the cause in the kernel's log and have it repaired, or name the others with --devices.",
         )
-    return _describe(arch, picked, found.driver, counted)
+    return _describe(arch, picked, found.driver, missing)
 
 
-def _describe(arch: Arch, picked: Sequence[Device], driver: str | None, counted: census.Census) -> Machine:
+def _describe(
+    arch: Arch, picked: Sequence[Device], driver: str | None, missing: missing_cards.MissingCards
+) -> Machine:
     cores = host.cores()
     scheduler, job_id = host.job(os.environ)
     return Machine(
@@ -98,7 +100,7 @@ def _describe(arch: Arch, picked: Sequence[Device], driver: str | None, counted:
         installed_cpus=os.cpu_count(),
         installed_memory_mib=host.installed_memory_mib(),
         ports=ports.discover(),
-        unused_cards=counted.unused,
+        unused_cards=missing.unused,
     )
 
 

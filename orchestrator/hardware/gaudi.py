@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from orchestrator.errors import NotReadyError
 from orchestrator.hardware import hlml, pcie, sysfs, visibility
 from orchestrator.hardware.machine import MICROSCALED, Device, Passthrough
-from orchestrator.hardware.vendor import Discovery, Probe, Sensors, ask_tool, csv_rows, known
+from orchestrator.hardware.vendor import Discovery, Probe, Reading, csv_rows, known, tool_output
 
 KIND = "Gaudi accelerator"
 VARIABLES: tuple[str, ...] = ("HABANA_VISIBLE_DEVICES", "HABANA_VISIBLE_MODULES")
@@ -21,7 +21,7 @@ _READINGS = ("bus_id", "memory.used", "power.draw", "power.max", "temperature.ai
 _SECONDS_BETWEEN_READINGS = 5.0  # each one starts a process
 
 
-def cards() -> list[str]:
+def card_addresses() -> list[str]:
     return sysfs.pci_cards(_VENDOR_ID)
 
 
@@ -31,7 +31,7 @@ def device_file(address: str) -> str | None:
 
 def discover() -> Discovery:
     rows = [row for row in _query(_IDENTITY) or _from_sysfs() if row["index"].isdecimal()]
-    if not rows and (addresses := cards()):
+    if not rows and (addresses := card_addresses()):
         raise NotReadyError(
             f"There is a Gaudi accelerator at {addresses[0]}, but no driver answers.",
             "Install or load habanalabs, until hl-smi works.",
@@ -73,7 +73,7 @@ def probe(devices: Sequence[Device]) -> Probe:
     last_read = -math.inf
     library = {device.id: hlml.Card(device.pci_address) for device in devices}
 
-    def read(thorough: bool) -> dict[str, Sensors]:
+    def read(thorough: bool) -> dict[str, Reading]:
         nonlocal last_read
         if not thorough and time.monotonic() - last_read < _SECONDS_BETWEEN_READINGS:
             return {}
@@ -91,7 +91,7 @@ def probe(devices: Sequence[Device]) -> Probe:
 
 
 def _query(fields: Sequence[str]) -> list[dict[str, str]]:
-    printed = ask_tool("hl-smi", "-Q", ",".join(fields), "-f", "csv,noheader")
+    printed = tool_output("hl-smi", "-Q", ",".join(fields), "-f", "csv,noheader")
     return [dict(zip(fields, row, strict=True)) for row in csv_rows(printed) if len(row) == len(fields)]
 
 
@@ -139,7 +139,7 @@ def _device(row: Mapping[str, str], serial: str | None) -> Device:
     )
 
 
-def _health(address: str | None, card: hlml.Card, thorough: bool) -> Sensors:
+def _health(address: str | None, card: hlml.Card, thorough: bool) -> Reading:
     sensors = pcie.link(address) | {"throttle": card.throttle()}
     if thorough:
         # The driver resets a card's engines after every program, and the whole card only after a fault.
@@ -153,7 +153,7 @@ def _health(address: str | None, card: hlml.Card, thorough: bool) -> Sensors:
     return sensors
 
 
-def _sensors(row: Mapping[str, str]) -> Sensors:
+def _sensors(row: Mapping[str, str]) -> Reading:
     return {
         "memory_used_mib": sysfs.to_number(row.get("memory.used")),
         "power_watts": sysfs.to_number(row.get("power.draw")),

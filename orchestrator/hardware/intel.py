@@ -15,7 +15,7 @@ from orchestrator.errors import NotReadyError
 from orchestrator.hardware import pcie, sysfs, visibility
 from orchestrator.hardware.crash_dumps import CrashDumps
 from orchestrator.hardware.machine import MICROSCALED, Device, Passthrough, Wear
-from orchestrator.hardware.vendor import MIB, Discovery, Probe, Sensors, ask_tool, csv_rows, known
+from orchestrator.hardware.vendor import MIB, Discovery, Probe, Reading, csv_rows, known, tool_output
 
 KIND = "Intel GPU"
 VARIABLES: tuple[str, ...] = ("ZE_AFFINITY_MASK",)
@@ -37,7 +37,7 @@ _DUMP_METRICS = "0,1,2,3,18,29,30"
 _ECC_MODES: dict[str, Literal["on", "off"]] = {"enabled": "on", "disabled": "off"}
 
 
-def cards() -> list[str]:
+def card_addresses() -> list[str]:
     return [a for a in sysfs.pci_cards(_VENDOR_ID, (sysfs.DISPLAY_CLASS,)) if a != _INTEGRATED_ADDRESS]
 
 
@@ -47,7 +47,7 @@ device_file = sysfs.render_node
 def discover() -> Discovery:
     addresses = sysfs.pci_cards(_VENDOR_ID, (sysfs.DISPLAY_CLASS,))
     nodes = {address: node for address in addresses if (node := _render_node(address))}
-    discrete = cards()
+    discrete = card_addresses()
     if discrete and not nodes.keys() & discrete:
         raise NotReadyError(
             f"There is an Intel GPU at {discrete[0]}, but no driver offers it as a render node.",
@@ -88,7 +88,7 @@ def passthrough(devices: Sequence[Device]) -> Passthrough:
     files = sysfs.device_files(device.device_file for device in devices)
     several = len(devices) > 1
     inside, first = [], 0  # a container sees every tile of the cards that it is given
-    for card in visibility.cards(sorted(devices, key=lambda device: device.index)):
+    for card in visibility.by_card(sorted(devices, key=lambda device: device.index)):
         inside += [first + int(tile.id.partition("/")[2] or 0) for tile in card]
         first += card[0].parts
     return Passthrough(
@@ -106,7 +106,7 @@ def probe(devices: Sequence[Device]) -> Probe:
     numbers = {str(card.get("device_id")): address for address, card in described.items()}
     dumps = {device.pci_address: CrashDumps(device.pci_address) for device in devices}
 
-    def read(thorough: bool) -> dict[str, Sensors]:
+    def read(thorough: bool) -> dict[str, Reading]:
         dumped = _dump(numbers) if thorough and numbers else {}  # the tool takes a second to answer
         readings = {d.id: _merged(dumped.get(d.pci_address or "", {}), d) for d in devices}
         for device in devices:
@@ -126,7 +126,7 @@ def _render_node(address: str) -> str | None:
 
 def _json(*arguments: str) -> dict[str, Any]:
     try:
-        answer = json.loads(ask_tool("xpu-smi", *arguments) or "{}")
+        answer = json.loads(tool_output("xpu-smi", *arguments) or "{}")
     except ValueError:
         return {}
     return answer if isinstance(answer, dict) else {}
@@ -174,16 +174,16 @@ def _power_limit_watts(address: str | None) -> float | None:
     return sysfs.number(sysfs.hwmon(address) / "power1_max", per_unit=1e6) or None
 
 
-def _dump(addresses: Mapping[str, str]) -> dict[str, Sensors]:
+def _dump(addresses: Mapping[str, str]) -> dict[str, Reading]:
     """Return the sensor readings from `xpu-smi dump`, by PCI address.
 
     xpu-smi 1.x prints the metrics in the order asked, under headings that vary. Releases number the error counts
     differently, so those are taken only from under their own headings.
     """
-    printed = ask_tool(
+    printed = tool_output(
         "xpu-smi", "dump", "-d", ",".join(addresses), "-m", _DUMP_METRICS, "-i", "1", "-n", "1"
     )
-    dumped: dict[str, Sensors] = {}
+    dumped: dict[str, Reading] = {}
     rows = csv_rows(printed)
     for _time, number, *cells in rows:
         named = {heading.lower(): cell for heading, cell in zip(rows[0][2:], cells, strict=False)}
@@ -201,7 +201,7 @@ def _dump(addresses: Mapping[str, str]) -> dict[str, Sensors]:
     return dumped
 
 
-def _merged(dumped: Sensors, device: Device) -> Sensors:
+def _merged(dumped: Reading, device: Device) -> Reading:
     """Return a device's sensors from the i915 or xe driver, with xpu-smi's readings filling the gaps."""
     card, hwmon = sysfs.pci_folder(device.pci_address), sysfs.hwmon(device.pci_address)
     if not card.exists() or sysfs.is_off_the_bus(device.pci_address):
@@ -216,7 +216,7 @@ def _merged(dumped: Sensors, device: Device) -> Sensors:
     reasons = list(dict.fromkeys(_THROTTLE_REASONS[name] for name, flag in flags.items() if flag))
     clock = sysfs.number(i915 / "rps_act_freq_mhz", xe / "act_freq")
     temperature = sysfs.number(hwmon / "temp1_input", hwmon / "temp2_input", per_unit=1e3)
-    sensors: Sensors = {
+    sensors: Reading = {
         "energy_joules": sysfs.number(hwmon / "energy1_input", hwmon / "energy2_input", per_unit=1e6),
         "power_limit_watts": _power_limit_watts(device.pci_address),
         "temperature_celsius": temperature or dumped.get("temperature_celsius"),

@@ -116,7 +116,7 @@ def shortfalls(node: str, machine: Machine, quoted: Machine) -> Iterator[Oddity]
 
 def cards(devices: Iterable[Device]) -> list[Device]:
     """Return one device for each accelerator card. The parts of a card share its traits."""
-    return [parts[0] for parts in visibility.cards(devices) if parts[0].arch != "cpu"]
+    return [parts[0] for parts in visibility.by_card(devices) if parts[0].arch != "cpu"]
 
 
 def describe_cards(devices: Iterable[Device]) -> str:

@@ -14,8 +14,8 @@ from orchestrator.hardware.machine import Device
 from orchestrator.hardware.vendor import Probe
 
 HOST = "host"
-PATIENCE_SECONDS = 10.0
-BRIEF_PATIENCE_SECONDS = 0.2
+TIMEOUT_SECONDS = 10.0
+BRIEF_TIMEOUT_SECONDS = 0.2
 
 
 class Monitor:
@@ -33,13 +33,13 @@ class Monitor:
         """
         # What a launch left unread must not pass for the state before the next.
         if self._reader and not brief:
-            self._reader.join(PATIENCE_SECONDS)
+            self._reader.join(TIMEOUT_SECONDS)
             self._lines.clear()
         if self._devices and not (self._reader and self._reader.is_alive()):
             # A call into a driver can't be cancelled, so it gets a thread that orch need not wait for.
             self._reader = threading.Thread(target=self._read_devices, args=(not brief,), daemon=True)
             self._reader.start()
-            self._reader.join(BRIEF_PATIENCE_SECONDS if brief else PATIENCE_SECONDS)
+            self._reader.join(BRIEF_TIMEOUT_SECONDS if brief else TIMEOUT_SECONDS)
         self._load.advance()
         host = {"utilization_pct": self._load.percent(), "memory_used_mib": cpu.memory_used_mib()}
         return [*(self._lines.popleft() for _ in range(len(self._lines))), _line(HOST, time.time(), host)]

@@ -12,7 +12,7 @@ from orchestrator.hardware import cdi, host, nvidia_health, pcie, sysfs, visibil
 from orchestrator.hardware.machine import Device, Passthrough, UnusedCard
 from orchestrator.hardware.nvidia_health import CORRECTED, SINCE_DRIVER_LOAD, UNCORRECTED
 from orchestrator.hardware.nvml import NO_PERMISSION, VERSION_MISMATCH, Handle
-from orchestrator.hardware.vendor import MIB, Discovery, Probe, Sensors, known
+from orchestrator.hardware.vendor import MIB, Discovery, Probe, Reading, known
 
 KIND = "NVIDIA GPU"
 VARIABLES: tuple[str, ...] = ("CUDA_VISIBLE_DEVICES",)
@@ -34,7 +34,7 @@ _INFORMATION = "/proc/driver/nvidia/gpus/{}/information"
 _IMEX_CHANNELS = "/dev/nvidia-caps-imex-channels"
 
 
-def cards() -> list[str]:
+def card_addresses() -> list[str]:
     """Return the GPUs on the bus, less those that the administrator has had the driver exclude."""
     return [a for a in sysfs.pci_cards(_VENDOR_ID) if not re.search(r"Excluded:\s+Yes", _information(a))]
 
@@ -80,7 +80,7 @@ def visible(devices: Sequence[Device], environ: Mapping[str, str]) -> list[Devic
     def meaning(word: str) -> list[Device]:
         if not word.startswith(("GPU-", "MIG-")):
             return visibility.on_card(devices, word)
-        matches = [card for card in visibility.cards(devices) if (card[0].part_of or "").startswith(word)]
+        matches = [card for card in visibility.by_card(devices) if (card[0].part_of or "").startswith(word)]
         matches += [[device] for device in devices if device.id.startswith(word)]
         return matches[0] if len(matches) == 1 else []
 
@@ -112,7 +112,7 @@ def probe(devices: Sequence[Device]) -> Probe:
     gpus = {uuid: _Card(uuid) for uuid in dict.fromkeys(device.part_of or device.id for device in devices)}
     slices = {device.id: Handle.of(device.id) for device in devices if device.part_of}
 
-    def read(thorough: bool) -> dict[str, Sensors]:
+    def read(thorough: bool) -> dict[str, Reading]:
         return {d.id: gpus[d.part_of or d.id].sensors(d, slices.get(d.id), thorough) for d in devices}
 
     return read
@@ -126,7 +126,7 @@ class _Card:
         self._xids = nvidia_health.Xids(self._handle)
         self._links = nvidia_health.active_links(self._handle)
 
-    def sensors(self, device: Device, own: Handle | None, thorough: bool) -> Sensors:
+    def sensors(self, device: Device, own: Handle | None, thorough: bool) -> Reading:
         """Return a device's sensors. A MIG slice has its `own` memory and processes, and its card's others."""
         card, own = self._handle, own or self._handle
         sensors = _load(card, own) | (self._state(device, own) if thorough else {})
@@ -138,7 +138,7 @@ class _Card:
         events = self._xids.counts()
         return sensors | {"driver_events": events} if thorough or events else sensors
 
-    def _state(self, device: Device, own: Handle) -> Sensors:
+    def _state(self, device: Device, own: Handle) -> Reading:
         card, processes = self._handle, own.get("ComputeRunningProcesses")
         errors = nvidia_health.link_errors(card, self._links)
         if "pcie" not in device.lacks:
@@ -159,7 +159,7 @@ def _information(address: str) -> str:
 
 
 def _no_driver(why: str, remedy: str) -> Discovery:
-    if addresses := cards():
+    if addresses := card_addresses():
         raise NotReadyError(
             f"There is an NVIDIA GPU at {addresses[0]}, but no driver answers ({why}).", remedy
         )
@@ -233,7 +233,7 @@ def _slices(card: Handle, whole: Device) -> Iterator[Device]:
             )
 
 
-def _load(card: Handle, own: Handle) -> Sensors:
+def _load(card: Handle, own: Handle) -> Reading:
     memory, utilization = own.get("MemoryInfo"), card.get("UtilizationRates")
     reasons = card.either("CurrentClocksEventReasons", "CurrentClocksThrottleReasons")
     return {
@@ -248,7 +248,7 @@ def _load(card: Handle, own: Handle) -> Sensors:
     }
 
 
-def _pcie_link(card: Handle, thorough: bool) -> Sensors:
+def _pcie_link(card: Handle, thorough: bool) -> Reading:
     return {
         "pcie_generation": card.get("CurrPcieLinkGeneration"),
         "pcie_width": card.get("CurrPcieLinkWidth"),

@@ -22,13 +22,13 @@ _FAULTS_OF_EACH_LINK = (161, 162, 206, 208, 211, 215, 221)
 CRC errors are left out. NVIDIA's DCGM fails a link for one replay, but only for 100 CRC errors a second.
 """
 _FAULTS_OF_ALL_LINKS = (52, 59)
-_MOST_LINKS = 36
+_MAX_LINKS = 36
 _TO_A_GPU, _TO_A_SWITCH = 0, 2  # nvmlIntNvLinkDeviceType_t
 _FABRIC_STATES = {1: "has not started", 2: "has not finished"}
 _XID_EVENT = 0x8
-_PROGRAMS_XIDS = {13, 31, 43, 45, 68, 109}
+_APPLICATION_XIDS = {13, 31, 43, 45, 68, 109}
 """A program's own fault or its being killed causes these. NVIDIA's device plugin ignores them too."""
-_MOST_EVENTS_AT_ONCE = 1000
+_MAX_EVENTS_PER_READING = 1000
 
 
 def wear(card: Handle) -> Wear:
@@ -48,8 +48,8 @@ def wear(card: Handle) -> Wear:
 
 def active_links(card: Handle) -> list[int]:
     """Return the numbers of the NVLinks that are up."""
-    count = next(iter(card.fields(_LINK_COUNT)), _MOST_LINKS)
-    return [link for link in range(min(count, _MOST_LINKS)) if card.get("NvLinkState", link)]
+    count = next(iter(card.fields(_LINK_COUNT)), _MAX_LINKS)
+    return [link for link in range(min(count, _MAX_LINKS)) if card.get("NvLinkState", link)]
 
 
 def peers(card: Handle) -> tuple[tuple[str, int], ...]:
@@ -104,8 +104,8 @@ class Xids:
         if self._events is None:
             return None
         with suppress(pynvml.NVMLError):  # a timeout, once the queue is empty
-            for _ in range(_MOST_EVENTS_AT_ONCE):
+            for _ in range(_MAX_EVENTS_PER_READING):
                 event = pynvml.nvmlEventSetWait(self._events, 0)
-                if event.eventType == _XID_EVENT and event.eventData not in _PROGRAMS_XIDS:
+                if event.eventType == _XID_EVENT and event.eventData not in _APPLICATION_XIDS:
                     self._counts[f"Xid {event.eventData}"] += 1
         return dict(self._counts)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 
 from orchestrator.hardware import sysfs
-from orchestrator.hardware.vendor import PCIE_ERRORS, PCIE_REPLAYS, Sensors
+from orchestrator.hardware.vendor import PCIE_ERRORS, PCIE_REPLAYS, Reading
 
 _GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}  # by GT/s
 _SWITCH_VENDORS = {"0x1002": {"0x1002", "0x1022"}, "0x8086": {"0x8086"}}
 """The vendor ids of the switch that a card may have on board, by the card's own. AMD has two ids."""
 
 
-def link(address: str | None) -> Sensors:
+def link(address: str | None) -> Reading:
     """Return the generation and width of the link between a card and its slot."""
     folder = _edge(address)
     width, widest = sysfs.number(folder / "current_link_width"), sysfs.number(folder / "max_link_width")

@@ -18,7 +18,7 @@ NVLINK_ERRORS = "NVLink errors"
 XGMI_ERRORS, XGMI_REPLAYS = "xGMI errors", "corrected xGMI errors"
 
 
-def ask_tool(*command: str) -> str:
+def tool_output(*command: str) -> str:
     """Run a vendor's command-line tool and return its output, or nothing if it is absent, fails or hangs."""
     try:
         answer = captured(command, TOOL_SECONDS)
@@ -38,7 +38,7 @@ def known(text: str | None) -> str | None:
     return None if not word.strip("0") or word.lower() in ("n/a", "unknown") else word
 
 
-class Sensors(TypedDict, total=False):
+class Reading(TypedDict, total=False):
     """One reading of one device. A field that the device lacks is absent or None, never 0."""
 
     memory_used_mib: float | None
@@ -73,7 +73,7 @@ class Sensors(TypedDict, total=False):
     error: str
 
 
-Probe = Callable[[bool], Mapping[str, Sensors]]
+Probe = Callable[[bool], Mapping[str, Reading]]
 """A function that returns sensor readings by device id. Its argument asks for the costly sensors too."""
 
 
@@ -95,7 +95,7 @@ class Vendor(Protocol):
     DRIVERS: tuple[str, ...]
     """The names of the kernel's drivers for these cards."""
 
-    def cards(self) -> list[str]:
+    def card_addresses(self) -> list[str]:
         """Return the PCI addresses of the vendor's cards, with or without a driver, but not a CPU's graphics."""
 
     def device_file(self, address: str) -> str | None:

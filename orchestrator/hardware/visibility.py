@@ -31,7 +31,7 @@ def at(devices: Sequence[Device], word: str) -> list[Device]:
     return list(devices[int(word) : int(word) + 1]) if word.isdecimal() else []
 
 
-def cards(devices: Iterable[Device]) -> list[list[Device]]:
+def by_card(devices: Iterable[Device]) -> list[list[Device]]:
     """Group devices by the card that they are part of."""
     groups: dict[str, list[Device]] = {}
     for device in devices:
@@ -41,7 +41,7 @@ def cards(devices: Iterable[Device]) -> list[list[Device]]:
 
 def on_card(devices: Sequence[Device], word: str) -> list[Device]:
     """Return the parts of the card at the position that `word` gives, or an empty list."""
-    groups = cards(devices)
+    groups = by_card(devices)
     return groups[int(word)] if word.isdecimal() and int(word) < len(groups) else []
 
 
@@ -105,7 +105,7 @@ def _renumbered(
     # Gaudi's numbers are the node's in any case, and only Slurm's mask is known to count Intel's cards.
     if arch == "hpu" or (arch == "xpu" and not slurm_ids(environ)):
         return environ
-    count = len(devices if arch == "rocm" else cards(devices))
+    count = len(devices if arch == "rocm" else by_card(devices))
     for name in vendor.VARIABLES:
         words = [word.strip() for word in environ.get(name, "").split(",")]
         numbers = [int(word) for word in words] if all(word.isdecimal() for word in words) else []
@@ -125,7 +125,7 @@ def _allocated(devices: Sequence[Device], environ: Mapping[str, str]) -> Sequenc
         return devices
     if devices[0].arch != "xpu":
         return [device for position in ids for device in at(devices, str(position))]
-    if len(cards(devices)) <= len(ids):  # Slurm counts Intel's cards, not their tiles
+    if len(by_card(devices)) <= len(ids):  # Slurm counts Intel's cards, not their tiles
         return devices
     return [device for position in ids for device in on_card(devices, str(position))]
 

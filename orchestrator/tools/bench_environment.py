@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from orchestrator.backends.cluster import Cluster
-from orchestrator.backends.runtimes.registry import OWN_PYTHON, first_engine
+from orchestrator.backends.runtimes.registry import HOST_RUNTIME, first_engine
 from orchestrator.errors import InputError, NotReadyError
 from orchestrator.paths import PACKAGE
 from orchestrator.programs import captured
@@ -27,7 +27,7 @@ def runtime_for(image: str | None, runtime: str, progress: Progress) -> RuntimeN
             raise InputError(
                 f"A file runs in your own Python, not in {runtime}.", "Name an image with --image."
             )
-        return OWN_PYTHON
+        return HOST_RUNTIME
     if runtime != "auto" and not traits(runtime).containerized:
         raise InputError(f"The {runtime} runtime has no images.", "Leave out --runtime, or --image.")
     wanted = runtimes_with("sif")[0] if runtime == "auto" and image.endswith(".sif") else runtime

@@ -35,7 +35,7 @@ from orchestrator.schema.environment import Environment, RuntimeName, Target, tr
 from orchestrator.schema.health import Check, Finding, ok, problem, warning
 from orchestrator.schema.options import ClusterOptions
 
-PATIENCE_SECONDS = 180
+PROBE_TIMEOUT_SECONDS = 180
 _REMEDY = "Check the vendor's container set-up, or choose another --runtime."
 
 
@@ -164,7 +164,7 @@ def _probe(cluster: Cluster, environment: Environment, device: Device, folder: P
         command=("python", "main.py"),
         job=Job(benchmark="passthrough", args=args, seed=0),
         folder=folder,
-        limits=only_limit(PATIENCE_SECONDS),
+        limits=only_limit(PROBE_TIMEOUT_SECONDS),
     )
 
 

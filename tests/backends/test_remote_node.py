@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from orchestrator.backends.base import GRACE_SECONDS
-from orchestrator.backends.kubernetes.pod import Exec
+from orchestrator.backends.kubernetes.pod import KubectlExec
 from orchestrator.backends.nodes import agent, remote
 from orchestrator.backends.nodes.route import Route
 from orchestrator.errors import NotReadyError
@@ -19,7 +19,7 @@ from orchestrator.paths import Workspace
 
 
 class Here(Route):
-    name, test, python = "near", "", sys.executable
+    name, remedy, python = "near", "", sys.executable
 
     def wrap(self, command):
         return list(command)
@@ -60,7 +60,7 @@ def test_a_node_whose_base_cannot_be_made_keeps_no_agent(tmp_path):
 
 
 def test_a_pod_may_be_silent_for_longer_than_kubernetes_waits_for_its_node():
-    assert Exec.silence_seconds > 50  # kube-controller-manager's --node-monitor-grace-period
+    assert KubectlExec.silence_seconds > 50  # kube-controller-manager's --node-monitor-grace-period
 
 
 def test_a_transfer_that_the_node_stops_taking_in_ends_and_names_the_node(node, monkeypatch):

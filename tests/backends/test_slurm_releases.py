@@ -50,4 +50,4 @@ def test_a_job_on_another_cluster_is_asked_for_there(commands):
     job = sbatch.submit("", os.environ)
     assert sbatch.wait(job, lambda state: None) == sbatch.JobState("FAILED", "", 3)
     assert job.cancel_command == "scancel --clusters=other 4711"
-    assert sbatch.fair_share(["-M", "other", "--gpus=8"], "") == ["--cpus-per-gpu=9"]
+    assert sbatch.per_gpu_options(["-M", "other", "--gpus=8"], "") == ["--cpus-per-gpu=9"]

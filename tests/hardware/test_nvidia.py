@@ -189,7 +189,7 @@ def test_a_gpu_that_is_lost_costs_only_its_own_readings(gpus):
 
 def test_a_driver_that_hangs_stalls_neither_the_readings_nor_the_exit(gpus):
     hang = f"pathlib.Path({str(gpus.folder / 'gpu0/delay_ms')!r}).write_text('4000000')"
-    hurry = "setattr(monitoring, 'PATIENCE_SECONDS', 0.2)"
+    hurry = "setattr(monitoring, 'TIMEOUT_SECONDS', 0.2)"
     readings = f"[(m := Monitor(survey().devices)).read(), {hang}, {hurry}, m.read(brief=True), m.read()][3:]"
     assert [[line["device"] for line in lines] for lines in ask(gpus, readings)] == [["host"], ["host"]]
 

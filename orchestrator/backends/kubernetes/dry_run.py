@@ -31,7 +31,7 @@ def dry_run(
     """Return the manifests, in the order of their creation on each node."""
     pod_options, hidden = PodOptions.of(options), dict.fromkeys(secret_names, HIDDEN)
     pods = _pods(options, workloads, has_secrets=bool(hidden))
-    namespace, placements = _look(options, pod_options, context)
+    namespace, placements = _placements(options, pod_options, context)
     documents = [f"# {placement.fault}\n" for placement in placements if placement.fault]
     planned = [(each, *pod) for each in placements if not each.fault for pod in pods.items()]
     for number, (placement, purpose, contents) in enumerate(planned, 1):
@@ -65,7 +65,7 @@ def _pods(
     }
 
 
-def _look(
+def _placements(
     options: ClusterOptions, pod_options: PodOptions, context: Context
 ) -> tuple[str | None, list[Placement]]:
     """Return the namespace and the placements, from the cluster or else from the options alone."""

@@ -39,8 +39,8 @@ RETRY_SECONDS = 90.0
 LEASE_SECONDS = 600.0
 """How long a Job outlives orch's last word. Neither a sidecar nor a half-open connection can keep its pod longer."""
 RENEW_SECONDS = 120.0
-_ANSWERED = re.compile(r"\((Forbidden|NotFound|Invalid|BadRequest)\)|denied the request| is invalid")
-_UNANSWERED = re.compile(
+_REFUSED = re.compile(r"\((Forbidden|NotFound|Invalid|BadRequest)\)|denied the request| is invalid")
+_UNREACHABLE = re.compile(
     r"Unable to connect|connection.* (refused|reset|lost)|gave no answer|(?i:timeout|timed out)|\bEOF\b"
     r"|\((ServiceUnavailable|TooManyRequests|InternalError)\)|etcdserver"
 )
@@ -108,7 +108,7 @@ class Jobs:
         deadline = time.monotonic() + STATUS_SECONDS
         while time.monotonic() < deadline:
             with suppress(NotReadyError):
-                if reason := reasons.ending(self._look(name)[1]):
+                if reason := reasons.ending(self._job_and_pod(name)[1]):
                     return reason
             if self._closed.wait(POLL_SECONDS):
                 break
@@ -166,7 +166,7 @@ class Jobs:
                     return None
 
         try:
-            return self._patiently(create, only=_UNANSWERED)
+            return self._with_retries(create, only=_UNREACHABLE)
         except NotReadyError as error:
             raise NotReadyError(
                 error.cause, error.remedy or Reason("FailedCreate", error.cause).remedy
@@ -181,7 +181,7 @@ class Jobs:
             self.kubectl.run("patch", "job", name, "--type=merge", f"--patch={change}")
             lease.ends = ends
 
-        self._patiently(patch)
+        self._with_retries(patch)
 
     def _keep_renewing(self, name: str) -> None:
         lease = self._leases[name]
@@ -189,7 +189,7 @@ class Jobs:
             with suppress(NotReadyError):  # if the lease runs out, `why_it_ended` says so
                 self._renew(name)
 
-    def _patiently(self, call: Callable[[], T], only: re.Pattern[str] | None = None) -> T:
+    def _with_retries(self, call: Callable[[], T], only: re.Pattern[str] | None = None) -> T:
         """Repeat a call that is safe to repeat, unless the cluster has refused it or its error lacks `only`."""
         began = time.monotonic()
         while True:
@@ -197,7 +197,7 @@ class Jobs:
                 return call()
             except NotReadyError as error:
                 waited = time.monotonic() - began
-                is_final = _ANSWERED.search(error.cause) or (only and not only.search(error.cause))
+                is_final = _REFUSED.search(error.cause) or (only and not only.search(error.cause))
                 if is_final or waited > RETRY_SECONDS or self._closed.is_set():
                     raise
                 if self._retrying.acquire(blocking=False):
@@ -208,10 +208,10 @@ class Jobs:
             self._pause(min(SLOWEST_POLL_SECONDS, POLL_SECONDS + waited / 4))
 
     def _items(self, kinds: str, selection: str) -> list[Object]:
-        return self._patiently(lambda: self.kubectl.items(kinds, selection))
+        return self._with_retries(lambda: self.kubectl.items(kinds, selection))
 
     def _get(self, kind: str, name: str) -> Object:
-        return json.loads(self._patiently(lambda: self.kubectl.run("get", kind, name, "--output=json")))
+        return json.loads(self._with_retries(lambda: self.kubectl.run("get", kind, name, "--output=json")))
 
     def _wait(self, name: str, placement: Placement, replaced: str | None) -> Object:
         """Return a Job's pod once it runs. Time under an obstacle counts against the site's limit."""
@@ -242,9 +242,9 @@ class Jobs:
             self.progress.status(f"Starting the pod for {placement.name}: {waited}")
 
     def _find(self, name: str) -> tuple[Object | None, Object | None]:
-        return self._patiently(lambda: self._look(name))
+        return self._with_retries(lambda: self._job_and_pod(name))
 
-    def _look(self, name: str) -> tuple[Object | None, Object | None]:
+    def _job_and_pod(self, name: str) -> tuple[Object | None, Object | None]:
         found = {
             each["kind"]: each for each in self.kubectl.items("jobs,pods", f"--selector={JOB_LABEL}={name}")
         }

@@ -17,11 +17,11 @@ from orchestrator.errors import NotReadyError, UnknownNameError
 Object = dict[str, Any]
 """A Kubernetes object, or a part of one."""
 
-PATIENCE_SECONDS = 60.0
-_OWN_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-_ASIDE = re.compile(r"[IWEF]\d{4} \d\d:\d\d:|Warning: ")
+TIMEOUT_SECONDS = 60.0
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_LOG_LINE = re.compile(r"[IWEF]\d{4} \d\d:\d\d:|Warning: ")
 """How kubectl's own log lines and the server's warnings begin."""
-_MOST_CHARACTERS = 2000
+_MAX_ERROR_CHARACTERS = 2000
 _NO_CLUSTER = "Set KUBECONFIG to your cluster's file, and choose a context with --kube-context."
 
 
@@ -52,8 +52,12 @@ class Kubectl:
         chosen = contexts.get(context := context or config.get("current-context"), {})
         if servers.get(chosen.get("cluster")):
             return cls(context, namespace or chosen.get("namespace") or "default", cache)
-        if not context and os.environ.get("KUBERNETES_SERVICE_HOST") and (_OWN_ACCOUNT / "token").exists():
-            return cls(None, namespace or (_OWN_ACCOUNT / "namespace").read_text().strip(), cache)
+        if (
+            not context
+            and os.environ.get("KUBERNETES_SERVICE_HOST")
+            and (_SERVICE_ACCOUNT / "token").exists()
+        ):
+            return cls(None, namespace or (_SERVICE_ACCOUNT / "namespace").read_text().strip(), cache)
         raise NotReadyError("No Kubernetes cluster is in reach: the kubeconfig names none.", _NO_CLUSTER)
 
     def command(self, *arguments: str) -> list[str]:
@@ -90,25 +94,25 @@ def _run(command: list[str], what: str, given: Object | None = None) -> str:
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True) as process:
         try:
             output, errors = process.communicate(
-                json.dumps(given).encode() if given else b"", PATIENCE_SECONDS
+                json.dumps(given).encode() if given else b"", TIMEOUT_SECONDS
             )
         except BaseException as stop:
             if isinstance(stop, subprocess.TimeoutExpired):
                 process.kill()
-                raise NotReadyError(f"`kubectl {what}` gave no answer in {PATIENCE_SECONDS:g} s.") from None
+                raise NotReadyError(f"`kubectl {what}` gave no answer in {TIMEOUT_SECONDS:g} s.") from None
             if not given:  # after Ctrl-C, what is being created must exist before it can be deleted
                 process.kill()
             raise
     if not process.returncode:
         return output.decode(errors="replace")
-    said = _complaint(errors.decode(errors="replace"))
+    said = _error_message(errors.decode(errors="replace"))
     if re.search(r"\(Forbidden\).* cannot \w+ (resource|path) ", said):
         raise Forbidden(said, "Have an administrator give you orch's Role, as the Kubernetes guide says.")
     raise NotReadyError(f"`kubectl {what}` failed: {said}")
 
 
-def _complaint(errors: str) -> str:
+def _error_message(errors: str) -> str:
     """Return kubectl's error on one line. A policy's refusal or a failed validation takes several."""
     lines = [line for line in errors.splitlines() if line.strip()]
-    own = [line for line in lines if not _ASIDE.match(line)] or lines[-1:]
-    return " ".join(" ".join(own).split())[:_MOST_CHARACTERS]
+    own = [line for line in lines if not _LOG_LINE.match(line)] or lines[-1:]
+    return " ".join(" ".join(own).split())[:_MAX_ERROR_CHARACTERS]

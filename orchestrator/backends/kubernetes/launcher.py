@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.backends import preflight
 from orchestrator.backends.base import Capabilities, Exit, Handle, LaunchSpec, SiteFolder, TrialNeeds
+from orchestrator.backends.handle import CommandHandle
 from orchestrator.backends.kubernetes.kubectl import Object
 from orchestrator.backends.kubernetes.manifests import JOB_LABEL, PodContents
 from orchestrator.backends.kubernetes.placement import Placement, holds_every_card
-from orchestrator.backends.kubernetes.pod import Exec, InPod, PodNode
+from orchestrator.backends.kubernetes.pod import KubectlExec, PodNode, PodRuntime
 from orchestrator.backends.kubernetes.pod_options import PodOptions
 from orchestrator.backends.kubernetes.reasons import OUT_OF_MEMORY
 from orchestrator.backends.launcher import file_system
 from orchestrator.backends.nodes.node import Sensors
-from orchestrator.backends.process import CommandHandle
 from orchestrator.errors import NotReadyError
 from orchestrator.hardware import visibility
 from orchestrator.hardware.fabric import Fabric
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from orchestrator.backends.kubernetes.namespace import Namespace
 
 RUNTIME: RuntimeName = "kubernetes"
-LEAST_MEMLOCK_BYTES = 1 << 30
+MIN_MEMLOCK_BYTES = 1 << 30
 """For RDMA. A container usually gets 8 MiB or less, or else no limit."""
 
 
@@ -70,7 +70,7 @@ class PodLauncher:
         """Do nothing. The images are in the registry, and `stand_by` sends each pod its own inputs."""
 
     def stand_by(self, needs: TrialNeeds, progress: Progress) -> None:
-        if self._pod.fault or self._is_spent or not self._suits(needs):
+        if self._pod.fault or self._may_have_strays or not self._suits(needs):
             self._replace_pod(needs)
         self._pod.receive_code(needs.environment)
         for path in needs.inputs.values():
@@ -103,7 +103,7 @@ class PodLauncher:
         if not {device.id for device in spec.devices} <= {device.id for device in self.machine.devices}:
             raise NotReadyError(f"The new pod on {self.name} was given other devices.", "Try again.")
         try:
-            return _PodHandle(InPod(self._pod, RUNTIME), spec, self)
+            return _PodHandle(PodRuntime(self._pod, RUNTIME), spec, self)
         except NotReadyError:
             if not self._pod.fault:
                 raise
@@ -119,13 +119,14 @@ class PodLauncher:
 
     def after_launch(self, exit: Exit) -> Future[tuple[str, bool]] | None:
         """Note how a launch ended. Return the inquiry into the pod's loss, if it was lost."""
-        self._is_spent |= exit.report is None  # without its supervisor, a launch may leave processes behind
+        # Without its supervisor, a launch may leave processes behind.
+        self._may_have_strays |= exit.report is None
         return self.loss() if exit.fault else None
 
     def loss(self) -> Future[tuple[str, bool]]:
         """Ask once why the pod was lost. The answer is a reason with its remedy, and whether memory ran out."""
 
-        def inquire(pod: PodNode) -> tuple[str, bool]:
+        def find_reason(pod: PodNode) -> tuple[str, bool]:
             reason = self._jobs.why_it_ended(pod.job)
             if reason is None or reason.name == "Completed":  # it ended only because its agent had
                 return f"{pod.fault} Check the node, and this machine's connection to the cluster.", False
@@ -133,7 +134,7 @@ class PodLauncher:
             return words, reason.name == OUT_OF_MEMORY
 
         if self._loss is None:
-            self._loss = (worker := ThreadPoolExecutor(1)).submit(inquire, self._pod)
+            self._loss = (worker := ThreadPoolExecutor(1)).submit(find_reason, self._pod)
             worker.shutdown(wait=False)
         return self._loss
 
@@ -179,22 +180,22 @@ class PodLauncher:
     def _start_pod(self, contents: PodContents, secrets: dict[str, str], replaced: str | None = None) -> None:
         options = self._namespace.options
         with self._jobs.starting(self._placement, contents, secrets, replaced) as pod:
-            route = Exec(self._jobs.kubectl, pod, is_foreign=bool(contents.toolbox))
+            route = KubectlExec(self._jobs.kubectl, pod, is_foreign=bool(contents.toolbox))
             job = pod["metadata"]["labels"][JOB_LABEL]
             self._pod = PodNode(route, job, options.remote_base, self._namespace.context.workspace)
-            self._contents, self._secrets, self._is_spent = contents, secrets, False
+            self._contents, self._secrets, self._may_have_strays = contents, secrets, False
             self._loss = None
             whole_node = holds_every_card(self._namespace.node(route.name), self._placement.gpus)
-            self.machine = self._of_the_node(
+            self.machine = self._checked_machine(
                 self._pod.survey(
                     self._placement.arch, options.devices, options.cpu_devices, whole_node=whole_node
                 )
             )
 
-    def _of_the_node(self, seen: Machine) -> Machine:
+    def _checked_machine(self, seen: Machine) -> Machine:
         """Return what a pod saw, with the node's own name and system. Refuse devices that it was not given."""
         gpus, name = self._placement.gpus, self._pod.name
-        held, cards = (gpus.count or 0) if gpus else 0, len(visibility.cards(seen.devices))
+        held, cards = (gpus.count or 0) if gpus else 0, len(visibility.by_card(seen.devices))
         if seen.arch != "cpu" and cards > held:
             raise NotReadyError(
                 f"The pod on {name} holds {held} accelerators and sees {cards}, which other pods may be using.",
@@ -213,7 +214,7 @@ class PodLauncher:
 
 def check_memlock(pod_options: PodOptions, user_id: int, memlock_bytes: int) -> list[Finding]:
     """Warn if RDMA can't lock its buffers. Kubernetes gives a capability only to root, and has no ulimits."""
-    if not (pod_options.rdma and user_id and 0 <= memlock_bytes < LEAST_MEMLOCK_BYTES):
+    if not (pod_options.rdma and user_id and 0 <= memlock_bytes < MIN_MEMLOCK_BYTES):
         return []
     detail = (
         f"RDMA may fail: the pod's user {user_id} may lock only {memlock_bytes / 2**20:g} MiB of memory, "
@@ -228,7 +229,7 @@ def check_memlock(pod_options: PodOptions, user_id: int, memlock_bytes: int) -> 
 class _PodHandle(CommandHandle):
     """A launch in a pod. If the pod is lost, the launch ends with the cluster's reason."""
 
-    def __init__(self, runtime: InPod, spec: LaunchSpec, launcher: PodLauncher) -> None:
+    def __init__(self, runtime: PodRuntime, spec: LaunchSpec, launcher: PodLauncher) -> None:
         super().__init__(runtime, runtime.stage(spec, launcher.machine), spec)
         self._launcher = launcher
         self._loss: Future[tuple[str, bool]] | None = None

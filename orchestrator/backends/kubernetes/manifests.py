@@ -30,25 +30,25 @@ CONNECT_SECONDS = 180
 KEPT_SECONDS = 60
 """How long the cluster keeps a Job that has ended, for orch to read why."""
 
-BASE, LIFELINE, SECRETS, TOOLBOX = "/orch/base", "/orch/base/lifeline", "/orch/secrets", "/orch/toolbox"
+BASE, KEEPALIVE_PIPE, SECRETS, TOOLBOX = "/orch/base", "/orch/base/lifeline", "/orch/secrets", "/orch/toolbox"
 WORKDIR = f"{WORKLOAD_PREFIX}/{CODE}"
-OWN_PYTHON = f"{WORKLOAD_PREFIX}/bin/python"
-LENT_PROGRAMS = ("tar", "mkdir", "rm", "stat", "test")
+IMAGE_PYTHON = f"{WORKLOAD_PREFIX}/bin/python"
+TOOLBOX_PROGRAMS = ("tar", "mkdir", "rm", "stat", "test")
 GKE_DRIVER = "/usr/local/nvidia/lib64"
 """Where GKE mounts NVIDIA's libraries."""
 
 
-def lent(program: str, *libraries: str) -> tuple[str, ...]:
+def toolbox_command(program: str, *libraries: str) -> tuple[str, ...]:
     """Return the command for one of the toolbox's programs. Its loader ignores LD_LIBRARY_PATH."""
     path = ":".join([f"{TOOLBOX}/lib", *libraries])
     return (f"{TOOLBOX}/bin/ld.so", "--library-path", path, f"{TOOLBOX}/{program}")
 
 
-def lent_python(*libraries: str) -> tuple[str, ...]:
-    return (*lent("bin/orch-python", *libraries), "-B", "-Xutf8")
+def toolbox_python(*libraries: str) -> tuple[str, ...]:
+    return (*toolbox_command("bin/orch-python", *libraries), "-B", "-Xutf8")
 
 
-_UNDISTURBED = {
+_DO_NOT_DISRUPT = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     "karpenter.sh/do-not-disrupt": "true",
     "linkerd.io/inject": "disabled",
@@ -77,7 +77,7 @@ def job(
     """Return a Job of one pod that is never restarted. Once orch has connected, it renews the deadline."""
     labels = {**MANAGED, COMMAND_LABEL: command_id, JOB_LABEL: name}
     defaults = {
-        "metadata": {"labels": {"sidecar.istio.io/inject": "false"}, "annotations": _UNDISTURBED},
+        "metadata": {"labels": {"sidecar.istio.io/inject": "false"}, "annotations": _DO_NOT_DISRUPT},
         "spec": _pod(name, placement, contents, pod_options),
     }
     pod = merged(merged(defaults, pod_options.template), {"metadata": {"labels": labels}})
@@ -180,12 +180,12 @@ def _container(placement: Placement, contents: PodContents, pod_options: PodOpti
     limits = {resource.name: str(resource.count or 1) for resource in asked}
     limits |= {"memory": f"{contents.memory_limit_mib}Mi"} if contents.memory_limit_mib else {}
     added = [*_CAPABILITIES.get(placement.arch or "", ()), *(["IPC_LOCK"] if pod_options.rdma else ())]
-    python = lent_python() if contents.toolbox else (OWN_PYTHON,)
+    python = toolbox_python() if contents.toolbox else (IMAGE_PYTHON,)
     keeper = Path(__file__).with_name("keeper.py").read_text()
     return {
         "name": CONTAINER,
         "image": contents.image,
-        "command": [*python, "-I", "-S", "-c", keeper, LIFELINE, str(CONNECT_SECONDS)],
+        "command": [*python, "-I", "-S", "-c", keeper, KEEPALIVE_PIPE, str(CONNECT_SECONDS)],
         "env": [{"name": name, "value": value} for name, value in _variables(placement, contents).items()],
         "resources": {"limits": limits},
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -220,7 +220,7 @@ def _toolbox_container(image: str, main: Object) -> Object:
     return {
         "name": "orch-toolbox",
         "image": image,
-        "command": [OWN_PYTHON, f"{WORKDIR}/main.py", TOOLBOX, *LENT_PROGRAMS],
+        "command": [IMAGE_PYTHON, f"{WORKDIR}/main.py", TOOLBOX, *TOOLBOX_PROGRAMS],
         "volumeMounts": [{"name": "orch-toolbox", "mountPath": TOOLBOX}],
         "resources": resources,
         **{key: main[key] for key in ("securityContext", "terminationMessagePolicy")},

@@ -12,7 +12,7 @@ from orchestrator.backends.kubernetes.kubectl import Kubectl, Object
 from orchestrator.backends.kubernetes.launcher import RUNTIME, PodLauncher
 from orchestrator.backends.kubernetes.placement import Placement, for_resuming, list_nodes, place, untolerated
 from orchestrator.backends.kubernetes.pod_options import PodOptions
-from orchestrator.backends.kubernetes.rights import check_rights
+from orchestrator.backends.kubernetes.rbac import check_rights
 from orchestrator.builder import providers
 from orchestrator.builder.images.pushed import building_engine, require_registry
 from orchestrator.catalog.catalog import load_workload

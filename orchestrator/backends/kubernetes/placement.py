@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from orchestrator.backends.kubernetes.kubectl import Forbidden, Kubectl, Object
 from orchestrator.backends.kubernetes.pod_options import PodOptions, ResourceRequest
-from orchestrator.backends.kubernetes.rights import CLUSTER_ROLE
+from orchestrator.backends.kubernetes.rbac import CLUSTER_ROLE
 from orchestrator.backends.nodes.hostlist import expand_hosts_option
 from orchestrator.builder.stacks import choose_target, split_arch
 from orchestrator.errors import InputError, NotReadyError, suggestion
@@ -81,9 +81,9 @@ def place(
         return [replace(blind, node=host) for host in hosts] or [blind]
     if not (hosts or options.node_selector):
         largest = max(known, key=lambda node: _count(node, "allocatable", gpus.name) if gpus else 0)
-        return [replace(_on(largest, blind), node=None)]
+        return [replace(_on_node(largest, blind), node=None)]
     return [
-        _on(nodes[name], blind)
+        _on_node(nodes[name], blind)
         if name in nodes
         else replace(blind, node=name, fault=f"The cluster has no node {name}. {suggestion(name, nodes)}")
         for name in hosts or nodes
@@ -158,7 +158,7 @@ def _accelerators(
     return (RESOURCES[offered[0]], ResourceRequest(offered[0], None)) if offered else (arch, None)
 
 
-def _on(node: Object, placement: Placement) -> Placement:
+def _on_node(node: Object, placement: Placement) -> Placement:
     """Return the placement on a node whose description is known. Without a count it takes all its accelerators."""
     name, gpus = node["metadata"]["name"], placement.gpus
     placement = replace(placement, node=name, platform=f"linux/{node['status']['nodeInfo']['architecture']}")

@@ -21,11 +21,11 @@ from orchestrator.schema.environment import Environment
 from orchestrator.terminal import Progress
 
 
-class Exec(Route):
+class KubectlExec(Route):
     """The way into a pod. The words of a command arrive as they are, with no shell."""
 
-    python = manifests.OWN_PYTHON
-    test = "`kubectl exec` must work in this namespace"
+    python = manifests.IMAGE_PYTHON
+    remedy = "`kubectl exec` must work in this namespace"
     # The connection passes through the API server and the kubelet, and Kubernetes itself gives a node 50 s.
     silence_seconds = 60.0
 
@@ -39,9 +39,11 @@ class Exec(Route):
         sites = [
             each.get("value") for each in self.container.get("env", ()) if each["name"] == "LD_LIBRARY_PATH"
         ]
-        python = manifests.lent_python(*filter(None, sites), manifests.GKE_DRIVER)
-        lent = {name: manifests.lent(f"programs/{name}") for name in manifests.LENT_PROGRAMS}
-        self._lent = {self.python: python, **lent} if is_foreign else {}
+        python = manifests.toolbox_python(*filter(None, sites), manifests.GKE_DRIVER)
+        programs = {
+            name: manifests.toolbox_command(f"programs/{name}") for name in manifests.TOOLBOX_PROGRAMS
+        }
+        self._from_toolbox = {self.python: python, **programs} if is_foreign else {}
 
     def wrap(self, command: Sequence[str]) -> list[str]:
         return [*self._exec, *self.resolve(command)]
@@ -49,17 +51,17 @@ class Exec(Route):
     def resolve(self, command: Sequence[str]) -> list[str]:
         """Return the command as the pod runs it. Someone else's image is lent the programs that orch needs."""
         program, *arguments = command
-        return [*self._lent.get(program, (program,)), *arguments]
+        return [*self._from_toolbox.get(program, (program,)), *arguments]
 
 
 class PodNode(RemoteNode):
     """A pod, which lives for as long as this connection to it."""
 
-    def __init__(self, route: Exec, job: str, base: str | None, ours: Workspace) -> None:
+    def __init__(self, route: KubectlExec, job: str, base: str | None, ours: Workspace) -> None:
         super().__init__(route, base or manifests.BASE, ours)
         self.job, self.container, self._resolve = job, route.container, route.resolve
         self._placed[Path(manifests.WORKDIR)] = manifests.WORKDIR
-        self._agent.ask("hold_open", path=manifests.LIFELINE)
+        self._agent.ask("hold_open", path=manifests.KEEPALIVE_PIPE)
         self._code: str | None = None
 
     def start(self, command: Sequence[str]) -> RunningCommand:
@@ -73,7 +75,7 @@ class PodNode(RemoteNode):
                 self._code = source
 
 
-class InPod(Runtime):
+class PodRuntime(Runtime):
     """Starts launches as plain processes in a pod that has their image. Variables choose each one's devices."""
 
     mounts_folders = False
@@ -88,7 +90,7 @@ class InPod(Runtime):
 
     def stage(self, spec: LaunchSpec, machine: Machine) -> StagedLaunch:
         """Stage a launch. The supervisor sets its variables, which the pod lacks, and reads the pod's Secret."""
-        python = manifests.lent_python() if spec.environment.image_digest else ()
+        python = manifests.toolbox_python() if spec.environment.image_digest else ()
         environment = spec.environment.model_copy(update={"mounts": {}, "supervisor_python": python})
         launch = stage(replace(spec, environment=environment), self, machine)
         settings = launch.settings.copy()

@@ -18,7 +18,7 @@ from orchestrator.schema.yaml_file import read_yaml
 CONTAINER = "orch"
 WAIT_SECONDS = 300.0
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
-_NOT_THE_SITES = ("nodeName", "restartPolicy", "hostPID", "shareProcessNamespace", "image", "command", "args")
+_RESERVED_KEYS = ("nodeName", "restartPolicy", "hostPID", "shareProcessNamespace", "image", "command", "args")
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _template(path: Path) -> Object:
             "Another would keep the pod alive. Put a sidecar in `initContainers`, with `restartPolicy: Always`.",
         )
     if ours := [
-        key for part in (parts.get("spec", {}), *containers) for key in part if key in _NOT_THE_SITES
+        key for part in (parts.get("spec", {}), *containers) for key in part if key in _RESERVED_KEYS
     ]:
         raise InputError(f"{path} sets {', '.join(ours)}, which orch must decide.", "Leave that out.")
     return parts

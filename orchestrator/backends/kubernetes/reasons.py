@@ -30,8 +30,8 @@ _REMEDIES = {  # the first pattern that the cluster's words match
     "Requests and a `priorityClassName` in --pod-template protect a pod.",
     r"": "See `kubectl get events` in the namespace.",
 }
-_AFTERTHOUGHTS = re.compile(r" (no new claims to deallocate|preemption:).*", re.S)
-_PASSING = re.compile(
+_SCHEDULER_SUFFIX = re.compile(r" (no new claims to deallocate|preemption:).*", re.S)
+_TRANSIENT = re.compile(
     r"exceeded quota|status unknown for quota|cannot be fulfilled on resourcequotas"
     r"|serviceaccount .*default.* not found|failed calling webhook"
 )
@@ -80,11 +80,11 @@ def obstacle(job: Object | None, pod: Object | None, events: Sequence[Object]) -
             return Reason(failed["reason"], failed.get("message", ""), final=True)
         if job["spec"].get("suspend"):
             return Reason("Suspended", "a queue has not admitted its Job")
-        return warning and warning._replace(final=not _PASSING.search(warning.message))
+        return warning and warning._replace(final=not _TRANSIENT.search(warning.message))
     if ended := ending(pod):
         return ended
     if unscheduled := _condition(pod, "PodScheduled", "False"):
-        return Reason("FailedScheduling", _AFTERTHOUGHTS.sub("", unscheduled.get("message", "")))
+        return Reason("FailedScheduling", _SCHEDULER_SUFFIX.sub("", unscheduled.get("message", "")))
     return _kubelets_obstacle(pod, events) or warning
 
 

@@ -27,13 +27,13 @@ from orchestrator.errors import NotReadyError, OrchError
 from orchestrator.files import create_empty, folder_sha256
 from orchestrator.hardware import discovery, fabric
 from orchestrator.hardware.host import shared_memory_mib
-from orchestrator.hardware.locks import Claims
+from orchestrator.hardware.locks import DeviceLocks
 from orchestrator.hardware.machine import Device
 from orchestrator.hardware.monitor import Monitor
 from orchestrator.paths import Workspace
 from orchestrator.safe_read import open_plain
 
-MARK = "orch-agent: "
+MESSAGE_PREFIX = "orch-agent: "
 """The text that starts each message, since a login shell may print things too."""
 LIVE_FILES = ("samples.jsonl", "output.log", "ready", "enough")
 MAX_RELAYED_BYTES = 512 << 20
@@ -43,24 +43,24 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 _CHUNK_BYTES = 1 << 18
 _TICK_SECONDS = 0.2
 _EXIT_SECONDS = 0.005
-_PULSE_SECONDS = 1.0
-_SPEAKING = threading.Lock()
-_ANSWERING = threading.Event()
+_HEARTBEAT_SECONDS = 1.0
+_STDOUT_LOCK = threading.Lock()
+_BUSY = threading.Event()
 
 
-def say(**message: Any) -> None:
-    line = f"{MARK}{json.dumps(message)}\n".encode()
-    with _SPEAKING:
+def _send_message(**message: Any) -> None:
+    line = f"{MESSAGE_PREFIX}{json.dumps(message)}\n".encode()
+    with _STDOUT_LOCK:
         while line:
             line = line[os.write(1, line) :]
 
 
-def _pulse() -> None:
+def _heartbeat() -> None:
     """Keep the node from being taken for lost while a slow driver or disk holds up an answer."""
     with suppress(OSError):
-        while _ANSWERING.wait():
-            say(readings=[])
-            time.sleep(_PULSE_SECONDS)
+        while _BUSY.wait():
+            _send_message(readings=[])
+            time.sleep(_HEARTBEAT_SECONDS)
 
 
 class _Results:
@@ -81,7 +81,7 @@ class _Results:
         while self._sent_bytes.get(name, -1) < size and sum(self._sent_bytes.values()) < MAX_RELAYED_BYTES:
             offset = self._sent_bytes.get(name, 0)
             data = os.pread(descriptor, _CHUNK_BYTES, offset)
-            say(folder=self.key, name=name, offset=offset, data=base64.b64encode(data).decode())
+            _send_message(folder=self.key, name=name, offset=offset, data=base64.b64encode(data).decode())
             self._sent_bytes[name] = offset + len(data)
             if not data:
                 return
@@ -97,8 +97,8 @@ class Agent:
         self._commands: dict[str, ChildCommand] = {}
         self._to_answer: dict[str, int] = {}
         self._scratch = Path()
-        self._claims = Claims()
-        self._sensed = 0.0
+        self._locks = DeviceLocks()
+        self._last_heartbeat = 0.0
 
     def hello(self, base: str | None, address: str | None) -> dict[str, Any]:
         chosen = base or os.environ.get("ORCH_BASE")
@@ -130,8 +130,8 @@ class Agent:
     def telemetry(self) -> list[dict[str, Any]]:
         return self._monitor.read()
 
-    def claim(self, device_id: str, run_id: str) -> bool:
-        return self._claims.take(device_id, run_id)
+    def lock(self, device_id: str, run_id: str) -> bool:
+        return self._locks.take(device_id, run_id)
 
     def free_port(self) -> int:
         return fabric.free_port()
@@ -208,25 +208,25 @@ class Agent:
         for key, command in list(self._commands.items()):
             if command.ended():
                 del self._commands[key]
-                say(id=self._to_answer.pop(key), answer=(command.returncode, command.output))
+                _send_message(id=self._to_answer.pop(key), answer=(command.returncode, command.output))
         for results in self._results.values():
             results.relay(LIVE_FILES)
-        if time.monotonic() - self._sensed >= _PULSE_SECONDS:  # also the sign that this node is alive
-            self._sensed = time.monotonic()
-            say(readings=self._monitor.read(brief=True) if self._results else [])
+        if time.monotonic() - self._last_heartbeat >= _HEARTBEAT_SECONDS:
+            self._last_heartbeat = time.monotonic()
+            _send_message(readings=self._monitor.read(brief=True) if self._results else [])
 
     def _answer(self, line: bytes) -> None:
         question = json.loads(line)
-        _ANSWERING.set()
+        _BUSY.set()
         try:
             answer = getattr(self, question["ask"])(**question["about"])
             if question["ask"] == "run":
                 self._to_answer[question["about"]["key"]] = question["id"]
             else:
-                say(id=question["id"], answer=answer)
+                _send_message(id=question["id"], answer=answer)
         except (OrchError, OSError, ValueError) as error:
-            say(id=question["id"], error=str(error))
-        _ANSWERING.clear()
+            _send_message(id=question["id"], error=str(error))
+        _BUSY.clear()
 
     def _stop_commands_at_hangup(self) -> None:
         """Close the commands' inputs once the controller has gone, even if a hung driver holds up the rest."""
@@ -261,7 +261,7 @@ class Agent:
         """Let the commands stop and tidy up. A Slurm step or a pod ends with the agent, and kills what is left."""
         for number in _STOP_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
-        _ANSWERING.set()
+        _BUSY.set()
         deadline, running = time.monotonic() + WIND_DOWN_SECONDS, list(self._commands.values())
         for command in running:
             command.close_input()
@@ -274,6 +274,6 @@ class Agent:
 def main() -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: sys.exit(1))
-    threading.Thread(target=_pulse, daemon=True).start()
+    threading.Thread(target=_heartbeat, daemon=True).start()
     with suppress(BrokenPipeError):
         Agent()._serve()

@@ -22,15 +22,15 @@ from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from orchestrator.backends.nodes.agent import MARK, WIND_DOWN_SECONDS
+from orchestrator.backends.nodes.agent import MESSAGE_PREFIX, WIND_DOWN_SECONDS
 from orchestrator.backends.nodes.route import Route
 from orchestrator.errors import NotReadyError
 from orchestrator.paths import PACKAGE
 from orchestrator.results.layout import JOB, RESULT, TELEMETRY
 
-FIRST_WORD_SECONDS = 120.0
+CONNECT_SECONDS = 120.0
 ANSWER_SECONDS = 180.0
-_HOSTS_OWN_FILES = (JOB, TELEMETRY, RESULT)
+_CONTROLLER_FILES = (JOB, TELEMETRY, RESULT)
 _AGENT_FILES = (
     "__init__.py",
     "errors.py",
@@ -60,7 +60,7 @@ class AgentClient:
         self._awaited: dict[int, Future[Any]] = {}
         self._commands: set[Future[Any]] = set()
         self._lock = threading.Lock()
-        self._noise: deque[str] = deque(maxlen=3)
+        self._other_output: deque[str] = deque(maxlen=3)
         source = Path(__file__).with_name("agent_bootstrap.py").read_text()
         newer = [sys.executable, *(f"python3.{minor}" for minor in range(14, 9, -1))]
         arguments = [str(len(_archive())), source, *newer]
@@ -85,7 +85,9 @@ class AgentClient:
         """Return the agent's answer. Raise NotReadyError if the node refuses, or is lost meanwhile."""
         answer = self.send(question, **about)
         if not wait([answer], ANSWER_SECONDS).done:
-            self._noise.append(f"it gave no answer in {ANSWER_SECONDS:g} s, as when a driver or a disk hangs")
+            self._other_output.append(
+                f"it gave no answer in {ANSWER_SECONDS:g} s, as when a driver or a disk hangs"
+            )
             os.killpg(self._process.pid, signal.SIGKILL)
         return answer.result()
 
@@ -98,10 +100,10 @@ class AgentClient:
     def close(self) -> None:
         """Hang up. Killing an srun kills its step, so an agent that still has commands gets time to stop them."""
         assert self._process.stdin
-        patience_seconds = 1 + (WIND_DOWN_SECONDS if self._commands else 0)
+        timeout_seconds = 1 + (WIND_DOWN_SECONDS if self._commands else 0)
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             self._process.stdin.close()
-            self._process.wait(patience_seconds)
+            self._process.wait(timeout_seconds)
         self._process.kill()
 
     def _listen(self) -> None:
@@ -119,22 +121,22 @@ class AgentClient:
 
     def _read_to_the_end(self) -> str:
         assert self._process.stdout
-        poller, pending, patience = select.poll(), b"", FIRST_WORD_SECONDS
+        poller, pending, timeout_seconds = select.poll(), b"", CONNECT_SECONDS
         poller.register(self._process.stdout, select.POLLIN)
-        while poller.poll(patience * 1000):
+        while poller.poll(timeout_seconds * 1000):
             if not (data := os.read(self._process.stdout.fileno(), 1 << 20)):
-                last_words = " ".join([*self._noise, pending.decode(errors="replace")])
-                return last_words.strip()[-400:] or "the connection closed"
+                last_output = " ".join([*self._other_output, pending.decode(errors="replace")])
+                return last_output.strip()[-400:] or "the connection closed"
             *lines, pending = (pending + data).split(b"\n")
             for line in lines:
-                noise, marked, message = line.decode(errors="replace").partition(MARK)
+                noise, marked, message = line.decode(errors="replace").partition(MESSAGE_PREFIX)
                 if marked:
-                    patience = self._silence_seconds
-                    self._noise.clear()
+                    timeout_seconds = self._silence_seconds
+                    self._other_output.clear()
                     self._receive(json.loads(message))
                 elif noise.strip():
-                    self._noise.append(noise.strip())
-        return f"it has been silent for {patience:g} s"
+                    self._other_output.append(noise.strip())
+        return f"it has been silent for {timeout_seconds:g} s"
 
     def _receive(self, message: dict[str, Any]) -> None:
         if "readings" in message:
@@ -150,7 +152,7 @@ class AgentClient:
 def _save(folder: Path, name: str, offset: int, data: str) -> None:
     """Save a piece of a launch's file. The node may be a stranger's, so only plain files inside the folder."""
     relative = PurePosixPath(name)
-    if relative.is_absolute() or ".." in relative.parts or name in _HOSTS_OWN_FILES:
+    if relative.is_absolute() or ".." in relative.parts or name in _CONTROLLER_FILES:
         return
     (folder / relative).parent.mkdir(parents=True, exist_ok=True)
     with (folder / relative).open("r+b" if offset else "wb") as file:

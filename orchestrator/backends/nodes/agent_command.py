@@ -17,10 +17,10 @@ class AgentCommand:
         self.returncode: int | None = None
         self.output = ""
         self._agent, self._key = agent, secrets.token_hex(8)
-        news, bell = os.pipe()
-        self.descriptor: int | None = news
+        read_end, write_end = os.pipe()
+        self.descriptor: int | None = read_end
         self._end = agent.send("run", key=self._key, command=list(command))
-        self._end.add_done_callback(lambda _: os.close(bell))
+        self._end.add_done_callback(lambda _: os.close(write_end))
 
     def ended(self) -> bool:
         if self.descriptor is not None and self._end.done():

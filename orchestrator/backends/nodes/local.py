@@ -16,7 +16,7 @@ from orchestrator.files import create_empty
 from orchestrator.hardware.discovery import passthrough, survey
 from orchestrator.hardware.fabric import Fabric, find_fabric, free_port
 from orchestrator.hardware.host import shared_memory_mib
-from orchestrator.hardware.locks import Claims
+from orchestrator.hardware.locks import DeviceLocks
 from orchestrator.hardware.machine import Arch, Device, Machine, Passthrough
 from orchestrator.hardware.monitor import Monitor
 from orchestrator.paths import Workspace
@@ -30,7 +30,7 @@ class LocalNode:
         self.name, self.user = socket.gethostname(), (os.getuid(), os.getgid())
         self.workspace = workspace
         self.shm_mib = shared_memory_mib()
-        self._claims = Claims()
+        self._locks = DeviceLocks()
 
     @property
     def fabric(self) -> Fabric:
@@ -52,7 +52,7 @@ class LocalNode:
         return Monitor(devices)
 
     def lock(self, device: Device, run_id: str) -> bool:
-        return self._claims.take(device.id, run_id)
+        return self._locks.take(device.id, run_id)
 
     def spawn(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
         return spawn(command)
@@ -82,4 +82,4 @@ class LocalNode:
         """Do nothing, since a launch here writes straight to the folder."""
 
     def close(self) -> None:
-        self._claims = Claims()  # the old ones' sockets close with them
+        self._locks = DeviceLocks()  # the old ones' sockets close with them

@@ -31,7 +31,7 @@ from orchestrator.programs import INDIRECT_COMMAND
 
 STALL_SECONDS = 900.0
 """An engine takes minutes to unpack an image, and reads nothing meanwhile."""
-_SPACE = "Check the space under its base, or choose another with --remote-base."
+_SPACE_REMEDY = "Check the space under its base, or choose another with --remote-base."
 
 
 class RemoteNode:
@@ -49,7 +49,7 @@ class RemoteNode:
             hello = self._agent.ask("hello", base=base, address=route.address)
         except NotReadyError as error:
             self.close()
-            raise NotReadyError(error.cause, f"{route.test}. Mend it, or leave the node out.") from None
+            raise NotReadyError(error.cause, f"{route.remedy}. Mend it, or leave the node out.") from None
         self.user: tuple[int, int] = (hello["user"][0], hello["user"][1])
         self._free_bytes: int = hello["free_bytes"]
         self.shm_mib: int | None = hello["shm_mib"]
@@ -82,7 +82,7 @@ class RemoteNode:
         return _RelayedSensors(self._agent)
 
     def lock(self, device: Device, run_id: str) -> bool:
-        return self._agent.ask("claim", device_id=device.id, run_id=run_id)
+        return self._agent.ask("lock", device_id=device.id, run_id=run_id)
 
     def free_port(self) -> int:
         return self._agent.ask("free_port")
@@ -120,7 +120,7 @@ class RemoteNode:
         if process.returncode:
             raise NotReadyError(
                 f"{what} could not be sent to {self.name}: {self.fault or output[-400:] or 'it stalled'}",
-                _SPACE,
+                _SPACE_REMEDY,
             )
 
     def unpack(self, paths: Iterable[Path], folder: str, what: str) -> None:
@@ -192,12 +192,12 @@ class RemoteNode:
         home = PurePosixPath(self.workspace.cache, "received", value_sha256(listing)[:16])
         if not self.exists(str(home)):
             partial = f"{home}.{secrets.token_hex(4)}.partial"
-            commands.ask(self, ["mkdir", "-p", "--", partial], _SPACE)
+            commands.check_output(self, ["mkdir", "-p", "--", partial], _SPACE_REMEDY)
             try:
                 self.unpack([path], partial, path.name)
                 self._agent.ask("put_in_place", folder=partial, home=str(home))
             finally:
-                commands.ask(self, ["rm", "-rf", "--", partial], _SPACE)
+                commands.check_output(self, ["rm", "-rf", "--", partial], _SPACE_REMEDY)
         return str(home / path.name)
 
 

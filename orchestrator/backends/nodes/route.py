@@ -10,7 +10,7 @@ class Route(ABC):
     """The way to one node."""
 
     name: str
-    test: str
+    remedy: str
     """The words that tell the user how to try the route by hand."""
     address: str | None = None
     """The address by which other nodes reach it, where the route knows better than the node."""

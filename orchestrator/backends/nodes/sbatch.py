@@ -15,7 +15,7 @@ from pathlib import Path
 import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
-from orchestrator.backends.nodes.slurm import count_gpus, outside_the_job, slurm_says
+from orchestrator.backends.nodes.slurm import count_gpus, outside_the_job, slurm_output
 from orchestrator.errors import InputError, NotReadyError
 from orchestrator.programs import captured
 from orchestrator.results.layout import PLAN
@@ -34,7 +34,7 @@ _ENDED = {
     "PREEMPTED",
     "TIMEOUT",
 }
-SHARE = 0.9
+NODE_SHARE = 0.9
 """The share of a node to ask for. Sites keep some of it back for the system."""
 
 _GPUS = re.compile(r"(?<!\S)(-G|--gpus|--gres[= ]\S*gpu)")
@@ -61,7 +61,7 @@ class Batch:
         output = f"--output={str(self.log).replace('%', '%%')}"
         usual = ["--job-name=orch", output, "--open-mode=append", "--no-kill"]  # go on if one node fails
         text = read_text(template)
-        usual += fair_share(self.sbatch_options, text)
+        usual += per_gpu_options(self.sbatch_options, text)
         run = [sys.executable, "-m", "orchestrator", "run"]
         values = {
             "directives": _directives([*usual, *self.sbatch_options]),
@@ -91,7 +91,7 @@ class Job:
 
     @property
     def cancel_command(self) -> str:
-        return shlex.join(["scancel", *_on(self.cluster), self.id])
+        return shlex.join(["scancel", *_cluster_option(self.cluster), self.id])
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def wait(job: Job, on_poll: Callable[[JobState], None]) -> JobState:
 
 
 def _state(job: Job) -> JobState:
-    answer = captured(["scontrol", *_on(job.cluster), "--oneliner", "show", "job", job.id])
+    answer = captured(["scontrol", *_cluster_option(job.cluster), "--oneliner", "show", "job", job.id])
     if "Invalid job id" in answer.stderr:
         return JobState("FORGOTTEN")
     found = re.search(r" JobState=(\w+) Reason=(\S+).*? ExitCode=(\d+):(\d+)", answer.stdout)
@@ -140,7 +140,7 @@ def _state(job: Job) -> JobState:
     return JobState(found[1], "" if found[2] == "None" else found[2], 128 + signal if signal else code)
 
 
-def _on(cluster: str | None) -> list[str]:
+def _cluster_option(cluster: str | None) -> list[str]:
     return [f"--clusters={cluster}"] if cluster else []
 
 
@@ -159,18 +159,22 @@ def _directives(words: Sequence[str]) -> list[str]:
     return lines
 
 
-def fair_share(options: Sequence[str], template: str) -> list[str]:
+def per_gpu_options(options: Sequence[str], template: str) -> list[str]:
     """Return the options that ask for each GPU's share of cores and memory, unless the user settles those.
 
     By Slurm's defaults a job would get one core for all its GPUs, and the benchmarks would measure that.
     """
     asked = " ".join([*re.findall(r"(?m)^#SBATCH (.*)", template), *options])
-    there = _on([os.environ.get("SBATCH_CLUSTERS", "").partition(",")[0], *_CLUSTER.findall(asked)][-1])
+    there = _cluster_option(
+        [os.environ.get("SBATCH_CLUSTERS", "").partition(",")[0], *_CLUSTER.findall(asked)][-1]
+    )
     # Slurm's other ways of allocating refuse these options.
-    if not _GPUS.search(asked) or "select/cons_tres" not in slurm_says("scontrol", *there, "show", "config"):
+    if not _GPUS.search(asked) or "select/cons_tres" not in slurm_output(
+        "scontrol", *there, "show", "config"
+    ):
         return []
     partition = [*filter(None, [os.environ.get("SBATCH_PARTITION")]), *_PARTITION.findall(asked)][-1:]
-    listing = slurm_says(
+    listing = slurm_output(
         "sinfo", *there, "--noheader", "--exact", "--format=%P %c %m %G", *(f"-p{p}" for p in partition)
     )
     shares = [
@@ -180,7 +184,7 @@ def fair_share(options: Sequence[str], template: str) -> list[str]:
     ]
     if not shares:
         return []
-    cpus, memory_mib = (int(SHARE * min(column)) for column in zip(*shares, strict=True))
+    cpus, memory_mib = (int(NODE_SHARE * min(column)) for column in zip(*shares, strict=True))
     return [
         *([f"--cpus-per-gpu={cpus}"] if cpus and not _CORES.search(asked) else []),
         *([f"--mem-per-gpu={memory_mib}M"] if memory_mib >= 1024 and not _MEMORY.search(asked) else []),

@@ -33,7 +33,7 @@ class Ssh(Route):
     name: str
     destination: str
     options: tuple[str, ...] = ()
-    test = "`ssh HOST true` must work with no prompt"
+    remedy = "`ssh HOST true` must work with no prompt"
 
     def __post_init__(self) -> None:
         try:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.backends.commands import ask
+from orchestrator.backends.commands import check_output
 from orchestrator.backends.nodes.node import Node
 from orchestrator.backends.runtimes.base import Mount, Runtime, StagedLaunch
 from orchestrator.backends.runtimes.docker import REMEDY, mount_option
@@ -15,7 +15,9 @@ from orchestrator.schema.environment import Environment
 from orchestrator.terminal import Progress
 
 # These get past --cleanenv, and would add variables and folders that the run doesn't record.
-_INTRUDES = re.compile(r"(APPTAINER|SINGULARITY)(ENV_.*|_BIND|_BINDPATH|_MOUNT|_OVERLAY|_OVERLAYIMAGE)")
+_LEAKING_VARIABLE = re.compile(
+    r"(APPTAINER|SINGULARITY)(ENV_.*|_BIND|_BINDPATH|_MOUNT|_OVERLAY|_OVERLAYIMAGE)"
+)
 
 
 class ApptainerRuntime(Runtime):
@@ -23,7 +25,7 @@ class ApptainerRuntime(Runtime):
 
     def __init__(self, node: Node, name: str) -> None:
         super().__init__(node, name)
-        self.version = f"Apptainer {ask(node, ['apptainer', '--version'], REMEDY).split()[-1]}"
+        self.version = f"Apptainer {check_output(node, ['apptainer', '--version'], REMEDY).split()[-1]}"
         self._cache, self._scratch = node.workspace.cache / "apptainer", node.workspace.cache / "scratch"
 
     def transfer(self, environments: Sequence[Environment], progress: Progress) -> None:
@@ -47,7 +49,7 @@ class ApptainerRuntime(Runtime):
         variables = [
             f"{name}={value}" for name, value in (launch.env | launch.passthrough.process_env).items()
         ]
-        outside = [f"--unset={name}" for name in os.environ if _INTRUDES.fullmatch(name)]
+        outside = [f"--unset={name}" for name in os.environ if _LEAKING_VARIABLE.fullmatch(name)]
         inside = ["env", *variables]
         if (
             launch.environment.image_digest

@@ -16,8 +16,8 @@ from orchestrator.paths import PACKAGE
 from orchestrator.schema.environment import Environment
 from orchestrator.terminal import Progress
 
-_CHOOSES_DEVICES = sorted({name for vendor in VENDORS.values() for name in vendor.VARIABLES})
-_PLACES_A_RANK = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+_VISIBILITY_VARIABLES = sorted({name for vendor in VENDORS.values() for name in vendor.VARIABLES})
+_TORCHRUN_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 
 class BareRuntime(Runtime):
@@ -40,7 +40,7 @@ class BareRuntime(Runtime):
     def start_command(self, launch: StagedLaunch) -> list[str]:
         """Return the command, with the caller's variables (a cluster's modules) less those that would mislead."""
         secret = [name for name, value in os.environ.items() if is_secret(name, value)]
-        unset = [f"--unset={name}" for name in (*_CHOOSES_DEVICES, *_PLACES_A_RANK, *secret)]
+        unset = [f"--unset={name}" for name in (*_VISIBILITY_VARIABLES, *_TORCHRUN_VARIABLES, *secret)]
         # HOME moves to scratch, and would take the packages of `pip install --user` out of sight.
         variables = {"PYTHONUSERBASE": site.getuserbase(), **launch.env, **launch.passthrough.process_env}
         assigned = [f"{name}={value}" for name, value in variables.items()]

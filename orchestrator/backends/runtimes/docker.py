@@ -10,11 +10,11 @@ import subprocess
 from collections.abc import Sequence
 from functools import partial
 
-from orchestrator.backends.commands import ask
+from orchestrator.backends.commands import check_output
 from orchestrator.backends.nodes.node import Node
 from orchestrator.backends.runtimes import engine_checks
 from orchestrator.backends.runtimes.base import Mount, Runtime, StagedLaunch
-from orchestrator.backends.runtimes.engine_info import QUESTION, EngineInfo, json_line
+from orchestrator.backends.runtimes.engine_info import INFO_ARGUMENTS, EngineInfo, json_line
 from orchestrator.errors import NotReadyError
 from orchestrator.hardware.machine import Passthrough
 from orchestrator.owner import OWNER_LABEL, is_dead, this_owner
@@ -96,7 +96,10 @@ class DockerRuntime(Runtime):
     def remove_orphans(self, *, dry_run: bool = False) -> list[str]:
         label = f'index .Labels "{OWNER_LABEL}"' if self._info.is_podman else f'.Label "{OWNER_LABEL}"'
         listing = [self._program, "ps", "--all", f"--filter=label={OWNER_LABEL}", "--format"]
-        rows = map(str.split, ask(self.node, [*listing, "{{.Names}} {{" + label + "}}"], REMEDY).splitlines())
+        rows = map(
+            str.split,
+            check_output(self.node, [*listing, "{{.Names}} {{" + label + "}}"], REMEDY).splitlines(),
+        )
         orphans = [row[0] for row in rows if len(row) == 2 and (row[1] == this_owner() or is_dead(row[1]))]
         if orphans and not dry_run:
             with self.node.spawn(self._removal(orphans)) as removal:  # it fails if another orch was first
@@ -143,7 +146,7 @@ def _engine_info(node: Node, program: str) -> EngineInfo:
     """Return what a node's engine says about itself. This machine's has usually been asked already."""
     if not node.is_remote and (known := engine_checks.local_engine(program).info):
         return known
-    info = json_line(output := ask(node, [program, *QUESTION], REMEDY))
+    info = json_line(output := check_output(node, [program, *INFO_ARGUMENTS], REMEDY))
     if info is None or info.get("ServerErrors"):
         raise NotReadyError(f"{program} on {node.name} is not answering: {output.strip()[:300]}", REMEDY)
     return EngineInfo.parse(info)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from orchestrator.backends.runtimes.engine_info import QUESTION, EngineInfo, json_line
+from orchestrator.backends.runtimes.engine_info import INFO_ARGUMENTS, EngineInfo, json_line
 from orchestrator.hardware import sysfs
 from orchestrator.hardware.discovery import passthrough
 from orchestrator.hardware.machine import Machine
@@ -19,7 +19,7 @@ from orchestrator.programs import captured
 from orchestrator.schema.environment import traits
 from orchestrator.schema.health import Check, Finding, ok, problem
 
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def examine(runtime: str, machine: Machine | None) -> list[Finding]:
     found = local_engine(runtime)
     if found.info is None or machine is None:
         return [found.finding]
-    on_devices = [_gpu_runtime(found.info, machine), _lost_group(found.info, machine)]
+    on_devices = [_gpu_runtime(found.info, machine), _rootless_access(found.info, machine)]
     return [found.finding, *filter(None, on_devices)]
 
 
@@ -56,18 +56,18 @@ def local_engine(runtime: str) -> LocalEngine:
     """Return whether this machine's engine answers, and what it says about itself."""
     if (program := shutil.which(runtime)) is None:
         return _unusable(f"{runtime.title()} is not installed.", "Install it")
-    return _ask(runtime, program, os.environ.get("DOCKER_HOST"))
+    return _query_engine(runtime, program, os.environ.get("DOCKER_HOST"))
 
 
 @cache
-def _ask(runtime: str, program: str, _address: str | None) -> LocalEngine:
+def _query_engine(runtime: str, program: str, _address: str | None) -> LocalEngine:
     """Ask the engine about itself, once, since Podman is slow to answer."""
     name = runtime.title()
-    question = ("--version",) if runtime == "apptainer" else QUESTION
+    arguments = ("--version",) if runtime == "apptainer" else INFO_ARGUMENTS
     try:
-        answer = captured([program, *question], PATIENCE_SECONDS)
+        answer = captured([program, *arguments], TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:
-        return _unusable(f"{name} gave no answer in {PATIENCE_SECONDS} s.", "Have it restarted")
+        return _unusable(f"{name} gave no answer in {TIMEOUT_SECONDS} s.", "Have it restarted")
     except OSError as error:
         return _unusable(f"{program} can't be run: {error.strerror}.", "Reinstall it")
     info = json_line(answer.stdout) or {}
@@ -110,7 +110,7 @@ def _refusal(name: str, message: str) -> LocalEngine:
     return _unusable(f"{name} does not work: {last_line}.", "Repair it")
 
 
-def _lost_group(info: EngineInfo, machine: Machine) -> Finding | None:
+def _rootless_access(info: EngineInfo, machine: Machine) -> Finding | None:
     """Check a rootless engine's access to the devices. Only Podman with crun keeps the user's other groups."""
     if not info.rootless or (info.is_podman and "crun" in info.oci_runtimes):
         return None

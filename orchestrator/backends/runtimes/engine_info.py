@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-QUESTION = ("info", "--format", "{{json .}}")
+INFO_ARGUMENTS = ("info", "--format", "{{json .}}")
 _SYSTEM_CONTAINERD = "/run/containerd/containerd.sock"
 
 

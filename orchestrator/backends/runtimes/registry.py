@@ -26,7 +26,7 @@ _CLASSES: dict[RuntimeName, type[Runtime]] = {
     "venv": BareRuntime,
     "host": BareRuntime,
 }
-OWN_PYTHON: RuntimeName = "host"
+HOST_RUNTIME: RuntimeName = "host"
 
 
 def open_runtime(name: RuntimeName, node: Node) -> Runtime:

@@ -23,7 +23,14 @@ from orchestrator.tools.dataloader.errors import ConfigError
 from orchestrator.tools.dataloader.isolation import in_fresh_process
 from orchestrator.tools.dataloader.memory import Sampler
 from orchestrator.tools.dataloader.result import BenchmarkResult
-from orchestrator.tools.dataloader.runs import Built, Factory, begin, build_and_run, build_shared, iterate
+from orchestrator.tools.dataloader.runs import (
+    Built,
+    Factory,
+    build_and_run,
+    build_shared,
+    new_result,
+    run_epochs,
+)
 
 
 def run_benchmark(
@@ -33,10 +40,10 @@ def run_benchmark(
 
     `instantiation` takes the result's fields on construction, for a caller who measured that.
     """
-    result = replace(begin(config, 1), name=run_name or config.name)
+    result = replace(new_result(config, 1), name=run_name or config.name)
     with Sampler(os.getpid()) as sampler:
         known = {"memory_before_instantiation_mb": sampler.baseline(), **instantiation}
-        return iterate(dataloader, config, replace(result, **known), sampler)
+        return run_epochs(dataloader, config, replace(result, **known), sampler)
 
 
 def benchmark_single_dataloader(

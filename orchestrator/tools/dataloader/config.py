@@ -13,10 +13,10 @@ from orchestrator.tools.dataloader.errors import ConfigError
 DEFAULT_NAME = "UnnamedBenchmark"
 DEFAULT_PREFIX = "consolidated_benchmark_results"
 DEFAULT_WARMUP_BATCHES = 5
-PATIENCE_SECONDS = 300.0
-MIN_PATIENCE_SECONDS = 10.0
+STALL_SECONDS = 300.0
+MIN_STALL_SECONDS = 10.0
 
-_LEAST_COUNTS = {"num_epochs": 1, "num_runs": 1, "max_batches": 1, "warmup_batches": 0, "num_workers": 0}
+_MIN_COUNTS = {"num_epochs": 1, "num_runs": 1, "max_batches": 1, "warmup_batches": 0, "num_workers": 0}
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class BenchmarkConfig:
     stall_timeout_seconds: float | None = None
 
     def __post_init__(self) -> None:
-        counts = _LEAST_COUNTS | ({} if callable(self.samples_per_batch) else {"samples_per_batch": 1})
+        counts = _MIN_COUNTS | ({} if callable(self.samples_per_batch) else {"samples_per_batch": 1})
         for key, least in counts.items():
             value = getattr(self, key)
             optional = key not in ("num_epochs", "num_runs")
@@ -68,8 +68,8 @@ class BenchmarkConfig:
     def patience_seconds(self) -> float:
         """Return how long a batch may take before the loader counts as stuck."""
         if self.stall_timeout_seconds or not self.max_time_seconds:
-            return self.stall_timeout_seconds or PATIENCE_SECONDS
-        return max(MIN_PATIENCE_SECONDS, 2 * (self.max_time_seconds + (self.warmup_time_seconds or 0)))
+            return self.stall_timeout_seconds or STALL_SECONDS
+        return max(MIN_STALL_SECONDS, 2 * (self.max_time_seconds + (self.warmup_time_seconds or 0)))
 
     def run_name(self, run_number: int) -> str:
         return f"{self.name}_run_{run_number}" if self.num_runs > 1 else self.name

@@ -38,9 +38,9 @@ class Watchdog:
     def __enter__(self) -> Self:
         if self._active:
             self._entered = time.perf_counter()
-            self._old_handler = signal.signal(signal.SIGALRM, self._ring)
+            self._old_handler = signal.signal(signal.SIGALRM, self._on_alarm)
             self._old_timer = signal.getitimer(signal.ITIMER_REAL)
-            self._ring()
+            self._on_alarm()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -52,7 +52,7 @@ class Watchdog:
                 left = delay - (time.perf_counter() - self._entered)
                 signal.setitimer(signal.ITIMER_REAL, max(left, 0.001), interval)
 
-    def _ring(self, *_: object) -> None:
+    def _on_alarm(self, *_: object) -> None:
         left = self.deadline - time.perf_counter()
         if left <= 0:
             raise Stalled

@@ -28,7 +28,7 @@ def in_fresh_process(name: str, work: Callable[[], T]) -> T:
     Any process that the work starts is ended with it.
     """
     _flush()
-    _park_openmp()
+    _pause_openmp()
     # A file, since the loader's workers would inherit a pipe and keep it open.
     with tempfile.TemporaryFile() as answer:
         if (pid := os.fork()) == 0:
@@ -84,7 +84,7 @@ def _flush() -> None:
     sys.stderr.flush()
 
 
-def _park_openmp() -> None:
+def _pause_openmp() -> None:
     """End the threads of GNU OpenMP, which torch uses, because a forked child would otherwise hang."""
     mapped = [region.path for region in psutil.Process().memory_maps()] if psutil.LINUX else []
     for path in mapped:

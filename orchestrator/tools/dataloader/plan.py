@@ -36,7 +36,7 @@ ReferenceText = Annotated[str, AfterValidator(_is_reference)]
 Count = Annotated[int, Field(ge=1)]
 
 
-class Listed(UserModel):
+class ConfigEntry(UserModel):
     """One config of a YAML list. Its keys are those of BenchmarkConfig, and its paths are relative to the file."""
 
     dataloader_factory: ReferenceText
@@ -59,10 +59,10 @@ class Listed(UserModel):
     stall_timeout_seconds: Seconds | None = None
 
 
-Configs = Annotated[list[Listed], Field(min_length=1)]
+Configs = Annotated[list[ConfigEntry], Field(min_length=1)]
 
 
-class Listing(UserModel):
+class ConfigFile(UserModel):
     """A YAML file of configs. It may also be the bare list."""
 
     configs: Configs
@@ -125,27 +125,27 @@ class Candidate:
 def plan(target: str, overrides: Mapping[str, Any]) -> tuple[list[Candidate], Reference | None]:
     """Return the configs to measure for a factory or a YAML list, and the factory of their shared data set.
 
-    `overrides` are keys of Listed that hold for every config, with absolute paths.
+    `overrides` are keys of ConfigEntry that hold for every config, with absolute paths.
     """
-    listing, folder = _listing(target)
-    entries = [listed.model_copy(update=overrides) for listed in listing.configs]
+    config_file, folder = _config_file(target)
+    entries = [entry.model_copy(update=overrides) for entry in config_file.configs]
     needed = any(entry.dataset_factory is None for entry in entries)
-    shared = listing.shared_dataset_factory if needed else None
+    shared = config_file.shared_dataset_factory if needed else None
     candidates = [candidate for entry in entries for candidate in _candidates(entry, folder)]
     return candidates, Reference.of(shared, folder) if shared else None
 
 
-def _listing(target: str) -> tuple[Listing, Path]:
+def _config_file(target: str) -> tuple[ConfigFile, Path]:
     path = Path(target)
     if path.suffix.lower() in (".yaml", ".yml", ".json"):
         if isinstance(read_yaml(path), list):
-            return Listing(configs=read_model(path, RootModel[Configs]).root), path.parent
-        return read_model(path, Listing), path.parent
+            return ConfigFile(configs=read_model(path, RootModel[Configs]).root), path.parent
+        return read_model(path, ConfigFile), path.parent
     Reference.of(target, Path())
-    return Listing(configs=[Listed(dataloader_factory=target, shuffle=False)]), Path()
+    return ConfigFile(configs=[ConfigEntry(dataloader_factory=target, shuffle=False)]), Path()
 
 
-def _candidates(entry: Listed, folder: Path) -> list[Candidate]:
+def _candidates(entry: ConfigEntry, folder: Path) -> list[Candidate]:
     loader = Reference.of(entry.dataloader_factory, folder)
     dataset = Reference.of(entry.dataset_factory, folder) if entry.dataset_factory else None
     config = BenchmarkConfig(

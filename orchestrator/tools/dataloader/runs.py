@@ -17,7 +17,7 @@ from orchestrator.tools.dataloader.epochs import Epoch
 from orchestrator.tools.dataloader.errors import ConfigError
 from orchestrator.tools.dataloader.memory import Sampler
 from orchestrator.tools.dataloader.result import BenchmarkResult
-from orchestrator.tools.dataloader.storage import survey
+from orchestrator.tools.dataloader.storage import measure_storage
 
 Factory = Callable[..., Any]
 _SHUFFLING_SAMPLERS = {"RandomSampler": True, "SequentialSampler": False}
@@ -55,7 +55,7 @@ def build_and_run(
     `dataset` is this run's own factory, or a shared data set that is already built. The memory is that of
     `root_pid`'s process tree.
     """
-    result = begin(config, run_number)
+    result = new_result(config, run_number)
     offered = {"shuffle": config.shuffle, "num_workers": config.num_workers}
     options = {name: value for name, value in offered.items() if value is not None and takes(factory, name)}
     with Sampler(root_pid) as sampler:
@@ -73,12 +73,12 @@ def build_and_run(
             memory_after_instantiation_mb=before + data_kept + loader.kept_mib,
             num_workers=options.get("num_workers", 0),
         )
-        return iterate(loader.value, config, result, sampler)
+        return run_epochs(loader.value, config, result, sampler)
 
 
-def begin(config: BenchmarkConfig, run_number: int) -> BenchmarkResult:
+def new_result(config: BenchmarkConfig, run_number: int) -> BenchmarkResult:
     """Evict the data from the cache if asked, and return a result with all that is known before loading."""
-    storage = survey(config.data_path, evict=config.cold_cache)
+    storage = measure_storage(config.data_path, evict=config.cold_cache)
     return BenchmarkResult(
         name=config.run_name(run_number),
         config_name=config.name,
@@ -92,7 +92,7 @@ def begin(config: BenchmarkConfig, run_number: int) -> BenchmarkResult:
     )
 
 
-def iterate(
+def run_epochs(
     loader: Any, config: BenchmarkConfig, result: BenchmarkResult, sampler: Sampler
 ) -> BenchmarkResult:
     if not isinstance(loader, Iterable) and not hasattr(loader, "__getitem__"):

@@ -15,7 +15,7 @@ FILES_PROBED = 1000
 COLD_BELOW, WARM_ABOVE = 0.05, 0.95
 
 
-def survey(data_path: str | Path | None, *, evict: bool) -> dict[str, Any]:
+def measure_storage(data_path: str | Path | None, *, evict: bool) -> dict[str, Any]:
     """Return a result's fields on the data's size and cache state, after evicting just its files if asked."""
     if not data_path:
         return {}

@@ -10,7 +10,7 @@ from orchestrator.backends.kubernetes import namespace, reasons
 from orchestrator.backends.kubernetes.kubectl import Kubectl
 from orchestrator.backends.kubernetes.launcher import check_memlock
 from orchestrator.backends.kubernetes.placement import holds_every_card
-from orchestrator.backends.kubernetes.pod import Exec, public_variables
+from orchestrator.backends.kubernetes.pod import KubectlExec, public_variables
 from orchestrator.backends.kubernetes.pod_options import PodOptions, ResourceRequest
 from orchestrator.context import Context
 from orchestrator.errors import NotReadyError
@@ -52,7 +52,7 @@ def test_a_sidecar_neither_starts_nor_ends_the_pod():
 
 def test_the_agent_in_someone_elses_image_looks_for_the_driver_after_its_own_libraries(tmp_path):
     env = [{"name": "LD_LIBRARY_PATH", "value": "/site/lib"}]
-    route = Exec(Kubectl("test", "bench", tmp_path), pod(env), is_foreign=True)
+    route = KubectlExec(Kubectl("test", "bench", tmp_path), pod(env), is_foreign=True)
 
     assert route.resolve([route.python])[1:3] == [
         "--library-path",

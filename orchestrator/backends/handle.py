@@ -12,7 +12,7 @@ from orchestrator.backends.runtimes.engine_info import json_line
 from orchestrator.errors import NotReadyError
 from orchestrator.harness.supervisor import REPORT_PREFIX
 
-ENGINE_PATIENCE_SECONDS = 20.0
+ENGINE_TIMEOUT_SECONDS = 20.0
 
 
 class CommandHandle:
@@ -23,7 +23,7 @@ class CommandHandle:
         self._launch = self._current = self._node.start(runtime.start_command(staged))
         self._launch.write(json.dumps(staged.secrets) + "\n")
         self.shm_mib = staged.shm_mib if runtime.own_cgroup else self._node.shm_mib
-        self._steps = self._life()
+        self._steps = self._follow()
         self._exit: Exit | None = None
 
     @property
@@ -48,7 +48,7 @@ class CommandHandle:
         self.stop()
         self._launch.kill()
 
-    def _life(self) -> Generator[None, None, Exit]:
+    def _follow(self) -> Generator[None, None, Exit]:
         while not self._launch.ended():
             yield
         assert self._launch.returncode is not None
@@ -74,7 +74,7 @@ class CommandHandle:
         except NotReadyError:  # the node is lost
             return ""
         self._current.close_input()
-        deadline = time.monotonic() + ENGINE_PATIENCE_SECONDS
+        deadline = time.monotonic() + ENGINE_TIMEOUT_SECONDS
         while not self._current.ended():
             if time.monotonic() > deadline:
                 self._current.kill()

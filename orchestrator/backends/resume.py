@@ -11,7 +11,7 @@ from orchestrator.schema.plan import Provenance
 from orchestrator.terminal import Progress
 
 
-def in_their_places(
+def match_stored_nodes(
     own: dict[str, Launcher], absent: Mapping[str, str], run: Provenance, progress: Progress
 ) -> dict[str, Launcher]:
     """Return the launchers under a stored run's names, if there are enough. A requeued job may get other hosts."""
@@ -46,7 +46,7 @@ def unfit_spares(machines: Mapping[str, Machine], run: Provenance) -> dict[str, 
     return unfit if len(unfit) < len(machines) else {}
 
 
-def unreplaced(working: Collection[str], failed: Collection[str], run: Provenance) -> dict[str, str]:
+def unreplaced_nodes(working: Collection[str], failed: Collection[str], run: Provenance) -> dict[str, str]:
     """Return the stored nodes that are no longer listed, and whose places no spare takes, with that reason."""
     names = [node.name for node in run.nodes]
     gone = [name for name in names if name not in working and name not in failed]

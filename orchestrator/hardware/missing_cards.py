@@ -14,21 +14,21 @@ _VGA_CLASS = "0x0300"
 
 
 @dataclass(frozen=True)
-class Census:
+class MissingCards:
     unused: tuple[UnusedCard, ...] = ()
     """The cards that the driver does not offer, except those that are hidden."""
     hidden: int = 0
     """The number of cards that a device cgroup or a container keeps from this process."""
 
 
-def take(vendor: Vendor, found: Discovery, others: Iterable[Vendor], *, whole_node: bool) -> Census:
+def find(vendor: Vendor, found: Discovery, others: Iterable[Vendor], *, whole_node: bool) -> MissingCards:
     """Compare the devices that a vendor's driver offers with the cards on the bus.
 
     A process that was given the `whole_node` should see every card, so none counts as hidden.
     """
     offered = {device.pci_address for device in found.devices}
     explained = offered | {card.pci_address for card in found.unused}
-    present = vendor.cards()
+    present = vendor.card_addresses()
     absent = [address for address in present if address not in explained]
     unexplained = [address for address in absent if whole_node or not _is_hidden(vendor, address)]
     # A driver gives no address for a device that it denies, and in a sandbox may give another than the bus has.
@@ -43,9 +43,9 @@ def take(vendor: Vendor, found: Discovery, others: Iterable[Vendor], *, whole_no
     unused += [
         UnusedCard(pci_address=address, kind=other.KIND, reason="a run uses one vendor's devices")
         for other in others
-        for address in other.cards()
+        for address in other.card_addresses()
     ]
-    return Census(tuple(unused), hidden)
+    return MissingCards(tuple(unused), hidden)
 
 
 def _is_hidden(vendor: Vendor, address: str) -> bool:
