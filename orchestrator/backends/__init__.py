@@ -1,1 +1,1 @@
-"""Where and how a launch starts: on which node, and in which runtime."""
+"""Start launches on nodes: this machine, ssh hosts, Slurm allocations and Kubernetes pods, in any runtime."""

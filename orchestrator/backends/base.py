@@ -1,4 +1,4 @@
-"""The interface through which orch starts launches, whatever the node and the runtime."""
+"""Define `Launcher`, the interface through which orch starts launches on any node and in any runtime."""
 
 from __future__ import annotations
 
@@ -129,7 +129,7 @@ class Handle(Protocol):
 
     @property
     def descriptor(self) -> int | None:
-        """Return a file descriptor that becomes readable with news, or None if news is imminent."""
+        """Return a file descriptor that becomes readable when `poll` is due, or None if it is due now."""
 
     def poll(self) -> Exit | None:
         """Return how the launch ended, once its files are in its folder and nothing of it is left running."""
@@ -145,7 +145,7 @@ class Handle(Protocol):
 
 
 class Launcher(Protocol):
-    """Starts launches on one node. Every method raises NotReadyError if the node or its engine fails."""
+    """The way to start launches on one node. Every method raises NotReadyError if the node or its engine fails."""
 
     name: str
     machine: Machine
@@ -184,7 +184,7 @@ class Launcher(Protocol):
 
 
 def wait_for_any(handles: Iterable[Handle], seconds: float) -> None:
-    """Sleep until one of the launches has news, or the time is up."""
+    """Sleep until one of the launches needs polling, or the time is up."""
     poller = select.poll()
     for handle in handles:
         if handle.descriptor is None:

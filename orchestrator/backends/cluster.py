@@ -1,4 +1,4 @@
-"""Connects to a run's nodes, and checks each of them, and goes on without those that fail."""
+"""Connect to a run's nodes, check each of them, and go on without those that fail."""
 
 from __future__ import annotations
 
@@ -174,7 +174,7 @@ class Cluster:
 def connect(
     options: ClusterOptions, context: Context, resumed: Provenance | None = None, *, local: bool = False
 ) -> Iterator[Cluster]:
-    """Reach Kubernetes or the named hosts, or else the Slurm allocation, or else (or if `local`) this machine.
+    """Connect to Kubernetes or the named hosts, or else the Slurm allocation, or else (or if `local`) this machine.
 
     A node that can't be used is absent, or if it is one of a `resumed` run's, lost. Raise NotReadyError if all are.
     """

@@ -1,4 +1,4 @@
-"""Run a short command on a node, and wait for its answer."""
+"""Run a short command on a node, and return its output."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Follows a launch through the runtime's commands that start, inspect and remove it, without blocking."""
+"""Follow a launch through the runtime's commands that start, inspect and remove it, without blocking."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class CommandHandle:
         state = None
         if report is None:
             self._node.kill_strays(self._staged.name)
-        # The supervisor counts kills for want of memory too, so a clean end needs no second opinion.
+        # The supervisor counts kills for want of memory too, so a clean end needs no look at the container.
         if self._launch.returncode and (command := self._runtime.state_command(self._staged)):
             state = json_line((yield from self._run(command)))
         if command := self._runtime.remove_command(self._staged):

@@ -1,4 +1,4 @@
-"""The launcher that runs a runtime's commands on a node."""
+"""Start launches by running a runtime's commands on a node: this machine, or another through ssh or srun."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from orchestrator.terminal import Progress
 
 
 class CommandLauncher:
-    """Any runtime on any node: this machine, or another through ssh or srun. See `Launcher`."""
+    """A `Launcher` for any runtime whose launches are commands on a node."""
 
     def __init__(self, node: Node, machine: Machine, runtime: RuntimeName) -> None:
         self.name, self.machine = node.name, machine

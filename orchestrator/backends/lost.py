@@ -1,4 +1,4 @@
-"""The launcher of a node that orch has given up on."""
+"""Define the launcher that stands in for a node which orch has given up on."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from orchestrator.hardware.machine import Machine
 
 @dataclass
 class LostLauncher:
-    """Keeps a node's place in the plan, and fails each of its launches at once, with the reason. See `Launcher`."""
+    """A `Launcher` that keeps a node's place in the plan, and fails each launch at once, with the reason."""
 
     name: str
     machine: Machine

@@ -1,4 +1,4 @@
-"""The checks that start no container, and so can precede every run."""
+"""Check a node's driver, engine, disk and devices before a run, without starting a container."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ from orchestrator.schema.health import Finding, ok, problem, warning
 
 GIB = 2**30
 MIN_FREE_GIB = 0.25
-"""For a run's own files."""
+"""The space for a run's own files."""
 AMPLE_FREE_GIB = 15
-"""For building a GPU stack, whose image is about 6 GB and is held twice meanwhile."""
+"""The space for building a GPU stack, whose image is about 6 GB and is held twice meanwhile."""
 MIN_CPUS_PER_DEVICE = 4
 
 

@@ -1,4 +1,4 @@
-"""Gives each node of a stored run its launcher, when the run is resumed on the nodes that there are now."""
+"""Match a resumed run's stored nodes to those that are there now, as after Slurm has requeued its job."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Puts a launch's files on its node, and works out its mounts, variables and limits."""
+"""Put a launch's files on its node, and work out its mounts, environment variables and limits."""
 
 from __future__ import annotations
 

@@ -67,7 +67,7 @@ class Metrics:
     def _attributes(self) -> dict[int, list[int]]:
         """Return the values of the attributes that are set, by id. All ones stands for unset."""
         found = {}
-        with suppress(OSError, struct.error, IndexError):  # of a table that is cut short, the start counts
+        with suppress(OSError, struct.error, IndexError):  # a truncated table gives its first values
             table = self._file.read_bytes()
             for attribute, (offset, form) in _layout(table):
                 unset = 256 ** struct.calcsize(f"<{form[-1]}") - 1

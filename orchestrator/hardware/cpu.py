@@ -60,7 +60,7 @@ def memory_used_mib() -> float | None:
 
 
 class Load:
-    """Measure how busy the CPUs were between the last two calls of `advance`."""
+    """The CPUs' utilization between the last two calls of `advance`."""
 
     def __init__(self) -> None:
         self._earlier = self._later = _ticks()

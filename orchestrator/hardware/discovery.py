@@ -105,6 +105,7 @@ def _describe(
 
 
 def passthrough(devices: Sequence[Device]) -> Passthrough:
+    """Return the device files and variables that give a launch exactly these devices."""
     return VENDORS[devices[0].arch if devices else "cpu"].passthrough(devices)
 
 

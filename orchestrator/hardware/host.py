@@ -39,7 +39,7 @@ def cpu_name() -> str:
 def cores() -> list[tuple[int, ...]]:
     """Return the cores that orch may use, each as a tuple of its hardware threads.
 
-    Under a CPU quota, only as many as the quota pays for: more threads would be frozen in turns.
+    Under a CPU quota, only as many as the quota allows: more threads would be throttled.
     """
     affinity = getattr(os, "sched_getaffinity", None)  # macOS has none
     allowed = set(affinity(0) if affinity else range(os.cpu_count() or 1))

@@ -1,4 +1,4 @@
-"""Say what a card or a node is made of and how it is set, and find those that differ from their siblings."""
+"""Describe the hardware and settings of cards and nodes, and find those that differ from their siblings."""
 
 from __future__ import annotations
 

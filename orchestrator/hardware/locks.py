@@ -13,6 +13,8 @@ from orchestrator.files import value_sha256
 
 
 class DeviceLocks:
+    """The device locks that this process holds. They last for as long as this object."""
+
     def __init__(self) -> None:
         self._held: list[socket.socket] = []
 

@@ -15,6 +15,8 @@ _VGA_CLASS = "0x0300"
 
 @dataclass(frozen=True)
 class MissingCards:
+    """The cards on the PCI bus that are not among the discovered devices."""
+
     unused: tuple[UnusedCard, ...] = ()
     """The cards that the driver does not offer, except those that are hidden."""
     hidden: int = 0

@@ -19,6 +19,8 @@ BRIEF_TIMEOUT_SECONDS = 0.2
 
 
 class Monitor:
+    """A reader of the sensors of some devices, and of their host."""
+
     def __init__(self, devices: Sequence[Device]) -> None:
         self._devices = tuple(devices)
         self._load = cpu.Load()

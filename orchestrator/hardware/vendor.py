@@ -79,6 +79,8 @@ Probe = Callable[[bool], Mapping[str, Reading]]
 
 @dataclass(frozen=True)
 class Discovery:
+    """What one vendor's driver reports."""
+
     devices: Sequence[Device] = ()
     driver: str | None = None
     unused: Sequence[UnusedCard] = ()

@@ -46,6 +46,7 @@ def on_card(devices: Sequence[Device], word: str) -> list[Device]:
 
 
 def slurm_ids(environ: Mapping[str, str]) -> list[int]:
+    """Return the ids of the GPUs that Slurm allocated to this step, or else to this job."""
     return next((sysfs.ranges(environ[name]) for name in _ALLOCATIONS if environ.get(name)), [])
 
 

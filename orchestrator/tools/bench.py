@@ -109,6 +109,7 @@ class GradientCoverage(Record):
 
 
 def throughput(steps: Sequence[Step]) -> float | None:
+    """Return the units per second, without the first step, which warms up."""
     seconds = sum(step.seconds for step in steps[1:])
     return sum(step.units for step in steps[1:]) / seconds if seconds > 0 else None
 
@@ -140,6 +141,7 @@ class Defaults(UserModel):
 
 
 def default_model() -> Defaults:
+    """Return the model and size that `orch bench` uses if none is named."""
     return read_model(shipped("configs") / "tools" / "bench.yaml", Defaults)
 
 
@@ -155,6 +157,7 @@ def model_file(name: str) -> Path | None:
 
 
 def find_benchmark(catalog: Catalog, name: str) -> CatalogEntry:
+    """Return the training benchmark of this name, or raise InputError with the choices."""
     training = (entry for entry in catalog.entries.values() if "inference" not in entry.benchmark.tags)
     known = {entry.name: entry for entry in training if program(entry.workload)}
     if entry := next((entry for key, entry in known.items() if key.lower() == name.lower()), None):
@@ -188,6 +191,7 @@ class Bench:
     precision: str | None
 
     def benchmark(self, entry: CatalogEntry, size: str | None, accelerator_size: str) -> Result:
+        """Take the steps of a catalog benchmark, in its own environment."""
         size = entry.size_for(size or ("debug" if self.cluster.target.arch == "cpu" else accelerator_size))
         if not entry.benchmark.has_size(size):
             raise UnknownNameError(f"{entry.name} of size", size, entry.benchmark.sizes)
@@ -198,6 +202,7 @@ class Bench:
         return self._result(entry.name, size, entry.benchmark.unit.removesuffix("/s"), facts)
 
     def file(self, path: Path, image: str | None, python: str | None) -> Result:
+        """Take the steps of a user's model file, in their Python or their image."""
         with scratch_folder(self.context.workspace) as scratch:
             if image:
                 environment = named_image(self.cluster, image, python, path, scratch)

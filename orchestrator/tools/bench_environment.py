@@ -1,4 +1,4 @@
-"""Describes where a user's file runs: their own Python, or an image. Neither needs orch installed."""
+"""Describe where a user's model file runs: their own Python, or an image. Neither needs orch installed."""
 
 from __future__ import annotations
 

@@ -114,6 +114,7 @@ def time_potential(
     inputs: dict[str, Path],
     timeout_seconds: float,
 ) -> Timing:
+    """Time each phase in a launch of its own, on the cluster's first device."""
     environment = cluster.builder(context).provide(load_workload(shipped("workloads") / "atomistic"))
     run = partial(run_once, cluster, environment, _COMMAND, inputs=inputs, timeout_seconds=timeout_seconds)
     facts = {}

@@ -1,4 +1,4 @@
-"""Real clusters on one machine, in network namespaces that reach nothing else."""
+"""Start real clusters on one machine, in network namespaces that reach nothing else."""
 
 import contextlib
 import os
@@ -36,7 +36,7 @@ def _kubernetes_cluster(docker, tmp_path_factory):
 
 @pytest.fixture
 def kubernetes(_kubernetes_cluster, monkeypatch):
-    """A real Kubernetes, at which kubectl and orch are aimed. A test that uses it needs the mark of that name."""
+    """Aim kubectl and orch at a real Kubernetes. A test that uses it needs the mark of that name."""
     for name, value in _kubernetes_cluster.env.items():
         monkeypatch.setenv(name, value)
     return _kubernetes_cluster
@@ -77,7 +77,7 @@ class Namespace:
 
 @contextlib.contextmanager
 def scratch():
-    """A short path that others may enter, as munge and Unix sockets demand."""
+    """Provide a short path that others may enter, as munge and Unix sockets demand."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         folder.chmod(0o755)
@@ -134,7 +134,7 @@ class SshHosts:
         return network
 
     def set_variables(self, name, **variables):
-        """What a login there gets."""
+        """Set the variables that a login there gets."""
         usual = {"ORCH_BASE": self.folder / name, "PATH": "/usr/local/bin:/usr/bin:/bin"}
         variables = {**usual, "DOCKER_HOST": support.DOCKER_HOST, **variables}
         (self.folder / f"{name}.env").write_text(

@@ -1,4 +1,4 @@
-"""`make test-catalog`: every multi-node benchmark, at debug size, on two hosts over ssh."""
+"""Run every multi-node benchmark, at debug size, on two hosts over ssh, for `make test-catalog`."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""What execution relies on from every launcher. A new runtime or kind of node adds a line to LAUNCHERS."""
+"""Test what execution relies on from every launcher. A new runtime or kind of node adds a line to LAUNCHERS."""
 
 import json
 import os

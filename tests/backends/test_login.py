@@ -1,4 +1,4 @@
-"""What a user's login on a node must not change: its shell, and its soft limits."""
+"""Test that a user's login shell and soft limits on a node change nothing."""
 
 import json
 import resource

@@ -1,4 +1,4 @@
-"""A node that is reached through its agent, here as a plain child process."""
+"""Test a node that is reached through its agent, here as a plain child process."""
 
 import os
 import select

@@ -1,4 +1,4 @@
-"""The pair tests on real hosts, with gloo, over links whose rates the kernel really limits."""
+"""Run the pair tests on real hosts, with gloo, over links whose rates the kernel really limits."""
 
 import pytest
 
@@ -9,7 +9,7 @@ pytestmark = pytest.mark.engine
 
 @pytest.fixture
 def limit(hosts):
-    """Limits a host's link both ways. With all links limited, a busy CPU doesn't decide the rates."""
+    """Limit a host's link both ways. With all links limited, a busy CPU doesn't decide the rates."""
     tc, limited = support.program("tc"), set()
 
     def ends(name):

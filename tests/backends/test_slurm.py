@@ -37,7 +37,7 @@ def template(folder, release):
 
 @pytest.fixture
 def jobs(slurm, orch, tmp_path, monkeypatch):
-    """Jobs with the variables of the newest release, or of the one in $ORCH_TEST_SLURM."""
+    """Provide jobs with the variables of the newest release, or of the one in $ORCH_TEST_SLURM."""
     monkeypatch.setenv(
         "ORCH_SBATCH_TEMPLATE", str(template(tmp_path, os.environ.get("ORCH_TEST_SLURM", "26.05")))
     )

@@ -1,4 +1,4 @@
-"""Slurm's commands as later releases and other clusters answer them, which the real 22.05 can't show."""
+"""Test Slurm's commands as later releases and other clusters answer them, which the real 22.05 can't show."""
 
 import os
 

@@ -13,7 +13,7 @@ def _outside_any_job(monkeypatch):
 
 @pytest.fixture
 def sysroot(tmp_path, monkeypatch):
-    """An empty machine, which this process and its children see in place of the real one."""
+    """Provide an empty machine, which this process and its children see in place of the real one."""
     root = Sysroot(tmp_path / "root")
     for name, value in root.env.items():
         monkeypatch.setenv(name, value)

@@ -174,7 +174,7 @@ def test_the_metrics_table_gives_energy_and_throttling_in_known_versions(sysroot
 
 
 def table_1_9(joules, residencies, links=(1,) * 7, replays=0):
-    """As the kernel packs it: a code of unit, type, id and count, and then the values, with no padding."""
+    """Pack a table as the kernel does: a code of unit, type, id and count, then the values, with no padding."""
     attributes = [
         ("H", 0, [45]),
         ("B", 40, [1, 2, 3]),

@@ -17,7 +17,7 @@ from tests.support import ROOT
 
 @pytest.fixture
 def sixteen_threads(sysroot, monkeypatch):
-    """Two NUMA nodes of four cores, each core with two threads."""
+    """Provide two NUMA nodes of four cores, each core with two threads."""
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
     for cpu in range(16):
         siblings = {"thread_siblings_list": f"{cpu % 8},{cpu % 8 + 8}"}
@@ -28,7 +28,7 @@ def sixteen_threads(sysroot, monkeypatch):
 
 @pytest.fixture
 def no_nvidia(monkeypatch):
-    """NVML is a library, so a real GPU would show through the stand-in /sys."""
+    """Hide any real NVIDIA GPU. NVML is a library, so one would show through the stand-in /sys."""
     monkeypatch.setattr(nvidia, "discover", Discovery)
 
 

@@ -20,7 +20,7 @@ for line, more in reversed(list(zip(open(sys.argv[1]), (", 6, 0000:9A:00.0", ", 
 
 @pytest.fixture
 def gaudis(sysroot):
-    """hl-smi answers from a recording, last row first. The module ids and addresses are synthetic."""
+    """Have hl-smi answer from a recording, last row first. The module ids and addresses are synthetic."""
     sysroot.write("/", {"hl_smi.py": HL_SMI})
     recording = recorded("vendor-samples/gaudi/hl-smi_gaudi3_noheader.csv")
     sysroot.program("hl-smi", f'exec {sys.executable} -S {sysroot.folder}/hl_smi.py {recording} "$@"')

@@ -1,4 +1,4 @@
-"""Against xpu-smi's documented output. The sysfs trees and the Max 1550's details are synthetic."""
+"""Test Intel GPUs against xpu-smi's documented output. The sysfs trees and the Max 1550's details are synthetic."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Through unmodified pynvml, in a child process that loads the stand-in library."""
+"""Test NVIDIA GPUs through unmodified pynvml, in a child process that loads the stand-in library."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""`orch run` on stand-in GPUs: on the host for telemetry, and in real containers for passthrough."""
+"""Test `orch run` on stand-in GPUs: on the host for telemetry, and in real containers for passthrough."""
 
 import json
 import os

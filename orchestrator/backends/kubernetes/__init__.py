@@ -1,1 +1,1 @@
-"""Runs launches in pods, through the user's own kubectl. Nothing here is imported by any other runtime."""
+"""Run launches in Kubernetes pods, through the user's own kubectl. No other runtime imports this package."""

@@ -1,4 +1,4 @@
-"""Writes as YAML what a run would create, so that it can be reviewed even where no cluster is in reach."""
+"""Write the manifests that a run would create, so that they can be reviewed even with no cluster in reach."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def _placements(
 
 
 def _assumed(options: ClusterOptions, pod_options: PodOptions) -> list[Placement]:
-    """Take each node to have one NVIDIA GPU, unless the options say otherwise."""
+    """Return placements that assume one NVIDIA GPU on each node, unless the options say otherwise."""
     arch = "cpu" if options.cpu_devices else split_arch(options.arch)[0] or "cuda"
     gpus = pod_options.gpus or next(
         (ResourceRequest(name, 1) for name, own in RESOURCES.items() if own == arch), None
@@ -90,7 +90,7 @@ def _assumed(options: ClusterOptions, pod_options: PodOptions) -> list[Placement
 
 
 class _Dumper(yaml.SafeDumper):
-    """Writes text of several lines as a block."""
+    """A YAML dumper that writes text of several lines as a block."""
 
 
 _Dumper.add_representer(

@@ -1,4 +1,4 @@
-"""Creates one command's Jobs, waits for their pods within a deadline, and deletes them all at the end."""
+"""Create one command's Kubernetes Jobs, wait for their pods within a deadline, and delete them at the end."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ T = TypeVar("T")
 POLL_SECONDS = 1.0
 SLOWEST_POLL_SECONDS = 5.0
 MENTION_SECONDS = 10.0
-"""A shorter wait is usual, as for the scheduler's next round."""
+"""How long a pod waits before orch says why. A shorter wait is usual, as for the scheduler's next round."""
 HANDOVER_SECONDS = 120.0
 """How long the node's last pod may take to give back its GPUs, before that counts as an obstacle."""
 STATUS_SECONDS = 30.0
@@ -37,7 +37,7 @@ STATUS_SECONDS = 30.0
 RETRY_SECONDS = 90.0
 """How long a call is tried again, as while an API server restarts."""
 LEASE_SECONDS = 600.0
-"""How long a Job outlives orch's last word. Neither a sidecar nor a half-open connection can keep its pod longer."""
+"""How long a Job outlives its last renewal. Neither a sidecar nor a half-open connection can keep its pod longer."""
 RENEW_SECONDS = 120.0
 _REFUSED = re.compile(r"\((Forbidden|NotFound|Invalid|BadRequest)\)|denied the request| is invalid")
 _UNREACHABLE = re.compile(

@@ -1,4 +1,4 @@
-"""Reaches one namespace of one cluster through the user's own kubectl, kubeconfig and login."""
+"""Run kubectl in one namespace of one cluster, with the user's own kubeconfig and login."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Forbidden(NotReadyError):
 
 @dataclass(frozen=True)
 class Kubectl:
-    """Runs kubectl in one context and namespace, so that changing the current context does not move a run."""
+    """kubectl, fixed to one context and namespace, so that changing the current context does not move a run."""
 
     context: str | None
     """None inside a pod, where kubectl uses the pod's own account."""

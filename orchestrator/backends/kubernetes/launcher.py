@@ -1,4 +1,4 @@
-"""The launcher for one Kubernetes node: it holds a pod there, with all the run's devices, and starts launches in it.
+"""Hold a pod on one Kubernetes node, with all the run's devices, and start launches in it.
 
 A pod's image is fixed, so the next workload gets a new pod. So does the next trial after a pod has ended.
 """
@@ -36,11 +36,11 @@ if TYPE_CHECKING:
 
 RUNTIME: RuntimeName = "kubernetes"
 MIN_MEMLOCK_BYTES = 1 << 30
-"""For RDMA. A container usually gets 8 MiB or less, or else no limit."""
+"""The locked memory that RDMA needs. A container usually gets 8 MiB or less, or else no limit."""
 
 
 class PodLauncher:
-    """See `Launcher`. It has no `fault` of its own: a node is lost only when it can't be given a new pod."""
+    """A `Launcher` for one Kubernetes node. It has no `fault`: the node is lost only if it gets no new pod."""
 
     fault = None
     machine: Machine
@@ -118,7 +118,7 @@ class PodLauncher:
         self._jobs.release(self._pod.job)
 
     def after_launch(self, exit: Exit) -> Future[tuple[str, bool]] | None:
-        """Note how a launch ended. Return the inquiry into the pod's loss, if it was lost."""
+        """Note how a launch ended. If its pod was lost, return the future that will say why."""
         # Without its supervisor, a launch may leave processes behind.
         self._may_have_strays |= exit.report is None
         return self.loss() if exit.fault else None

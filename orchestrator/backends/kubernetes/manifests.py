@@ -1,4 +1,4 @@
-"""Writes the Job and the Secret for one pod. Nothing here calls the cluster.
+"""Write the manifests of one pod's Job and Secret. Nothing here calls the cluster.
 
 No launch's command, argument or variable is in a manifest, where Kubernetes would expand `$(NAME)`.
 """
@@ -62,9 +62,9 @@ class PodContents:
     """What a pod is started with, and can't change afterwards."""
 
     image: str
-    """By digest."""
+    """The image's reference, by digest."""
     toolbox: str | None = None
-    """For an image that orch didn't build, the image that lends it a Python."""
+    """For an image that orch didn't build, the image that provides its Python and helper programs."""
     tuned: bool = False
     has_secrets: bool = False
     memory_limit_mib: int | None = None
@@ -109,6 +109,7 @@ def job(
 
 
 def tolerations(placement: Placement, pod_options: PodOptions) -> list[Object]:
+    """Return the pod's tolerations: the template's, one for the GPU nodes' taint, and those of --toleration."""
     gpu_taint = [{"key": placement.gpus.name, "operator": "Exists"}] if placement.gpus else []
     return [
         *pod_options.template.get("spec", {}).get("tolerations", ()),

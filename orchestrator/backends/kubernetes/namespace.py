@@ -1,4 +1,4 @@
-"""Opens the user's namespace for one command: checks the cluster, chooses the nodes and starts a pod on each."""
+"""Open the user's namespace for one command: check the cluster, choose the nodes and start a pod on each."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Namespace:
     """One command's use of a namespace. Making it creates nothing there, and closing it removes all."""
 
     def __init__(self, options: ClusterOptions, context: Context) -> None:
-        """Raise InputError for a bad option, and NotReadyError if no cluster is in reach."""
+        """Contact the cluster. Raise InputError for a bad option, and NotReadyError if none is in reach."""
         self._pod_options, self.context = PodOptions.of(options), context
         providers.check_options(RUNTIME, Target(arch="cpu"), options.build)
         self._kubectl = kubectl = Kubectl.configured(
@@ -76,7 +76,7 @@ class Namespace:
         self.jobs.close()
 
     def examine(self) -> Iterator[Finding]:
-        """Check all that can be checked without building or starting anything."""
+        """Check the rights, the nodes and the registry, without building or starting anything."""
         where = f"context {self._kubectl.context}, " if self._kubectl.context else ""
         yield ok("engine", f"Kubernetes {self.version} answers ({where}namespace {self._kubectl.namespace}).")
         yield check_rights(self._kubectl)

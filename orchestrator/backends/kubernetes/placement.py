@@ -1,4 +1,4 @@
-"""Chooses the nodes of a run, and the accelerators to ask for on each."""
+"""Choose a run's Kubernetes nodes, and the GPU resources to request on each."""
 
 from __future__ import annotations
 

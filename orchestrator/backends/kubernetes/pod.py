@@ -1,4 +1,4 @@
-"""Presents a running pod as a node, with `kubectl exec` in the place of ssh."""
+"""Present a running pod as a node, with `kubectl exec` in the place of ssh."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from orchestrator.terminal import Progress
 
 
 class KubectlExec(Route):
-    """The way into a pod. The words of a command arrive as they are, with no shell."""
+    """The route into a pod. A command's arguments arrive as they are, with no shell."""
 
     python = manifests.IMAGE_PYTHON
     remedy = "`kubectl exec` must work in this namespace"
@@ -49,7 +49,7 @@ class KubectlExec(Route):
         return [*self._exec, *self.resolve(command)]
 
     def resolve(self, command: Sequence[str]) -> list[str]:
-        """Return the command as the pod runs it. Someone else's image is lent the programs that orch needs."""
+        """Return the command as the pod runs it. In an image that orch didn't build, it uses the toolbox."""
         program, *arguments = command
         return [*self._from_toolbox.get(program, (program,)), *arguments]
 
@@ -76,7 +76,7 @@ class PodNode(RemoteNode):
 
 
 class PodRuntime(Runtime):
-    """Starts launches as plain processes in a pod that has their image. Variables choose each one's devices."""
+    """The runtime whose launches are plain processes in a pod. Variables choose each one's devices."""
 
     mounts_folders = False
     gives_tmp = True

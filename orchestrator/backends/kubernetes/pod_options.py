@@ -1,4 +1,4 @@
-"""Reads the options by which a site adds to orch's pods, and checks them before the cluster is called."""
+"""Parse and check the options that add resources, tolerations and a template to orch's pods."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class PodOptions:
 
     @classmethod
     def of(cls, options: ClusterOptions) -> Self:
-        """Raise InputError for any option that is malformed, or that doesn't go with Kubernetes."""
+        """Parse the options. Raise InputError for any that is malformed, or doesn't go with Kubernetes."""
         if options.build.registry:
             checked_reference("--registry", options.build.registry)
         if options.system or options.ssh_config:

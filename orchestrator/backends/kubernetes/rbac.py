@@ -1,4 +1,4 @@
-"""Asks the cluster whether the user has each right of the Role that orch ships."""
+"""Check that the cluster's RBAC rules give the user each right of the Role that orch ships."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ CLUSTER_ROLE = Path(__file__).with_name("cluster-role.yaml")
 
 
 def check_rights(kubectl: Kubectl) -> Finding:
+    """Ask the cluster about each right in the Role, and return a finding that names those that are lacking."""
     wanted = {
         f"{verb} {resource}": _review(kubectl.namespace, verb, rule["apiGroups"][0], resource)
         for rule in read_yaml(ROLE)["rules"]

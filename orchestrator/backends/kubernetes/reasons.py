@@ -1,4 +1,4 @@
-"""Reads in the cluster's objects why a pod does not start, or why it ended, and says what to do about it."""
+"""Find in a pod's status and events why it does not start, or why it ended, and say what to do about it."""
 
 from __future__ import annotations
 

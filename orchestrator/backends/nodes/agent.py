@@ -56,7 +56,7 @@ def _send_message(**message: Any) -> None:
 
 
 def _heartbeat() -> None:
-    """Keep the node from being taken for lost while a slow driver or disk holds up an answer."""
+    """Send heartbeats while a slow driver or disk holds up an answer, so that the node is not taken for lost."""
     with suppress(OSError):
         while _BUSY.wait():
             _send_message(readings=[])
@@ -88,7 +88,7 @@ class _Results:
 
 
 class Agent:
-    """Answers the controller's questions. Each public method answers the question of its name."""
+    """The server on a node. Each public method answers the controller's request of that name."""
 
     def __init__(self) -> None:
         self._devices: dict[str, Device] = {}
@@ -237,7 +237,7 @@ class Agent:
             command.close_input()
 
     def _has_input(self) -> bool:
-        """Wait for a question, news of a command or the next tick, and return whether it is a question."""
+        """Wait for a request, a command's output or the next tick, and return whether it is a request."""
         outputs = [command.descriptor for command in self._commands.values()]
         watched = [0, *(output for output in outputs if output is not None)]
         return 0 in select.select(watched, [], [], _EXIT_SECONDS if None in outputs else _TICK_SECONDS)[0]

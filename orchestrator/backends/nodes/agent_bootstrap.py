@@ -1,4 +1,4 @@
-"""Run as `python -c` on another node, by any Python 3: it finds a recent one, and starts the agent in it."""
+"""Find a recent Python on another node, and start the agent in it. Any Python 3 can run this with `-c`."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""Starts orch's agent on another node, asks it questions, and saves the files that it relays."""
+"""Start orch's agent on another node, send it requests, and save the files that it relays."""
 
 from __future__ import annotations
 
@@ -46,6 +46,8 @@ _AGENT_FILES = (
 
 
 class AgentClient:
+    """The controller's end of the connection to one node's agent."""
+
     def __init__(
         self,
         route: Route,
@@ -69,6 +71,7 @@ class AgentClient:
         self._write(_archive())
 
     def send(self, question: str, **about: Any) -> Future[Any]:
+        """Send the agent a request, and return the future of its answer."""
         answer: Future[Any] = Future()
         with self._lock:
             if self.fault:
@@ -98,7 +101,7 @@ class AgentClient:
             self._process.stdin.flush()
 
     def close(self) -> None:
-        """Hang up. Killing an srun kills its step, so an agent that still has commands gets time to stop them."""
+        """Disconnect. Killing an srun kills its step, so an agent that still has commands gets time to stop them."""
         assert self._process.stdin
         timeout_seconds = 1 + (WIND_DOWN_SECONDS if self._commands else 0)
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
@@ -161,6 +164,7 @@ def _save(folder: Path, name: str, offset: int, data: str) -> None:
 
 
 def agent_files() -> list[Path]:
+    """Return the source files of orch that are sent to each node."""
     return [*(PACKAGE / name for name in _AGENT_FILES), *(PACKAGE / "hardware").glob("*.py")]
 
 

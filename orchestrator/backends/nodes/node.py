@@ -1,4 +1,4 @@
-"""Define what orch needs of a machine on which it runs launches."""
+"""Define `Node`, the interface to a machine on which orch runs launches."""
 
 from __future__ import annotations
 

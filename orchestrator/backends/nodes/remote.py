@@ -30,11 +30,13 @@ from orchestrator.paths import Workspace
 from orchestrator.programs import INDIRECT_COMMAND
 
 STALL_SECONDS = 900.0
-"""An engine takes minutes to unpack an image, and reads nothing meanwhile."""
+"""How long a transfer may stall. An engine takes minutes to unpack an image, and reads nothing meanwhile."""
 _SPACE_REMEDY = "Check the space under its base, or choose another with --remote-base."
 
 
 class RemoteNode:
+    """Another machine, which does all that `Node` asks through an agent there."""
+
     is_remote = True
 
     def __init__(self, route: Route, base: str | None, ours: Workspace) -> None:
@@ -91,7 +93,7 @@ class RemoteNode:
         return self._agent.ask("exists", path=path)
 
     def folder_sha256(self, path: Path) -> str:
-        return self._agent.send("folder_sha256", path=str(path)).result()  # of weights, it takes minutes
+        return self._agent.send("folder_sha256", path=str(path)).result()  # it may outlast `ask`
 
     def spawn(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
         if self.fault:
@@ -168,7 +170,7 @@ class RemoteNode:
         self._agent.send("signal", key=str(folder), name=name)
 
     def close_results(self, folder: Path) -> None:
-        with contextlib.suppress(NotReadyError):  # of a lost node, what had come already is all there is
+        with contextlib.suppress(NotReadyError):  # a lost node can send no more files
             self._agent.ask("close_results", key=str(folder))
 
     def _start(self, command: Sequence[str]) -> subprocess.Popen[bytes]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 
 class Route(ABC):
-    """The way to one node."""
+    """The command, such as ssh or srun, that reaches one node."""
 
     name: str
     remedy: str
@@ -18,7 +18,7 @@ class Route(ABC):
     shares_files = False
     """Whether this machine's paths are valid there."""
     silence_seconds = 20.0
-    """A node's agent speaks every second. After this long without a word, the node is taken for lost."""
+    """A node's agent sends a heartbeat every second. After this long without one, the node is taken for lost."""
 
     @abstractmethod
     def wrap(self, command: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Follow a command without blocking. The agent uses this too, so it needs only the standard library."""
+"""Follow a subprocess without blocking. The agent uses this too, so it needs only the standard library."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class RunningCommand(Protocol):
 
     @property
     def descriptor(self) -> int | None:
-        """Return a file descriptor that becomes readable with news, or None if the end is imminent."""
+        """Return a file descriptor that becomes readable at output or exit, or None if the exit is imminent."""
 
     def ended(self) -> bool: ...
 

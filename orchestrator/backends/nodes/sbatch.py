@@ -46,6 +46,8 @@ _CLUSTER = re.compile(r"(?<!\S)(?:-M ?|--clusters?[= ])([^\s,]+)")
 
 @dataclass(frozen=True)
 class Batch:
+    """A run that is to be submitted with sbatch."""
+
     outdir: Path
     sbatch_options: Sequence[str]
     start_options: Sequence[str]
@@ -58,6 +60,7 @@ class Batch:
         return self.outdir.with_name(f"{self.outdir.name}.slurm.log")
 
     def script(self, template: Path) -> str:
+        """Return the sbatch script, rendered from a Jinja template."""
         output = f"--output={str(self.log).replace('%', '%%')}"
         usual = ["--job-name=orch", output, "--open-mode=append", "--no-kill"]  # go on if one node fails
         text = read_text(template)
@@ -82,6 +85,8 @@ class Batch:
 
 @dataclass(frozen=True)
 class Job:
+    """A submitted Slurm job."""
+
     id: str
     cluster: str | None = None
     """The cluster that took it, if that is not this one."""

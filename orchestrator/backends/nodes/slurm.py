@@ -34,6 +34,8 @@ _INTERACTIVE_STEP, _BATCH_STEP = 0xFFFFFFFA, 0xFFFFFFFB
 
 @dataclass(frozen=True)
 class Srun(Route):
+    """The route to one node of the Slurm allocation."""
+
     name: str
     address: str | None
     gpus: int = 0

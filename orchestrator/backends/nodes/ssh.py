@@ -30,6 +30,8 @@ _UNESCAPE = 'for word do shift; word=$(printf %b. "$word"); set -- "$@" "${word%
 
 @dataclass(frozen=True)
 class Ssh(Route):
+    """The route to one host over ssh."""
+
     name: str
     destination: str
     options: tuple[str, ...] = ()

@@ -51,9 +51,8 @@ class ApptainerRuntime(Runtime):
         ]
         outside = [f"--unset={name}" for name in os.environ if _LEAKING_VARIABLE.fullmatch(name)]
         inside = ["env", *variables]
-        if (
-            launch.environment.image_digest
-        ):  # someone else's image may have no `env`, so its supervisor sets HOME
+        # An image that orch didn't build may have no `env`, so its supervisor sets HOME.
+        if launch.environment.image_digest:
             outside, inside = [*outside, *(f"APPTAINERENV_{variable}" for variable in variables)], []
         apptainer = ["env", *outside, f"APPTAINER_CACHEDIR={self._cache}", "apptainer", "--quiet", "exec"]
         image = launch.environment.reference  # a SIF file, or an address such as docker://

@@ -57,7 +57,7 @@ class StagedLaunch:
 
 
 class Runtime(ABC):
-    """Turns a staged launch into commands for one node."""
+    """A container engine, or plain processes, on one node. It turns a staged launch into commands."""
 
     version: str | None = None
     mounts_folders = True

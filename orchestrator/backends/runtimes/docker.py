@@ -153,6 +153,7 @@ def _engine_info(node: Node, program: str) -> EngineInfo:
 
 
 def mount_option(mount: Mount) -> str:
+    """Return the value of `--mount` for a bind mount, as Docker, Podman and Apptainer read it."""
     access = [] if mount.writable else ["readonly"]
     return _fields("type=bind", f"source={mount.source}", f"target={mount.target}", *access)
 

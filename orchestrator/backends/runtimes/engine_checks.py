@@ -1,4 +1,4 @@
-"""Checks that a container engine is on this machine, answers this user, and can hand over the devices."""
+"""Check that Docker, Podman or Apptainer is installed here, answers this user, and can pass in the GPUs."""
 
 from __future__ import annotations
 
@@ -43,6 +43,7 @@ def obstacle(runtime: str, machine: Machine | None = None) -> str | None:
 
 
 def examine(runtime: str, machine: Machine | None) -> list[Finding]:
+    """Check that the runtime's engine answers, and with a `machine`, that it can pass in its devices."""
     if not traits(runtime).containerized or traits(runtime).in_pods:
         return []
     found = local_engine(runtime)

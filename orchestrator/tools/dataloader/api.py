@@ -102,6 +102,8 @@ def benchmark_dataloaders_with_configs(
 
 @dataclass(frozen=True)
 class _Entry:
+    """One config, with the arguments of `benchmark_single_dataloader` that BenchmarkConfig lacks."""
+
     config: BenchmarkConfig
     dataloader_factory: Factory
     output_prefix: str | Path

@@ -31,6 +31,8 @@ class Usage:
 
 
 class Sampler:
+    """A child process that samples the memory of a process tree, for as long as the `with` block lasts."""
+
     def __init__(self, root_pid: int) -> None:
         self._root_pid = root_pid
 

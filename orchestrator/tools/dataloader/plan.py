@@ -71,6 +71,8 @@ class ConfigFile(UserModel):
 
 @dataclass(frozen=True)
 class Reference:
+    """A function in a Python file, written FILE.py:FUNCTION."""
+
     file: Path
     function: str
 
@@ -103,6 +105,8 @@ class Reference:
 
 @dataclass(frozen=True)
 class Candidate:
+    """One config to measure, with its factories."""
+
     config: BenchmarkConfig
     loader: Reference
     args: Mapping[str, Any]

@@ -1,4 +1,4 @@
-"""Carry out one run: build a loader, then time its epochs."""
+"""Build a data loader and time its epochs, which makes one run."""
 
 from __future__ import annotations
 
@@ -43,6 +43,7 @@ class Built:
 
 
 def build_shared(factory: Factory) -> Built:
+    """Build the data set that several configs share, and measure that."""
     with Sampler(os.getpid()) as sampler:
         return Built.by(factory, sampler)
 
@@ -95,6 +96,7 @@ def new_result(config: BenchmarkConfig, run_number: int) -> BenchmarkResult:
 def run_epochs(
     loader: Any, config: BenchmarkConfig, result: BenchmarkResult, sampler: Sampler
 ) -> BenchmarkResult:
+    """Time a built loader's epochs, and return `result` with their figures."""
     if not isinstance(loader, Iterable) and not hasattr(loader, "__getitem__"):
         raise ConfigError(
             f"{config.name}: the loader is of type {type(loader).__name__}, which can't be iterated.",

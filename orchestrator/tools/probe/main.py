@@ -1,4 +1,4 @@
-"""Reaches this launch's device the way a framework would, and records what it saw. It exits with the cause if not."""
+"""Open this launch's device as a framework would, and record what was seen, or exit with the cause."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A real Kubernetes with two emulated nodes, in a network namespace of its own.
+"""Start a real Kubernetes with two emulated nodes, in a network namespace of its own.
 
 `python -m tests.backends.kubernetes.cluster COMMAND...` keeps one up while the command runs. It may be a shell, in
 which the tests then share that cluster.
@@ -100,7 +100,7 @@ def started(folder):
 
 @contextlib.contextmanager
 def _registry(folder):
-    """One store, which Docker pushes to on this machine's loopback, and the nodes pull from in the namespace."""
+    """Configure one store, which Docker pushes to on loopback, and the nodes pull from in the namespace."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     (folder / "registry-address").write_text(address)
@@ -134,7 +134,7 @@ def _prepare_images(folder):
 
 
 def _write_credentials(folder):
-    """One self-signed certificate is the authority, every server and the administrator. The users have tokens."""
+    """Write the users' tokens, and one self-signed certificate for the authority, servers and administrator."""
     request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", "key", "-out", "certificate"]
     names = ["-subj", "/CN=admin/O=system:masters", "-addext", f"subjectAltName=IP:{GATEWAY}"]
     subprocess.run(

@@ -1,4 +1,4 @@
-"""The disk and the QEMU command of a node. A kubelet changes its kernel's settings, so it never runs on the host."""
+"""Write a node's disk and QEMU command. A kubelet changes its kernel's settings, so it never runs on the host."""
 
 import hashlib
 import io

@@ -1,4 +1,4 @@
-"""The first process of the test cluster's namespaces. It starts every server, and they all end when its input does."""
+"""Start every server of the test cluster, as its namespaces' first process. They all end when its input does."""
 
 import socket
 import subprocess

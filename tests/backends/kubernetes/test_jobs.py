@@ -1,4 +1,4 @@
-"""Jobs against a scripted cluster, for what a real one does rarely or slowly."""
+"""Test Jobs against a scripted cluster, for what a real one does rarely or slowly."""
 
 import json
 import os

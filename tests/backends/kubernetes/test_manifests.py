@@ -1,4 +1,4 @@
-"""The decisions that need no cluster: the options, the nodes, the manifests and the reasons."""
+"""Test the decisions that need no cluster: the options, the nodes, the manifests and the reasons."""
 
 import subprocess
 import sys

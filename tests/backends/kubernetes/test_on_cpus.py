@@ -1,4 +1,4 @@
-"""Real pods that hold no accelerator."""
+"""Test real pods that hold no accelerator."""
 
 import base64
 import json

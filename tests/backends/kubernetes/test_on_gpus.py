@@ -1,4 +1,4 @@
-"""Real pods that hold faked GPU resources, and see a stand-in for NVIDIA's driver."""
+"""Test real pods that hold faked GPU resources, and see a stand-in for NVIDIA's driver."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""What orch makes of a pod as the cluster has changed it, and of the nodes when a run is resumed."""
+"""Test what orch makes of a pod as the cluster has changed it, and of the nodes when a run is resumed."""
 
 import os
 from types import SimpleNamespace
@@ -107,7 +107,7 @@ def test_rdma_with_little_locked_memory_is_a_warning_unless_the_user_is_root():
 
 
 def machine(name):
-    """The node `old` has another model."""
+    """Return a machine with one GPU. The node `old` has another model."""
     devices = [SimpleNamespace(name="A100" if name == "old" else "H100")]
     return SimpleNamespace(devices=devices, arch="cuda", driver="580", platform="linux/amd64")
 

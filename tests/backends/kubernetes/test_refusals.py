@@ -1,4 +1,4 @@
-"""What a real API server, scheduler and kubelet say when they start no pod."""
+"""Test what a real API server, scheduler and kubelet say when they start no pod."""
 
 import re
 import signal

@@ -23,7 +23,7 @@ def bench(orch, tmp_path):
 
 
 def steady(output):
-    """Less what depends on the machine and its load."""
+    """Return the output without what depends on the machine and its load."""
     rows = [line.split("|")[1:5] for line in output.splitlines() if line.startswith("|")]
     return output.splitlines()[0], [[cell.strip() for cell in row] for row in rows], output.count("\n\n")
 

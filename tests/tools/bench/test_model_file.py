@@ -32,7 +32,7 @@ def dummy_batch():
 
 @pytest.fixture
 def stepped(tmp_path, monkeypatch):
-    """Step a file in this process. Gives the facts."""
+    """Step a file in this process, and return the facts."""
     monkeypatch.setenv("ORCH_RESULTS", str(tmp_path))
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.setattr(sys, "argv", [*sys.argv])

@@ -1,4 +1,4 @@
-"""No loader is named the best at something unless the measurements can tell."""
+"""Test that no loader is named the best at something unless the measurements can tell."""
 
 import pytest
 

@@ -226,7 +226,7 @@ def test_a_card_on_the_bus_that_nvml_lacks_is_a_problem(orch, tmp_path):
 
 @pytest.mark.parametrize("fields", [{"fabric_state": nvidia.FABRIC_IN_PROGRESS}, {"fabric_status": 23}, None])
 def test_fabric_manager_is_named_when_it_is_down(orch, tmp_path, fields):
-    """Before Hopper NVML has no fabric state, and only CUDA's error tells."""
+    """Cover GPUs before Hopper too, where NVML has no fabric state and only CUDA's error tells."""
     gpus = NvidiaMachine(tmp_path / "gpus", count=1, **(fields or {"fabric_state": None}))
     (gpus.folder / "cuda_error").write_text("802")
     printed = orch("doctor", "--runtime", "host", *["--quick"] * bool(fields), env=gpus.env, code=3).stdout

@@ -1,4 +1,4 @@
-"""Copies this image's Python and a few programs to a folder, with their own loader and libraries.
+"""Copy this image's Python and a few programs to a folder, with their own loader and libraries.
 
     python main.py FOLDER PROGRAM...
 
@@ -24,11 +24,8 @@ def main(folder: Path, programs: list[str]) -> None:
     for name in ("bin", "lib", "programs"):
         (folder / name).mkdir()
     modules = Path(sysconfig.get_path("stdlib"))
-    copy = [
-        "cp",
-        "-RL",
-        "--preserve=timestamps",
-    ]  # with new times, each module would be compiled at each start
+    # With new times, each module would be compiled at each start.
+    copy = ["cp", "-RL", "--preserve=timestamps"]
     subprocess.run([*copy, f"{modules}/.", folder / "modules"], check=False)  # a link may dangle
     shutil.copytree(orchestrator.__path__[0], folder / "modules/orchestrator")
     # It is not called `python`, so that a command of that name still finds the other image's own.
