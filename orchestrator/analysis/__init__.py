@@ -1,1 +1,1 @@
-"""From results to a decision: comparing bids, checking a contract, and auditing a run."""
+"""Compare finished runs, check them against a contract, audit them, and find regressions over time."""

@@ -46,7 +46,7 @@ class TrialFigures:
     """The part of `error` that allows for thermal drift. Every trial shares it, so their spread hides it."""
 
     def per(self, divisor: float) -> TrialFigures:
-        """Return the figure and its trials, divided."""
+        """Return the figure and its trials, divided by `divisor`."""
         return replace(self, value=self.value / divisor, trials=tuple(t / divisor for t in self.trials))
 
 
@@ -93,7 +93,7 @@ def ratio(ours: TrialFigures, theirs: TrialFigures) -> Ratio:
 
 
 def holm_corrected(ratios: Mapping[K, Ratio]) -> dict[K, Ratio]:
-    """Correct the verdicts of several benchmarks (Holm), so that chance gives any of them one in 5% of cases."""
+    """Apply Holm's correction to several ratios, so that the chance of any false verdict stays at 5%."""
     tested = sorted(
         ((each.p, name) for name, each in ratios.items() if each.p is not None), key=lambda e: e[0]
     )

@@ -1,4 +1,4 @@
-"""Finished runs for the tests of verdicts, and the edits that a bidder could make to them."""
+"""Write finished runs for the tests of verdicts, and edit them as a bidder could."""
 
 import json
 

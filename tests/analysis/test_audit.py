@@ -1,4 +1,4 @@
-"""The audit that `compare`, `check` and `report` make of what they read, on small runs and on large ones."""
+"""Test the audit that `compare`, `check` and `report` make of what they read, on small runs and on large ones."""
 
 import json
 import shutil

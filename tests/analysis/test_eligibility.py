@@ -1,4 +1,4 @@
-"""`orch compare` never crowns a run that `orch check` or an audit would reject."""
+"""Test that `orch compare` names no winner that `orch check` or an audit would reject."""
 
 import json
 import random

@@ -1,4 +1,4 @@
-"""The ways in which a faulty or a lesser machine could get through an acceptance, and doesn't."""
+"""Test that a faulty or a lesser machine can't get through an acceptance."""
 
 from dataclasses import replace
 from types import SimpleNamespace

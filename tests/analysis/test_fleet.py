@@ -1,4 +1,4 @@
-"""Every node and device is held to the terms, and a clause that can't apply blocks nothing."""
+"""Test that every node and device must meet a contract, and that a clause that can't apply blocks nothing."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""The clauses about a delivery's inventory and about its errors, on simulated fleets."""
+"""Test the clauses about a delivery's inventory and about its errors, on simulated fleets."""
 
 import pytest
 
@@ -34,7 +34,7 @@ def read_ports(draft, errors=0):
 
 @pytest.fixture
 def fleet(tmp_path):
-    """Three nodes of two cards. `card` changes n1's GPU 1, `node` changes n1, and `fault` that card's launch."""
+    """Write a run of three two-card nodes. `card` changes n1's GPU 1, `node` n1, and `fault` that card's launch."""
 
     def make(name="run", card=(), node=(), fault=read_ports):
         def fit_out(env):

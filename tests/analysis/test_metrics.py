@@ -1,4 +1,4 @@
-"""Direction, metrics and cases in comparisons, contracts and audits."""
+"""Test direction, metrics and cases in comparisons, contracts and audits."""
 
 import json
 
@@ -21,7 +21,7 @@ SWEPT = Bench("mine", metrics=(P90,), primary="wait", cases=Cases(name="clients"
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    """Two machines of 20 and 80 ms. The slow one has four times the rate, and twice the devices."""
+    """Write runs of two machines, of 20 and 80 ms. The slow one has four times the rate, and twice the devices."""
     folder = tmp_path_factory.mktemp("runs")
     finished(folder / "quick", [MINE], devices=2, tamper=latencies(20))
     finished(folder / "slow", [MINE], devices=4, tamper=latencies(80), speed={"node1": 4})

@@ -1,4 +1,4 @@
-"""Sweeps within latency limits, from their samples to the score, the cost of tokens, contracts and audits."""
+"""Test sweeps within latency limits: their score, the cost of tokens, contracts and audits."""
 
 import json
 import re
@@ -27,7 +27,7 @@ POINTS = {256: (4000, 900, 60), 1024: (6000, 1500, 170), 4: (500, 40, 8), 512: (
 
 
 def serving(points=POINTS, slow_requests=0, **by_slot):
-    """A `tamper` that writes a sweep. In each point, `slow_requests` of 500 wait 5 s for their first token."""
+    """Return a `tamper` that writes a sweep. At each point, `slow_requests` of 500 wait 5 s for a first token."""
 
     def tamper(draft):
         start, draft.samples = draft.samples[0]["end_unix_seconds"], []
@@ -61,7 +61,7 @@ def summary_of(folder, tamper=None, **options):
 
 @pytest.fixture(scope="module")
 def bids(tmp_path_factory):
-    """Two machines of two devices. `hasty` peaks higher, but only by breaking a limit."""
+    """Write runs of two machines of two devices. `hasty` peaks higher, but only by breaking a limit."""
     folder = tmp_path_factory.mktemp("bids")
     hasty = {256: (3000, 900, 85), 1024: (9000, 2500, 90), 4: (500, 40, 8), 362: (8000, 1000, 101)}
     return run_of(folder / "steady", devices=2, repeats=3), run_of(

@@ -1,4 +1,4 @@
-"""Signing kits and runs with real ssh keys."""
+"""Test the signing of kits and runs, with real ssh keys."""
 
 import json
 import shutil

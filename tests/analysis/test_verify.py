@@ -36,7 +36,7 @@ def run(original, tmp_path):
 
 
 def audited(folder, fatal=True):
-    """What each audit found, for those that found something."""
+    """Return what each audit found, for those that found something."""
     found = {
         audit.name: " ".join(
             f"{each.path}: {each.detail}" for each in audit.deviations if each.fatal == fatal
@@ -54,7 +54,7 @@ def speed_up_a_sample(folder):
 
 
 def cover_up(folder):
-    """What a forger would do last: have orch write the summary, the reports and the checksums afresh."""
+    """Have orch write the summary, the reports and the checksums afresh, as a forger would do last."""
     write_reports(RunFolder.open(folder))
 
 

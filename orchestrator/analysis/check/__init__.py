@@ -1,1 +1,1 @@
-"""`orch check` holds a run to a contract."""
+"""Check a run against a contract, for `orch check`."""

@@ -1,4 +1,4 @@
-"""The records of a contract's verdict, clause by clause."""
+"""Define the records of a contract's verdict, and build its clauses from evidence."""
 
 from __future__ import annotations
 

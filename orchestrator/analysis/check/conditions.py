@@ -149,7 +149,7 @@ def device_terms_without_devices(
 
 
 def notices(contract: Contract, plan: Plan, names: Sequence[str], nodes: int) -> Iterator[str]:
-    """Yield what a pass would leave open, though a reader might take it as shown."""
+    """Yield a notice for each thing that a pass does not prove, though a reader might assume it."""
     covered = [benchmark for benchmark in plan.benchmarks if benchmark.name in names]
     tests_links = contract.no_slow_links and nodes > 2
     if nodes > 1 and not tests_links and all(benchmark.layout != "multi-node" for benchmark in covered):
@@ -198,7 +198,7 @@ def image_clauses(contract: Contract, run: Run) -> Iterator[Clause]:
 
 
 def _change(contract: Contract, plan: Plan, benchmark: PlannedBenchmark) -> str | None:
-    """Return what was changed. A required size would mean nothing if `--set` could shrink a benchmark."""
+    """Return how a benchmark was changed. A required size would mean nothing if `--set` could shrink a benchmark."""
     terms, score = contract.terms_of(benchmark.name), score_definition(contract, plan)
     is_in_pinned_score = contract.score_set and score and benchmark.name in score.weights
     if contract.size is None or terms.fingerprint or terms.min_baseline_pct or is_in_pinned_score:

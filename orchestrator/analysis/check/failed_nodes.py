@@ -1,4 +1,4 @@
-"""Leave out what failed, so that the speed of the other nodes can still be judged."""
+"""Remove the failed nodes from a run, so that the speed of the others can still be judged."""
 
 from __future__ import annotations
 

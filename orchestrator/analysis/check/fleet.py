@@ -1,4 +1,4 @@
-"""Hold each node or device of a fleet to a floor, so that a slow one is found and chance fails none.
+"""Judge each node or device of a fleet against a floor, so that a slow one fails and noise fails none.
 
 Three trials of one device say little about its noise, but three trials of each of its siblings say a lot. So the
 noise is estimated from all of them together, on the logarithms of their rates.
@@ -72,7 +72,7 @@ class FleetResult:
 def judge_against_floor(
     rates: Rates, floor: float, *, benchmarks: int = 1, baseline: Rates | None = None
 ) -> FleetResult:
-    """Judge each part against `floor`, which is one of so many `benchmarks`' floors.
+    """Judge each node, group or device against `floor`, with a Bonferroni correction over them and `benchmarks`.
 
     A part fails if it is under the floor by more than chance would put any of them. It passes if it reaches the
     floor, and its interval goes at most `MIN_GAP` below. Where the floor comes from a `baseline` run, the noise of
@@ -116,7 +116,7 @@ def _margin(noise: Noise, trials: int, baseline: Rates | None) -> float:
 
 
 def _unsteady(noise: Noise, trials: int, tail: float) -> set[str]:
-    """Return the parts whose trials vary far more than the others' do."""
+    """Return the nodes or devices whose trials vary far more than the others' do."""
     others_df = noise.own_df - (trials - 1)
     if others_df < 2 * (trials - 1):
         return set()

@@ -1,4 +1,4 @@
-"""Say, before a run starts, which clauses of a contract it can't pass."""
+"""Predict, before a run starts, which clauses of a contract it can't pass."""
 
 from __future__ import annotations
 

@@ -66,7 +66,7 @@ class HealthTerm:
         return not_applicable(f"These devices give orch no reading of {self.fault}.")
 
     def judge(self, run: Run) -> Evidence:
-        """Fail on a fault in any attempt, or retrying would hide it. A pass needs every reading that can exist."""
+        """Judge a run's telemetry. A fault in any attempt fails, and a pass needs every reading that can exist."""
         machines = {node.name: node.machine for node in run.env.nodes}
         if parts := _parts(
             self._prior(_as_last_seen(run)), self._in_launches(run), self._between_launches(run)

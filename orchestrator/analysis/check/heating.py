@@ -15,6 +15,7 @@ from orchestrator.schema.plan import Plan, PlannedBenchmark
 
 
 def is_heated_less(name: str, plan: Plan, other: Plan) -> bool:
+    """Return whether `plan` heats its devices less than `other` does before it measures a benchmark."""
     ours, theirs = (each.benchmark(name).measure.max_heat_seconds for each in (plan, other))
     return ours < theirs or (theirs > 0 and plan.method < ALWAYS_HEATS_METHOD <= other.method)
 
@@ -48,6 +49,6 @@ def _is_cut_short(benchmark: PlannedBenchmark) -> bool:
 
 @cache
 def _heats_though_brief(name: str) -> bool:
-    """Ask the built-in catalog, since a plan doesn't say whether the benchmark or the suite turned heating off."""
+    """Return whether the built-in catalog heats a benchmark. A plan doesn't say who turned heating off."""
     entry = Catalog.load(labels=[name]).entries.get(name)
     return bool(entry and entry.benchmark.heats)

@@ -1,4 +1,4 @@
-"""Judge the clauses under `devices`: their number and model, that they are alike, and the ones measured."""
+"""Judge the clauses under `devices`: the devices' number and model, that they are alike, and that each was measured."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ MIN_MEMORY_SHARE = 0.9
 def device_clauses(
     terms: DeviceTerms, nodes: Mapping[str, Machine], baseline: Run | None, used: Iterable[Device] = ()
 ) -> Iterator[Clause]:
-    """Yield the clauses under `devices`. Those that launches `used` count too, as a resumed run's may differ."""
+    """Yield the clauses under `devices`. `used` are the launches' devices, which differ if a run was resumed."""
     machines = list(nodes.values())
     if terms.nodes is not None:
         duplicates = _duplicate_nodes(machines)

@@ -86,7 +86,7 @@ def score_clauses(
 def benchmark_clauses(
     terms: BenchmarkTerms, benchmark: BenchmarkSummary, rates: BenchmarkRates, benchmarks: int
 ) -> Iterator[Clause]:
-    """Yield the floors and the least duration of a benchmark that is `ok`, and is one of so many `benchmarks`."""
+    """Yield the floors and the least duration of an `ok` benchmark. `benchmarks` is the number that are judged."""
     name, trials, unit = benchmark.name, len(benchmark.trials), f" {benchmark.unit}"
     floors = (
         ("min_rate", terms.min_rate, benchmark.perf, benchmark.ci95, rates.copies),

@@ -80,7 +80,7 @@ def _rates(run: Run, benchmark: BenchmarkSummary, results: Sequence[LaunchResult
 
 
 def _rates_of_paired(benchmark: BenchmarkSummary, results: Sequence[LaunchResult]) -> BenchmarkRates:
-    """Give each node its median pair in each trial, so that it answers for itself and not for a partner."""
+    """Return each node's rates from its median pair in each trial, so that one slow partner doesn't count."""
     pairs = {group.group: group.nodes for group in benchmark.groups}
     own: dict[str, dict[int, list[LaunchResult]]] = defaultdict(lambda: defaultdict(list))
     for result in sorted((result for result in results if result.perf), key=lambda result: result.perf or 0):

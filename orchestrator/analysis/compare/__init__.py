@@ -1,1 +1,1 @@
-"""`orch compare` ranks runs against each other."""
+"""Rank runs against each other, for `orch compare`."""

@@ -21,6 +21,7 @@ class Difference(Record):
 
 
 def describe(run: Run) -> dict[str, str]:
+    """Return a run's hardware, software and settings as text, by label."""
     plan, env = run.plan, run.env
     machines = list(machines_under_load(env, run.results).values())
     devices = [device for machine in machines for device in machine.devices]
@@ -76,6 +77,7 @@ def describe(run: Run) -> dict[str, str]:
 
 
 def packages(run: Run) -> dict[str, str]:
+    """Return the versions of each library in a run's images and launches, by name."""
     versions = defaultdict(list)
     reported = [result.facts.versions for result in run.counted]
     for listing in (*reported, *(image.packages for image in run.env.environments.values())):

@@ -28,7 +28,7 @@ MAX_CLAUSES_NAMED = 3
 
 @dataclass(frozen=True)
 class Eligibility:
-    """Whether a run can be ranked and can win. Each of the first two is a reason why not."""
+    """Why a run can't be ranked or can't win, if so, and its verdict under the contract."""
 
     unranked: str | None = None
     cannot_win: str | None = None

@@ -1,4 +1,4 @@
-"""The records that `orch compare --json` prints, and that its text and page are made from."""
+"""Define the records that `orch compare --json` prints, and that its text and page are made from."""
 
 from __future__ import annotations
 

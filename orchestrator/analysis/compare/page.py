@@ -25,6 +25,7 @@ MAX_LINES = 6
 
 
 def render(comparison: Comparison) -> str:
+    """Return a comparison's HTML page."""
     having = {name for metric in comparison.metrics if metric.cases for name in metric.runs}
     drawn = [run.name for run in comparison.ranked if run.name in having][:MAX_LINES]
     tones = {name: f"s{number}" for number, name in enumerate(drawn, 1)}

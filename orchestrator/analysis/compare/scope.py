@@ -77,7 +77,7 @@ def _definition(bids: Sequence[ComparedRun], name: str) -> PlannedScore:
 
 
 def _in_common(bids: Sequence[ComparedRun], basis: Basis, force: bool) -> Scope:
-    """Score what every run has, by the first run's weights."""
+    """Return the scope that scores the benchmarks common to all runs, by the first run's weights."""
     standards: dict[str, ComparedBenchmark] = {}
     for bid in bids:
         standards |= {name: result for name, result in bid.benchmarks.items() if name not in standards}

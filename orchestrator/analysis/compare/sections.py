@@ -44,6 +44,7 @@ _EFFICIENCY_WORDS = {"faster": "better", "slower": "worse"}
 
 
 def headline(comparison: Comparison) -> str:
+    """Return the sentence that names the winner, or says why there is none."""
     first, second = comparison.ranked[:2]
     name = label(first)
     if first.rank is None:
@@ -70,6 +71,7 @@ def headline(comparison: Comparison) -> str:
 
 
 def coverage(comparison: Comparison) -> str:
+    """Return the sentence that says which benchmarks the score covers."""
     scored = count(sum(benchmark.scored for benchmark in comparison.benchmarks), "weighted benchmark")
     if comparison.score:
         return f"The score is {comparison.score}, the geometric mean of {scored}."
@@ -80,6 +82,7 @@ def coverage(comparison: Comparison) -> str:
 
 
 def robustness(comparison: Comparison) -> str:
+    """Return the sentence that says whether the leader stays first without any one benchmark."""
     if not (drops := narrowest_first(comparison)):
         return ""
     if upsets := [f"{drop.leader} leads without {drop.benchmark}" for drop in drops if drop.ratio.value < 1]:
@@ -102,6 +105,7 @@ def label(run: RankedRun) -> str:
 
 
 def verdict(ratio: Ratio | None, basis: Basis) -> Cell | None:
+    """Return the cell for a ratio's verdict. Per joule or price, it says better or worse."""
     return _in_words(ratio, _EFFICIENCY_WORDS if basis in ("joule", "price") else {})
 
 
@@ -284,6 +288,7 @@ def left_out(comparison: Comparison) -> list[tuple[str, str]]:
 
 
 def narrowest_first(comparison: Comparison) -> list[Drop]:
+    """Return the leader's lead without each benchmark, smallest first."""
     return sorted(comparison.drops, key=lambda drop: drop.ratio.value)
 
 
@@ -339,4 +344,5 @@ def _interval(ratio: Ratio | None) -> str | None:
 
 
 def digits(ratio: float) -> str:
+    """Format a ratio to three decimals, or to three digits if it is extreme."""
     return f"{ratio:.3f}" if 0.01 <= ratio < 1000 else f"{ratio:.3g}"

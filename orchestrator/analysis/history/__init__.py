@@ -1,1 +1,1 @@
-"""Watching a fleet over time: what got slower, when, and what changed. docs/history.md has the method."""
+"""Find a fleet's regressions over many runs, for `orch history`. docs/history.md has the method."""

@@ -1,4 +1,4 @@
-"""Finds the nodes, devices and benchmarks that used to be in the runs and no longer are."""
+"""Find the nodes, devices and benchmarks that used to be in the runs and no longer are."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The findings that an owner has accepted. They are kept beside the runs, never in the cache."""
+"""Read and write acknowledged findings. They are kept beside the runs, never in the cache."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class AcknowledgementFile(Document):
 
 
 class AcknowledgementIndex:
-    """Looks up acknowledgements by what they cover."""
+    """The acknowledgements, indexed by the series and the device or node that they cover."""
 
     def __init__(self, acknowledgements: Sequence[Acknowledgement]) -> None:
         self._by_part: dict[tuple[str, str], list[Acknowledgement]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Turns the runs of a history into its findings. It reads no file and no clock."""
+"""Turn the runs of a history into its findings, without reading a file or the clock."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def analyze(
     acknowledgements: Sequence[Acknowledgement] = (),
     threshold: float = THRESHOLD,
 ) -> History:
-    """Judge one run or more, oldest first. The time of the newest run, finished or not, stands for the present."""
+    """Return the findings in runs that are sorted oldest first. The newest run, finished or not, counts as now."""
     fleet, accepted = build_fleet(with_stable_ids(snapshots)), AcknowledgementIndex(acknowledgements)
     inventory = take_inventory(fleet)
     measured = [series for series in fleet.series if series.present.any()]

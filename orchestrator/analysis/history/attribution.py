@@ -1,4 +1,4 @@
-"""Splits a change of one subject's fit into jumps, and says of each whether the fleet, a node or the subject moved.
+"""Attribute each change in a device's or node's fit to the fleet, a node or the device itself.
 
 A fleet's mean falls when only some of its nodes do, as while a driver is rolled out, and so does a node's with
 some of its cards. Such a jump is handed down to the members that made it, so that the others are not blamed.

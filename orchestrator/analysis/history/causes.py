@@ -1,4 +1,4 @@
-"""Names what changed in a device's setup and sensors between two runs."""
+"""List what changed in a device's setup and sensors between two runs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Change-point detection: fits flat segments to many series that have about the same noise.
+"""Detect change points, by fitting flat segments to many series that have about the same noise.
 
 Binary segmentation proposes breaks, with a noise that steps can't inflate. Each is then tested against the
 spread that is left within the segments, and the weakest is dropped until all that remain are significant.
@@ -27,7 +27,7 @@ _MIN_PRIOR_DEGREES, _MAX_DEGREES = 4, 1000
 _ERRATIC, _MAX_ERRATIC = 2.0, 4.0
 """A series with this many times the others' noise is judged by its own, up to a limit: more is a fault."""
 _DOUBT = 3.0
-"""Over the root of a series' length, this is added to `_ERRATIC`: a short one looks erratic by chance."""
+"""`_ERRATIC` is raised by this over the square root of a series' length: a short one looks erratic by chance."""
 _HINT_GAIN = 4.0
 """In variances: how much better another date must fit to win over one at which the setup changed."""
 _RAMP_GAIN = 4.0
@@ -72,7 +72,7 @@ def segment(
     alpha: float,
     assumed_noise: float,
 ) -> Segments:
-    """Fit each column of `values`, in which NaN is a gap.
+    """Fit flat segments to each column of `values`, in which NaN is a gap.
 
     `alpha` is the chance that a column with no change gets a false fall. `weights` are inverse variances,
     1 for a usual point. `hints` marks the points at which the setup changed.
@@ -248,7 +248,7 @@ class _Segmentation:
         return max(self._squares(0, len(self.rows)) - float(explained), 0.0)
 
     def propose(self, noise: float) -> None:
-        """Cut at every large jump, which finds a short dip in a long series, and then by binary segmentation."""
+        """Propose breaks at large jumps, which finds a short dip in a long series, and by binary segmentation."""
         count = len(self.rows)
         jumps = np.diff(self._values) ** 2 / (1 / self._weights[1:] + 1 / self._weights[:-1]) / noise**2
         edges = {0, count, *(np.flatnonzero(jumps > _critical(self._alpha / (2 * count))) + 1).tolist()}

@@ -1,4 +1,4 @@
-"""Lays out a history's charts: figures against dates, with the changes marked. The page's template draws them."""
+"""Lay out a history's charts: figures against dates, with the changes marked. The page's template draws them."""
 
 from __future__ import annotations
 

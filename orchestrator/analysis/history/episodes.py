@@ -1,4 +1,4 @@
-"""Follows each device or node along its fit, and keeps every loss open until it is regained."""
+"""Track each device's or node's slowdowns and gains over time, and keep every loss open until it is regained."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A history as one long table, in CSV or within JSON."""
+"""Export a history as one long table, in CSV or within JSON."""
 
 from __future__ import annotations
 

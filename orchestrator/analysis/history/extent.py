@@ -1,4 +1,4 @@
-"""Says whether a finding concerns some cards, some nodes or the whole fleet."""
+"""Decide whether a finding concerns some cards, some nodes or the whole fleet."""
 
 from __future__ import annotations
 

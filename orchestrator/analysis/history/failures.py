@@ -1,4 +1,4 @@
-"""Finds the benchmarks that began to fail, and says whether they still do."""
+"""Find the benchmarks that began to fail, and say whether they still do."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Extracts each metric's figure from the launches of one benchmark on one device or node."""
+"""Extract each metric's figure from the launches of one benchmark on one device or node."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Gives each card one id and one model name throughout a history, whatever each run called it."""
+"""Give each card one id and one model name throughout a history, whatever each run called it."""
 
 from __future__ import annotations
 

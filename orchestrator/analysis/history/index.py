@@ -1,4 +1,4 @@
-"""Finds the runs in folders and archives, and caches their snapshots so that each is read only once."""
+"""Find the runs in folders and archives, and cache their snapshots so that each is read only once."""
 
 from __future__ import annotations
 

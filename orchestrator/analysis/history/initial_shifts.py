@@ -1,4 +1,4 @@
-"""Judges the level at which a subject begins a series: after it replaced another card, or after a break."""
+"""Find the devices and nodes that start a series slower or faster than expected, after a card swap or a break."""
 
 from __future__ import annotations
 

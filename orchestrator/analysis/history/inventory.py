@@ -1,4 +1,4 @@
-"""Tracks what changed in a fleet: drivers, images and benchmarks, and the cards that moved or were replaced."""
+"""Track what changed in a fleet: drivers, images and benchmarks, and the cards that moved or were replaced."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def take_inventory(fleet: Fleet) -> Inventory:
 
 
 class _Tracker:
-    """Remembers the last that was seen of each card, slot and benchmark."""
+    """The last known state of each card, slot and benchmark."""
 
     def __init__(self) -> None:
         self.inventory = Inventory()

@@ -1,4 +1,4 @@
-"""Splits a series into what the fleet, each node and each device did, and fits each part by itself.
+"""Split a series into the fleet's, each node's and each device's part, and fit change points to each part.
 
 A device is judged against its neighbours of the same night, so a warm night does not hide a slow card. A node
 or a fleet is judged by its mean, which shows a step too small to see on any one card.

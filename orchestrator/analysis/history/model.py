@@ -1,4 +1,4 @@
-"""The results of `orch history`, as `--json` prints them."""
+"""Define the records that `orch history --json` prints."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A history as one HTML file. Its size grows with the nodes and the findings, and not with the runs."""
+"""Render a history as one HTML file. Its size grows with the nodes and the findings, and not with the runs."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Panel:
 
 
 def render(history: History) -> str:
-    """Return the page."""
+    """Return a history's HTML page."""
     fleet, standing = history.fleet, history.standing
     others = [finding for finding in history.findings if finding.state != "standing"]
     x = time_axis(fleet.times[0], fleet.times[-1])

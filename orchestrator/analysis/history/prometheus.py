@@ -1,4 +1,4 @@
-"""A history's latest figures in Prometheus's text format, for node_exporter's textfile collector.
+"""Export a history's latest figures in Prometheus's text format, for node_exporter's textfile collector.
 
 That collector refuses samples that carry a time, so the time of each node's newest run is a metric of its own.
 """

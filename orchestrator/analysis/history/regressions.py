@@ -1,4 +1,4 @@
-"""Merges the episodes of many devices and benchmarks into findings: one for each thing that happened."""
+"""Merge the episodes of many devices and benchmarks into findings: one for each thing that happened."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _AFTER_A_BREAK = "There has been a break since. If it was mended at that very ti
 
 
 def merge_episodes(fleet: Fleet, episodes: Iterable[Episode], inventory: Inventory) -> list[HistoryFinding]:
-    """Group by what moved and when. Groups of one round are one finding if they share a cause or benchmarks."""
+    """Group episodes by what moved and when. Groups of one round merge if they share a cause or benchmarks."""
     by_source: dict[tuple[object, ...], dict[object, list[Episode]]] = defaultdict(lambda: defaultdict(list))
     for episode in episodes:
         note = episode.acknowledgement.note if episode.acknowledgement else None

@@ -1,4 +1,4 @@
-"""The sentences and tables that the text and the page of a history share."""
+"""Build a history's sentences and tables, which its text and its page share."""
 
 from __future__ import annotations
 

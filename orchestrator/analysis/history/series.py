@@ -1,4 +1,4 @@
-"""Lines the runs up in time: a matrix for each benchmark and metric, with a column for each device or node."""
+"""Arrange runs as time series: a matrix for each benchmark and metric, with a column for each device or node."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reduces one run to what a history needs: a figure for each benchmark and device, and the setup behind it."""
+"""Reduce one run to what a history needs: a figure for each benchmark and device, and the setup behind it."""
 
 from __future__ import annotations
 
@@ -174,7 +174,7 @@ def take_snapshot(run: Run) -> Snapshot:
 
 
 class _Hardware:
-    """Collects the subjects of a run from its launches, since a resumed run may have left the plan's nodes."""
+    """A run's devices, nodes and jobs. They come from its launches, since a resumed run may use other nodes."""
 
     def __init__(self, run: Run) -> None:
         self.subjects: list[Subject] = []
@@ -272,7 +272,7 @@ def _median_pairs(
 ) -> Iterator[tuple[LaunchResult, LaunchResult]]:
     """Yield a launch of each node in each repeat, and the outcome of its median pair. A failed pair is the worst.
 
-    So a node answers for itself and not for a partner, whichever partners it had that night.
+    With the median, one slow partner does not count against a node.
     """
     outcomes: dict[tuple[str, int], list[tuple[float, LaunchResult, LaunchResult]]] = defaultdict(list)
     for launches in pairs:

@@ -1,4 +1,4 @@
-"""A history as text for a terminal, with the findings first."""
+"""Format a history for a terminal, with the findings first."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ MAX_STANDING, MAX_LISTED = 30, 10
 
 
 def render(history: History) -> str:
-    """Return the text. Long lists are cut short, since the page and the JSON have them whole."""
+    """Return a history as text. Long lists are cut short, since the page and the JSON have them whole."""
     standing = history.standing
     others = [each for each in history.findings if each.state != "standing" and each.kind != "change"]
     events, series = history.inventory.events[::-1], sections.series_table(history)

@@ -1,1 +1,1 @@
-"""The audits of `orch verify`. Each is a function from a run to its deviations."""
+"""Audit a run for `orch verify`. Each audit is a function from a run to its deviations."""

@@ -1,4 +1,4 @@
-"""The record of one thing that an audit finds wrong with a run."""
+"""Define the record of one thing that an audit finds wrong with a run."""
 
 from __future__ import annotations
 

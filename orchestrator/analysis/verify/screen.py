@@ -32,7 +32,7 @@ from orchestrator.results.telemetry import EARLIER, SLOWDOWNS
 from orchestrator.schema.result import LaunchResult
 
 SPOT_CHECKS = 100
-"""So many cleared launches are recomputed all the same, which finds an edit to other figures if it is widespread."""
+"""The number of launches that are recomputed even if cleared. That finds a widespread edit to other figures."""
 MAX_WARMUP_GAIN = 0.005
 """The stated warm-up is taken as it is, unless a longer one would lower the rate by more than this."""
 _SLOWDOWN_WORDS = [f'"{reason}"'.encode() for reason in SLOWDOWNS]

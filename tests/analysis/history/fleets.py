@@ -1,4 +1,4 @@
-"""Simulated fleets, as the snapshots that real runs are reduced to. All the rest is the real code.
+"""Simulate fleets, as the snapshots that real runs are reduced to. All the rest is the real code.
 
 fleet = SimulatedFleet(seed=1).nights(10)
 fleet.slow(0.95, node=3, device=2, firmware="2.0")
@@ -83,7 +83,7 @@ class SimulatedFleet:
         return self.changed()
 
     def changed(self):
-        """Call it after editing `ids` or `keys`."""
+        """Forget the cached setups, after an edit to `ids` or `keys`."""
         self._setups = {}
         return self
 
@@ -149,13 +149,13 @@ class SimulatedFleet:
 
 
 def sound_nights(seed, nights=1, **options):
-    """On how many of the nights after the first ten a sound fleet raises an alarm."""
+    """Count the nights after the first ten on which a sound fleet raises an alarm."""
     fleet = SimulatedFleet(seed, **options).nights(10)
     return sum(fleet.nights(1).history().exit_code for _ in range(nights))
 
 
 def finds_fleet_step(seed, benchmark=slice(None), cause=True, **options):
-    """Whether a step of 2% is found on its first night, as the fleet's, with its date and only its cause."""
+    """Return whether a step of 2% is found on its first night, as the fleet's, with its date and only its cause."""
     fleet = SimulatedFleet(seed, **options).nights(10)
     fleet.slow(0.98, benchmark, **({"driver": "590.10"} if cause else {}))
     return any(
@@ -166,7 +166,7 @@ def finds_fleet_step(seed, benchmark=slice(None), cause=True, **options):
 
 
 def finds_card_step(seed, benchmark=slice(None), cause=True, **options):
-    """Whether one card's step of 5% stands on its third night, as that card's, with its date and only its cause."""
+    """Return whether a card's step of 5% stands on its third night, as that card's, with its date and sole cause."""
     fleet = SimulatedFleet(seed, **options).nights(10)
     node, device = seed % 32, seed % 7
     fleet.slow(0.95, benchmark, node, device, **({"power_limit": "600 W"} if cause else {}))

@@ -1,4 +1,4 @@
-"""`orch history` on run folders, and on real runs."""
+"""Test `orch history` on run folders, and on real runs."""
 
 import csv
 import io
@@ -50,7 +50,7 @@ def history(tmp_path):
 
 @pytest.fixture
 def slowed(runs):
-    """Two nights of a sound node, and a third on which a new driver slows it."""
+    """Write two nights of a sound node, and a third on which a new driver slows it."""
     write_night(runs, 0, devices=2)
     write_night(runs, 1, devices=2)
     write_night(runs, 2, devices=2, driver="590.1", speed={"node1": 0.9})

@@ -1,4 +1,4 @@
-"""What a history finds in simulated fleets. `python -m benchmarks.history` measures how often."""
+"""Test what a history finds in simulated fleets. `python -m benchmarks.history` measures how often."""
 
 import numpy as np
 import pytest

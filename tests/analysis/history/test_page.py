@@ -1,4 +1,4 @@
-"""The page of a history, in a real browser, and the layout of its charts."""
+"""Test the page of a history in a real browser, and the layout of its charts."""
 
 import pytest
 
