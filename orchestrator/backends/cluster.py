@@ -43,7 +43,7 @@ R = TypeVar("R")
 
 NODES_AT_ONCE = 32
 RESTART_SECONDS = 120.0
-_MUST_MATCH: dict[str, Callable[[Machine], object]] = {
+_ALIKE: dict[str, Callable[[Machine], object]] = {
     "devices": lambda machine: f"{len(machine.devices)} ({machine.arch})",
     "driver": lambda machine: machine.driver,
     "platform": lambda machine: machine.platform,
@@ -203,7 +203,7 @@ def connect(
         ways: dict[str, Route | None] = {route.name: route for route in routes} or {"": None}
         reached, failed = _in_parallel(ways, reach)
         _require_any(reached, failed)
-        failed |= _mismatched_nodes({name: machine for name, (_, machine) in reached.items()})
+        failed |= _unlike_most({name: machine for name, (_, machine) in reached.items()})
         reached = {name: pair for name, pair in reached.items() if name not in failed}
         target = choose_target(options.arch, options.platform, machine := next(iter(reached.values()))[1])
         runtime = choose_runtime(
@@ -254,9 +254,7 @@ def _connect_to_pods(
             failed |= {
                 name: NotReadyError(why) for name, why in resume.unfit_spares(machines, resumed).items()
             }
-        failed |= _mismatched_nodes(
-            {name: machine for name, machine in machines.items() if name not in failed}
-        )
+        failed |= _unlike_most({name: machine for name, machine in machines.items() if name not in failed})
         for unlike in failed.keys() & opened.keys():
             opened[unlike].close()
         launchers: dict[str, Launcher] = {
@@ -345,17 +343,15 @@ def _routes(options: ClusterOptions, progress: Progress) -> tuple[Sequence[Route
     return [] if is_this_machine else routes, options
 
 
-def _mismatched_nodes(machines: Mapping[str, Machine]) -> dict[str, NotReadyError]:
+def _unlike_most(machines: Mapping[str, Machine]) -> dict[str, NotReadyError]:
     """Return how each node differs from the commonest kind. Raise NotReadyError if two kinds are equally common."""
-    kinds = {
-        name: tuple(read(machine) for read in _MUST_MATCH.values()) for name, machine in machines.items()
-    }
+    kinds = {name: tuple(read(machine) for read in _ALIKE.values()) for name, machine in machines.items()}
     (usual, most), *others = Counter(kinds.values()).most_common(2)
     like = next(name for name, kind in kinds.items() if kind == usual)
     differences = {
         name: " ".join(
             f"{name} differs in {what}: it has {own}, where {like} has {theirs}."
-            for what, own, theirs in zip(_MUST_MATCH, kind, usual, strict=True)
+            for what, own, theirs in zip(_ALIKE, kind, usual, strict=True)
             if own != theirs
         )
         for name, kind in kinds.items()

@@ -21,7 +21,7 @@ from orchestrator.schema.base import FORMAT
 from orchestrator.schema.environment import Environment
 
 MAX_LOADER_WORKERS = 16
-_MOUNT_ROOT = "/orch"
+_INSIDE = "/orch"
 
 
 class _Files(NamedTuple):
@@ -106,18 +106,16 @@ def _place_files(spec: LaunchSpec, runtime: Runtime, machine: Machine, name: str
         return target
 
     inputs = {
-        key: mount(
-            node.place(path), f"{_MOUNT_ROOT}/{key}" if path.is_dir() else f"{_MOUNT_ROOT}/{key}/{path.name}"
-        )
+        key: mount(node.place(path), f"{_INSIDE}/{key}" if path.is_dir() else f"{_INSIDE}/{key}/{path.name}")
         for key, path in spec.inputs.items()
     }
     new = {key: f"{each.path}/{name}-{key}" for key, each in spec.folders.items() if each.scratch}
     folders = {
-        key: mount(new.get(key, each.path), f"{_MOUNT_ROOT}/folders/{key}", writable=each.scratch)
+        key: mount(new.get(key, each.path), f"{_INSIDE}/folders/{key}", writable=each.scratch)
         for key, each in spec.folders.items()
     }
     job = _write_job(spec, machine, cores, inputs, folders)
-    results = mount(node.open_results(spec.folder), f"{_MOUNT_ROOT}/results", writable=True)
+    results = mount(node.open_results(spec.folder), f"{_INSIDE}/results", writable=True)
     scratch_there = new_scratch_path(node.workspace)
     own_folders = list(new.values())
     if environment.image_digest and not runtime.gives_tmp:  # someone else's image may have none

@@ -15,13 +15,13 @@ from orchestrator.hardware import (
     gaudi,
     host,
     intel,
-    missing_cards,
     nvidia,
     ports,
     sysfs,
     visibility,
 )
 from orchestrator.hardware.machine import Arch, Device, Machine, Passthrough
+from orchestrator.hardware.missing_cards import MissingCards, find_missing
 from orchestrator.hardware.vendor import Discovery, Vendor
 
 VENDORS: dict[Arch, Vendor] = {"cuda": nvidia, "rocm": amd, "hpu": gaudi, "xpu": intel, "cpu": cpu}
@@ -48,10 +48,10 @@ def survey(
     given this process all the cards that it knows of, so that any other on the bus is lost.
     """
     arch, found = _discover(arch, cpu_devices)
-    vendor, allowed, missing = VENDORS[arch], list(found.devices), missing_cards.MissingCards()
+    vendor, allowed, missing = VENDORS[arch], list(found.devices), MissingCards()
     if arch != "cpu":
         others = (other for other in VENDORS.values() if other is not vendor)
-        missing = missing_cards.find(vendor, found, others, whole_node=whole_node)
+        missing = find_missing(vendor, found, others, whole_node=whole_node)
         allowed = visibility.permitted(vendor, found.devices, os.environ, missing.hidden)
     if not devices:
         allowed = [device for device in allowed if not device.integrated] or allowed
@@ -74,9 +74,7 @@ def survey(
     return _describe(arch, picked, found.driver, missing)
 
 
-def _describe(
-    arch: Arch, picked: Sequence[Device], driver: str | None, missing: missing_cards.MissingCards
-) -> Machine:
+def _describe(arch: Arch, picked: Sequence[Device], driver: str | None, missing: MissingCards) -> Machine:
     cores = host.cores()
     scheduler, job_id = host.job(os.environ)
     return Machine(

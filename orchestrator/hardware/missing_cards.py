@@ -23,7 +23,9 @@ class MissingCards:
     """The number of cards that a device cgroup or a container keeps from this process."""
 
 
-def find(vendor: Vendor, found: Discovery, others: Iterable[Vendor], *, whole_node: bool) -> MissingCards:
+def find_missing(
+    vendor: Vendor, found: Discovery, others: Iterable[Vendor], *, whole_node: bool
+) -> MissingCards:
     """Compare the devices that a vendor's driver offers with the cards on the bus.
 
     A process that was given the `whole_node` should see every card, so none counts as hidden.

@@ -52,11 +52,8 @@ class Kubectl:
         chosen = contexts.get(context := context or config.get("current-context"), {})
         if servers.get(chosen.get("cluster")):
             return cls(context, namespace or chosen.get("namespace") or "default", cache)
-        if (
-            not context
-            and os.environ.get("KUBERNETES_SERVICE_HOST")
-            and (_SERVICE_ACCOUNT / "token").exists()
-        ):
+        is_in_a_pod = os.environ.get("KUBERNETES_SERVICE_HOST")
+        if not context and is_in_a_pod and (_SERVICE_ACCOUNT / "token").exists():
             return cls(None, namespace or (_SERVICE_ACCOUNT / "namespace").read_text().strip(), cache)
         raise NotReadyError("No Kubernetes cluster is in reach: the kubeconfig names none.", _NO_CLUSTER)
 

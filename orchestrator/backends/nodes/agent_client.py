@@ -62,7 +62,8 @@ class AgentClient:
         self._awaited: dict[int, Future[Any]] = {}
         self._commands: set[Future[Any]] = set()
         self._lock = threading.Lock()
-        self._other_output: deque[str] = deque(maxlen=3)
+        self._noise: deque[str] = deque(maxlen=3)
+        """The last lines that were no message, such as ssh's errors. They say why the node was lost."""
         source = Path(__file__).with_name("agent_bootstrap.py").read_text()
         newer = [sys.executable, *(f"python3.{minor}" for minor in range(14, 9, -1))]
         arguments = [str(len(_archive())), source, *newer]
@@ -88,9 +89,7 @@ class AgentClient:
         """Return the agent's answer. Raise NotReadyError if the node refuses, or is lost meanwhile."""
         answer = self.send(question, **about)
         if not wait([answer], ANSWER_SECONDS).done:
-            self._other_output.append(
-                f"it gave no answer in {ANSWER_SECONDS:g} s, as when a driver or a disk hangs"
-            )
+            self._noise.append(f"it gave no answer in {ANSWER_SECONDS:g} s, as when a driver or a disk hangs")
             os.killpg(self._process.pid, signal.SIGKILL)
         return answer.result()
 
@@ -128,17 +127,17 @@ class AgentClient:
         poller.register(self._process.stdout, select.POLLIN)
         while poller.poll(timeout_seconds * 1000):
             if not (data := os.read(self._process.stdout.fileno(), 1 << 20)):
-                last_output = " ".join([*self._other_output, pending.decode(errors="replace")])
+                last_output = " ".join([*self._noise, pending.decode(errors="replace")])
                 return last_output.strip()[-400:] or "the connection closed"
             *lines, pending = (pending + data).split(b"\n")
             for line in lines:
                 noise, marked, message = line.decode(errors="replace").partition(MESSAGE_PREFIX)
                 if marked:
                     timeout_seconds = self._silence_seconds
-                    self._other_output.clear()
+                    self._noise.clear()
                     self._receive(json.loads(message))
                 elif noise.strip():
-                    self._other_output.append(noise.strip())
+                    self._noise.append(noise.strip())
         return f"it has been silent for {timeout_seconds:g} s"
 
     def _receive(self, message: dict[str, Any]) -> None:

@@ -170,14 +170,12 @@ def per_gpu_options(options: Sequence[str], template: str) -> list[str]:
     By Slurm's defaults a job would get one core for all its GPUs, and the benchmarks would measure that.
     """
     asked = " ".join([*re.findall(r"(?m)^#SBATCH (.*)", template), *options])
-    there = _cluster_option(
-        [os.environ.get("SBATCH_CLUSTERS", "").partition(",")[0], *_CLUSTER.findall(asked)][-1]
-    )
-    # Slurm's other ways of allocating refuse these options.
-    if not _GPUS.search(asked) or "select/cons_tres" not in slurm_output(
-        "scontrol", *there, "show", "config"
-    ):
+    default_cluster = os.environ.get("SBATCH_CLUSTERS", "").partition(",")[0]
+    there = _cluster_option([default_cluster, *_CLUSTER.findall(asked)][-1])
+    if not _GPUS.search(asked):
         return []
+    if "select/cons_tres" not in slurm_output("scontrol", *there, "show", "config"):
+        return []  # Slurm's other ways of allocating refuse these options
     partition = [*filter(None, [os.environ.get("SBATCH_PARTITION")]), *_PARTITION.findall(asked)][-1:]
     listing = slurm_output(
         "sinfo", *there, "--noheader", "--exact", "--format=%P %c %m %G", *(f"-p{p}" for p in partition)

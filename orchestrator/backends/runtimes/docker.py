@@ -96,10 +96,8 @@ class DockerRuntime(Runtime):
     def remove_orphans(self, *, dry_run: bool = False) -> list[str]:
         label = f'index .Labels "{OWNER_LABEL}"' if self._info.is_podman else f'.Label "{OWNER_LABEL}"'
         listing = [self._program, "ps", "--all", f"--filter=label={OWNER_LABEL}", "--format"]
-        rows = map(
-            str.split,
-            check_output(self.node, [*listing, "{{.Names}} {{" + label + "}}"], REMEDY).splitlines(),
-        )
+        output = check_output(self.node, [*listing, "{{.Names}} {{" + label + "}}"], REMEDY)
+        rows = map(str.split, output.splitlines())
         orphans = [row[0] for row in rows if len(row) == 2 and (row[1] == this_owner() or is_dead(row[1]))]
         if orphans and not dry_run:
             with self.node.spawn(self._removal(orphans)) as removal:  # it fails if another orch was first
