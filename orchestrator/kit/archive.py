@@ -73,6 +73,15 @@ class Writer:
         self.file_sha256 = digest.hexdigest()
 
 
+def require_no_kit(path: Path) -> None:
+    """Raise InputError if a new kit would replace a file."""
+    if path.exists():
+        raise InputError(
+            f"{path} exists, and runs that come back are verified against it.",
+            "Remove it, or choose another name.",
+        )
+
+
 @contextmanager
 def writing(path: Path, script: str, progress: Progress) -> Iterator[Writer]:
     """Yield a writer of a kit, which appears at `path` only when it is complete.
@@ -88,6 +97,7 @@ def writing(path: Path, script: str, progress: Progress) -> Iterator[Writer]:
     with os.fdopen(os.open(partial, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o777), "r+b") as file:
         lock_open_file(file, refuse)
         try:
+            require_no_kit(path)  # another orch may have finished one while the images were built
             file.truncate()
             file.write(_as_comment(script))
             writer = Writer(file, progress)

@@ -103,11 +103,7 @@ def create(
 
 
 def _require_new(path: Path) -> None:
-    if path.exists():
-        raise InputError(
-            f"{path} exists, and runs that come back are verified against it.",
-            "Remove it, or choose another name.",
-        )
+    kit_archive.require_no_kit(path)
     if not path.absolute().parent.is_dir():
         raise InputError(f"There is no folder {path.parent} for the kit.")
 

@@ -86,3 +86,13 @@ def test_a_kit_is_written_on_a_file_system_with_no_locks(tmp_path, monkeypatch):
     monkeypatch.setattr(fcntl, "flock", flock)
     kit = written(tmp_path / "kit", {"file": [b"a"]})
     assert subprocess.check_output(["tar", "-xOf", kit.path, "file"]) == b"a"
+
+
+def test_a_kit_that_another_orch_finished_meanwhile_is_not_written_over(tmp_path):
+    first = written(tmp_path / "kit", {"file": [b"a"]})
+
+    with pytest.raises(InputError, match="exists"):
+        written(tmp_path / "kit", {"file": [b"b"]})
+
+    assert archive.KitFile.at(first.path).sha256 == first.sha256
+    assert list(tmp_path.iterdir()) == [first.path]
