@@ -151,9 +151,9 @@ def _remedy(fault: str) -> str:
 
 
 def _probe(cluster: Cluster, environment: Environment, device: Device, folder: Path) -> LaunchSpec:
-    given = passthrough([device]).device_files
+    given = {} if cluster.first.capabilities.remote else passthrough([device]).device_files
     files = list(given.values() if traits(cluster.runtime).containerized else given)
-    if not files and device.device_file:  # a vendor's runtime adds it
+    if not files and device.device_file:  # a vendor's runtime or a device plugin adds it
         files = [device.device_file]
     args = {"files": files, "isolated": cluster.first.capabilities.own_cgroup}
     folder.mkdir()

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from orchestrator.backends.base import Capabilities
 from orchestrator.backends.cluster import connect
 from orchestrator.backends.preflight import GIB, check_this_machine
 from orchestrator.backends.runtimes import engine_checks
@@ -14,10 +15,12 @@ from orchestrator.backends.runtimes.engine_info import EngineInfo
 from orchestrator.context import Context
 from orchestrator.errors import NotReadyError
 from orchestrator.hardware.discovery import survey
+from orchestrator.hardware.machine import Device
 from orchestrator.paths import Workspace
 from orchestrator.schema.health import ok
 from orchestrator.schema.options import ClusterOptions
 from orchestrator.terminal import Progress
+from orchestrator.tools import doctor
 from tests import support
 from tests.standins import nvidia
 from tests.standins.nvidia import NvidiaMachine
@@ -232,3 +235,16 @@ def test_fabric_manager_is_named_when_it_is_down(orch, tmp_path, fields):
     printed = orch("doctor", "--runtime", "host", *["--quick"] * bool(fields), env=gpus.env, code=3).stdout
     assert "nvidia-fabricmanager" in printed
     assert ("error 802" if fields is None else "The NVSwitch fabric lacks GPU 0") in printed
+
+
+def test_a_pods_probe_opens_its_own_device_whatever_the_controller_has(tmp_path, monkeypatch):
+    controller = Sysroot(tmp_path / "root")
+    controller.amd_gpus(1)
+    for name, value in controller.env.items():
+        monkeypatch.setenv(name, value)
+    card = Device(arch="rocm", index=1, id="b", name="MI300X", device_file="/dev/dri/renderD136")
+    pod = SimpleNamespace(name="n1", capabilities=Capabilities(remote=True))
+
+    launch = doctor._probe(SimpleNamespace(first=pod, runtime="kubernetes"), None, card, tmp_path / "probe")
+
+    assert launch.job.args["files"] == ["/dev/dri/renderD136"]
