@@ -44,10 +44,10 @@ class RunContract:
 
     def forecast(self, schedule: Schedule) -> str:
         """Return the lines that say which clauses the run can't pass, whatever it measures."""
-        machines, baseline = list(schedule.machines.values()), self.baseline.run if self.baseline else None
+        baseline = self.baseline.run if self.baseline else None
         clauses = [
             *absence_clauses(schedule.absent),
-            *forecast(self.terms, schedule.plan, machines, baseline),
+            *forecast(self.terms, schedule.plan, schedule.machines, baseline),
         ]
         return text.of_forecast(clauses).strip() or "Every clause of the contract can be decided here."
 

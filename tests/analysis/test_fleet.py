@@ -134,7 +134,10 @@ def test_a_run_passes_against_itself_where_a_clause_cannot_apply_and_that_is_for
     own = run(**{"devices": 2} | options)
     verdict, expected = check(own, DELIVERY, own), dict.fromkeys(exempt, "not applicable")
     assert (verdict.outcome, outcomes(verdict.clauses)) == ("pass", expected)
-    assert outcomes(forecast(DELIVERY, own.plan, [node.machine for node in own.env.nodes], own)) == expected
+    assert (
+        outcomes(forecast(DELIVERY, own.plan, {node.name: node.machine for node in own.env.nodes}, own))
+        == expected
+    )
 
 
 def test_a_card_that_has_ecc_and_gives_no_count_stays_inconclusive(run):
@@ -146,7 +149,7 @@ def test_a_card_that_has_ecc_and_gives_no_count_stays_inconclusive(run):
 def test_the_forecast_names_what_a_plan_cannot_pass(run):
     own = run([Bench("x"), Bench("big", skipped="It needs 80 GB.")], repeats=1)
     terms = Contract(benchmarks={"x": {"min_rate": 1}, "big": {}}, seed=5, min_duration_seconds=900)
-    clauses = forecast(terms, own.plan, [own.env.nodes[0].machine])
+    clauses = forecast(terms, own.plan, {"n0": own.env.nodes[0].machine})
     failing = dict.fromkeys(["seed", "benchmarks", "min_duration_seconds"], "fail")
     assert outcomes(clauses) == failing | {"repeats": "inconclusive"}
     assert "Will fail: seed: It needs 5, and has 0." in text.of_forecast(clauses)

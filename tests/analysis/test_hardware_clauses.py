@@ -114,7 +114,7 @@ def test_compare_lists_the_settings_that_differ(fleet):
 def test_worn_memory_fails_without_a_new_error_and_is_known_before_the_run(fleet, wear):
     run = fleet(card={"wear": wear})
     assert unmet(run) == {"no_ecc_errors": ("fail", "n1 GPU 1")}
-    foreseen = forecast(TERMS, run.plan, [node.machine for node in run.env.nodes])
+    foreseen = forecast(TERMS, run.plan, {node.name: node.machine for node in run.env.nodes})
     assert [(each.clause, each.outcome) for each in foreseen] == [("no_ecc_errors", "fail")]
 
 

@@ -100,7 +100,7 @@ def test_a_floor_on_a_latency_never_passes_and_says_what_to_write(runs):
         {"benchmarks": {"mine": {"min_rate": 20, "metrics": {"w": {"max": 1}}}}}
     )
     run = load_run(runs / "slow")
-    foreseen = forecast(contract, run.plan, [node.machine for node in run.env.nodes])
+    foreseen = forecast(contract, run.plan, {node.name: node.machine for node in run.env.nodes})
     assert [each.clause for each in foreseen] == ["metrics.w.max", "min_rate"]
 
 

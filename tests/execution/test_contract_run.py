@@ -81,6 +81,16 @@ def test_a_dry_run_says_which_clauses_this_machine_cannot_meet_and_how_long_it_t
         assert words in said
 
 
+def test_the_forecast_counts_nodes_that_share_a_hostname(tmp_path):
+    contract = RunContract(Contract(benchmarks={"llama": {}}, devices={"nodes": 2}), None)
+    source = ContractRun.of(contract.needs, *grouped(arch="cpu", runtime="host"), {})
+    schedule = dry_run(source, Context(Workspace(tmp_path), Progress()))
+    [machine] = schedule.machines.values()
+
+    assert "Will fail: devices.nodes" in contract.forecast(schedule)
+    assert "Will fail" not in contract.forecast(schedule._replace(machines={"a": machine, "b": machine}))
+
+
 def test_the_forecast_says_that_a_node_which_cannot_be_used_will_fail_the_contract(tmp_path):
     contract = RunContract(Contract(benchmarks={"llama": {}}), None)
     source = ContractRun.of(contract.needs, *grouped(arch="cpu", runtime="host"), {})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
 from orchestrator.analysis.check import conditions, inventory, performance
 from orchestrator.analysis.check.clauses import WORST_FIRST, Clause, clause, fact, unknown
@@ -20,19 +20,18 @@ from orchestrator.schema.plan import Plan, PlannedBenchmark
 
 
 def forecast(
-    contract: Contract, plan: Plan, machines: Sequence[Machine], baseline: Run | None = None
+    contract: Contract, plan: Plan, machines: Mapping[str, Machine], baseline: Run | None = None
 ) -> list[Clause]:
     """Return the clauses that will fail, stay inconclusive or not apply, whatever is measured. Worst first."""
     names = conditions.covered_benchmarks(contract, plan, baseline)
     absent = conditions.absent_benchmarks(contract, plan, names)
-    devices = [device for machine in machines for device in machine.devices]
-    by_name = {machine.hostname: machine for machine in machines}
+    devices = [device for machine in machines.values() for device in machine.devices]
     clauses = [
         *conditions.plan_clauses(contract, plan, names),
-        *inventory.device_clauses(contract.devices, by_name, baseline),
+        *inventory.device_clauses(contract.devices, machines, baseline),
         *(clause("benchmarks", name, "ok", evidence) for name, evidence in absent.items()),
         *conditions.device_terms_without_devices(contract, plan, names, len(devices)),
-        *(clause(t.key, None, "none", why) for t in health_terms(contract) if (why := t.forecast(by_name))),
+        *(clause(t.key, None, "none", why) for t in health_terms(contract) if (why := t.forecast(machines))),
         *_score_clauses(contract, plan),
         *fabric_forecast(contract, plan, len(machines)),
     ]
