@@ -27,6 +27,16 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
 
 
+def count(number: int, one: str, many: str = "") -> str:
+    """Return a number with its noun in the singular or the plural, such as `2 nodes`."""
+    return f"{number} {one if number == 1 else many or one + 's'}"
+
+
+def some(names: Sequence[str], limit: int = 6) -> str:
+    """Join up to `limit` names with commas, and say how many more there are."""
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
 class Progress:
     """Print lines that stay, and under them one line of status that is rewritten in place on a terminal."""
 

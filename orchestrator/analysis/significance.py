@@ -10,7 +10,7 @@ from typing import Literal, TypeVar
 from orchestrator.harness.t_distribution import welch
 from orchestrator.results.score import geometric_mean
 from orchestrator.schema.base import Record
-from orchestrator.schema.result import Interval
+from orchestrator.schema.metric import Interval
 
 MIN_TRIALS = 3
 SIGNIFICANCE = 0.05

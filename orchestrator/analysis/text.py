@@ -11,9 +11,8 @@ from orchestrator.analysis.compare import sections
 from orchestrator.analysis.verify.signatures import CAVEAT
 from orchestrator.analysis.verify.verify import KIT_AUDIT, SIGNATURE_AUDIT
 from orchestrator.report import escape
-from orchestrator.report.overview import count
-from orchestrator.report.tables import some
 from orchestrator.report.text import WIDTH, section
+from orchestrator.terminal import count, some
 
 if TYPE_CHECKING:
     from orchestrator.analysis.check.clauses import Acceptance, Clause

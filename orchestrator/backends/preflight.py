@@ -105,7 +105,7 @@ def _driver(machine: Machine, target: Target) -> Iterator[Finding]:
     if target.platform != machine.platform:
         detail = f"The images are for {target.platform}, and this machine is {machine.platform}."
         yield problem("driver", detail, "Leave --platform out: it is for building.")
-    if reason := stacks.misfit(target, machine):
+    if reason := stacks.why_incompatible(target, machine):
         yield problem(
             "driver", reason, "Update the driver, or give --arch no variant so that orch chooses one."
         )

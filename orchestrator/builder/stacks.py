@@ -165,7 +165,7 @@ def split_arch(option: str | None) -> tuple[Arch | None, str | None]:
     raise InputError(f"{arch} has no variant {variant!r}.", f"It has {', '.join(known) or 'none'}.")
 
 
-def misfit(target: Target, machine: Machine) -> str | None:
+def why_incompatible(target: Target, machine: Machine) -> str | None:
     """Return why the target's variant can't run on this machine's driver or GPUs, or None."""
     variant = _file().variants.get(target.arch, {}).get(target.variant or "")
     reason = variant.unmet(machine) if variant and machine.arch == target.arch else None

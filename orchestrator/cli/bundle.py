@@ -29,10 +29,9 @@ from orchestrator.kit.load import load
 from orchestrator.kit.manifest import BASELINE, CONTRACT, FILES
 from orchestrator.kit.spec import make_spec
 from orchestrator.paths import Workspace
-from orchestrator.report.overview import count
 from orchestrator.results.reader import Run
 from orchestrator.schema.environment import RuntimeName, runtimes_with
-from orchestrator.terminal import Progress, columns
+from orchestrator.terminal import Progress, columns, count
 
 _BUYERS = """config select exclude workload_dirs size overrides env public_env repeats seed arch platform base_image
     stack_image image_archive registry target_error duration_seconds compile pretrained checks retries
@@ -166,7 +165,7 @@ def run_command(
     source: Source
     if resume:
         source = kit_run.resumed_run(installed, resume, measure.env | secrets, retry_failed=retry_failed)
-        rehearse = not kit_run.follows(source.run.plan, installed.file.kit.plan)
+        rehearse = not kit_run.is_run_of(source.run.plan, installed.file.kit.plan)
     else:
         source = kit_run.new_run(
             installed,

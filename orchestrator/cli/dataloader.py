@@ -17,7 +17,7 @@ import click
 from orchestrator.cli import options
 from orchestrator.terminal import Progress
 from orchestrator.tools.dataloader import records
-from orchestrator.tools.dataloader.comparison import standings, titles
+from orchestrator.tools.dataloader.comparison import standings, winners_and_ties
 from orchestrator.tools.dataloader.config import DEFAULT_PREFIX
 from orchestrator.tools.dataloader.display import print_comparison, print_results
 from orchestrator.tools.dataloader.errors import LoaderError
@@ -161,7 +161,7 @@ def _output_to_stderr() -> Iterator[None]:
 
 def _document(results: list[BenchmarkResult], failures: list[str]) -> dict[str, Any]:
     ranked = standings(results)
-    winners, ties = titles(ranked)
+    winners, ties = winners_and_ties(ranked)
     return {
         "format": 1,
         "results": [result.as_dict() for result in results],

@@ -15,7 +15,7 @@ from orchestrator.catalog.workload import DEFINITION, LOCK, REQUIREMENTS, Worklo
 from orchestrator.cli import options
 from orchestrator.errors import BuildError, InputError, UnknownNameError
 from orchestrator.paths import Workspace, shipped
-from orchestrator.terminal import Progress
+from orchestrator.terminal import Progress, count
 
 
 @click.command()
@@ -71,8 +71,7 @@ def _lock(workload: Workload, base: Workspace, log: BuildLog, upgrade: bool) -> 
     write_lock(source, lock, workload.stack, base, log, upgrade)
     left = [pin.name for pin in Lock.read(source).pins if pin.name in framework_packages(workload.stack)]
     aside = f"; the stack supplies {', '.join(left)}" if left else ""
-    pins = len(Lock.read(lock).pins)
-    return f"wrote {lock}, with {pins} pin{'s' * (pins != 1)}{aside}"
+    return f"wrote {lock}, with {count(len(Lock.read(lock).pins), 'pin')}{aside}"
 
 
 def _named(names: tuple[str, ...], workload_dirs: tuple[str, ...]) -> list[Workload]:

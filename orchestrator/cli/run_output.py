@@ -10,10 +10,11 @@ import click
 
 from orchestrator.context import Context
 from orchestrator.execution.sources import Schedule, Source
+from orchestrator.hardware.machine import count_models
 from orchestrator.report import render
 from orchestrator.results.forecast import forecast_scores, forecast_time
 from orchestrator.results.reader import Run
-from orchestrator.terminal import Progress, columns, duration, printable
+from orchestrator.terminal import Progress, columns, count, duration, printable
 
 if TYPE_CHECKING:
     from orchestrator.cli.run_contract import RunContract
@@ -100,10 +101,10 @@ def _forecast(schedule: Schedule, contract: RunContract | None) -> str:
 
 def _headline(schedule: Schedule) -> str:
     plan, machines = schedule.plan, schedule.machines
-    names = [device.name for machine in machines.values() for device in machine.devices]
-    devices = " and ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names))
+    used = [device for machine in machines.values() for device in machine.devices]
+    devices = count_models(used)
     if plan.target.arch == "cpu":
-        devices = "the CPU" if len(names) == len(machines) else f"{len(names)} shares of the CPU"
+        devices = "the CPU" if len(used) == len(machines) else f"{len(used)} shares of the CPU"
     nodes = f" in {len(machines)} nodes" if len(machines) > 1 else ""
-    trials = f"{len(schedule.trials)} trial{'s' * (len(schedule.trials) != 1)}"
+    trials = count(len(schedule.trials), "trial")
     return f"{trials} at size {plan.size} on {devices}{nodes}, with the {plan.runtime} runtime"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from orchestrator.analysis.compare.loading import own_run
+from orchestrator.analysis.compare.loading import open_orch_run
 from orchestrator.analysis.verify import files, signatures
 from orchestrator.analysis.verify.verify import Audit
 from orchestrator.errors import InputError
@@ -33,7 +33,7 @@ def command(path: Path, key: Path) -> None:
         verify_kit(path, None)
         signature, target = signatures.sign_kit(path, key), signatures.beside(path)
     else:
-        with own_run(path) as run:
+        with open_orch_run(path) as run:
             if reasons := Audit.of("checksums", files.audit(run)).reasons:
                 raise InputError(
                     f"{path} is not a finished run as orch wrote it. {' '.join(reasons)}",

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from orchestrator.analysis import text
-from orchestrator.analysis.compare.loading import own_run, signature
+from orchestrator.analysis.compare.loading import open_orch_run, verify_signature
 from orchestrator.analysis.verify.signatures import Signers
 from orchestrator.analysis.verify.verify import AUDITS, KIT_AUDIT, verify
 from orchestrator.cli import audit_options, options, output
@@ -35,9 +35,9 @@ def command(run: Path, kits: tuple[Path, ...], signers: Signers | None, as_json:
         document, shown, passed = json_text(checked), f"{checked}\n", checked.passed
     else:
         kit = audit_options.kit_auditor(kits)
-        with own_run(run) as opened:
+        with open_orch_run(run) as opened:
             found = verify(
-                opened, {**AUDITS, KIT_AUDIT: kit} if kit else AUDITS, signature(run, opened, signers)
+                opened, {**AUDITS, KIT_AUDIT: kit} if kit else AUDITS, verify_signature(run, opened, signers)
             )
         document, shown, passed = json_text(found), text.of_verification(found), found.passed
     output.deliver(document if as_json else shown, "json" if as_json else "text", None)

@@ -10,7 +10,7 @@ from orchestrator.execution.launch import ActiveLaunch
 from orchestrator.results.layout import LOG
 from orchestrator.schema.plan import PlannedBenchmark, PlannedTrial
 from orchestrator.schema.result import LaunchResult
-from orchestrator.terminal import Progress, duration
+from orchestrator.terminal import Progress, duration, some
 
 _PHASES = {"heat": "heating", "hold": "holding for its siblings"}
 
@@ -41,8 +41,7 @@ class TrialProgress:
         self._primary_unit = benchmark.primary_metric.unit
 
     def starting(self, folders: Sequence[Path]) -> None:
-        others = f" and {len(folders) - 1} more" if len(folders) > 1 else ""
-        self._progress.say(f"{self._title}: log in {folders[0] / LOG}{others}")
+        self._progress.say(f"{self._title}: log in {some([str(folder / LOG) for folder in folders], 1)}")
 
     def tick(self, launches: Sequence[ActiveLaunch]) -> None:
         elapsed = duration(time.monotonic() - self._trial_began)

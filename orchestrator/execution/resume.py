@@ -9,7 +9,7 @@ from orchestrator.catalog.catalog import Catalog, CatalogEntry
 from orchestrator.catalog.fingerprint import fingerprint, fingerprint_parts
 from orchestrator.errors import refuse_if
 from orchestrator.execution.images import pinned
-from orchestrator.hardware.machine import Machine
+from orchestrator.hardware.machine import Machine, count_models
 from orchestrator.results.fingerprints import changed_parts
 from orchestrator.results.reader import Run
 from orchestrator.schema.launch import FAILURES
@@ -48,7 +48,7 @@ def machine_changes(env: Provenance, machines: Mapping[str, Machine]) -> list[st
     changes = []
     for node, now in zip(env.nodes, machines.values(), strict=True):
         for what, before, after in (
-            ("devices were", _models(node.machine), _models(now)),
+            ("devices were", count_models(node.machine.devices), count_models(now.devices)),
             ("driver was", node.machine.driver, now.driver),
         ):
             if before != after:
@@ -72,11 +72,6 @@ def unfinished(run: Run, *, retry_failed: bool) -> list[PlannedTrial]:
         if len(found := statuses.get(trial.key, [])) < len(trial.launches) or redo & set(found)
     }
     return [trial for trial in open_trials if trial.turn in turns]
-
-
-def _models(machine: Machine) -> str:
-    names = [device.name for device in machine.devices]
-    return " and ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names))
 
 
 def _difference(planned: PlannedBenchmark, entry: CatalogEntry) -> str:

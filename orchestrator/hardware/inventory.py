@@ -66,7 +66,7 @@ NODE_TRAITS = (
 )
 
 
-class Oddity(NamedTuple):
+class Mismatch(NamedTuple):
     """A trait in which a card or a node is not like most of its siblings."""
 
     node: str
@@ -86,7 +86,7 @@ class Oddity(NamedTuple):
         return f"{self.trait.name} {value}, against {self.trait.shown(self.usual)}"
 
 
-def oddities(machines: Mapping[str, Machine]) -> list[Oddity]:
+def mismatches(machines: Mapping[str, Machine]) -> list[Mismatch]:
     """Return how nodes differ from the other nodes, and cards from the other cards of their model."""
     everything = [(name, card) for name, machine in machines.items() for card in cards(machine.devices)]
     by_model = defaultdict(list)
@@ -99,7 +99,7 @@ def oddities(machines: Mapping[str, Machine]) -> list[Oddity]:
     ]
 
 
-def shortfalls(node: str, machine: Machine, quoted: Machine) -> Iterator[Oddity]:
+def shortfalls(node: str, machine: Machine, quoted: Machine) -> Iterator[Mismatch]:
     """Yield where a node has less than a quoted one, or another CPU or ECC mode. Firmware may have moved on since."""
     subjects: list[tuple[Device | Machine, Sequence[Device | Machine], Sequence[Trait]]] = [
         (machine, [quoted], NODE_TRAITS)
@@ -111,7 +111,7 @@ def shortfalls(node: str, machine: Machine, quoted: Machine) -> Iterator[Oddity]
         for trait in traits:
             value, wanted = trait.of(subject), usual(map(trait.of, others))
             if trait.as_quoted and wanted and not trait.suffices(value, wanted):
-                yield Oddity(node, subject if isinstance(subject, Device) else None, trait, value, wanted)
+                yield Mismatch(node, subject if isinstance(subject, Device) else None, trait, value, wanted)
 
 
 def cards(devices: Iterable[Device]) -> list[Device]:
@@ -132,10 +132,10 @@ def usual(values: Iterable[Any]) -> Any:
     return max(counts, key=lambda value: (counts[value], value), default=None)
 
 
-def _unlike(trait: Trait, siblings: Sequence[tuple[str, Device | Machine]]) -> Iterator[Oddity]:
+def _unlike(trait: Trait, siblings: Sequence[tuple[str, Device | Machine]]) -> Iterator[Mismatch]:
     values = [trait.of(subject) for _, subject in siblings]
     if (common := usual(values)) is None:
         return
     for (node, subject), value in zip(siblings, values, strict=True):
         if value is None or not trait.agree(value, common):
-            yield Oddity(node, subject if isinstance(subject, Device) else None, trait, value, common)
+            yield Mismatch(node, subject if isinstance(subject, Device) else None, trait, value, common)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -14,7 +15,6 @@ Arch = Literal["cpu", "cuda", "rocm", "xpu", "hpu"]
 
 SWITCH = "switch"
 """Among a device's `peers`, the NVSwitches that join it to all the others."""
-_KINDS = {"cpu": "CPU", "hpu": "HPU"}
 
 MICROSCALED = ("mxfp8", "fp4")
 """Arithmetic with a scale for each small block, which torch has only for Blackwell and from AMD's MI350 on."""
@@ -119,7 +119,17 @@ class Device:
 
     @property
     def label(self) -> str:
-        return f"{_KINDS.get(self.arch, 'GPU')} {self.index}"
+        return device_label(self.index, self.arch)
+
+
+def device_label(index: int, arch: str) -> str:
+    """Return a device's name in messages, such as `GPU 3`."""
+    return f"{arch.upper() if arch in ('cpu', 'hpu') else 'GPU'} {index}"
+
+
+def count_models(devices: Iterable[Device]) -> str:
+    """Return how many devices there are of each model, such as `8 x NVIDIA H100`."""
+    return " and ".join(f"{number} x {name}" for name, number in Counter(d.name for d in devices).items())
 
 
 @dataclass(frozen=True, kw_only=True)

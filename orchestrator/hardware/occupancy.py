@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from orchestrator.hardware.machine import Device
 
-SIGNS = ("processes", "memory_used_mib", "utilization_pct")
+BUSY_FIELDS = ("processes", "memory_used_mib", "utilization_pct")
 # An idle card holds some memory for its driver: 672 MiB on a Gaudi3, and more under a desktop.
 IDLE_MEMORY_MIB = 2048
 IDLE_MEMORY_SHARE = 0.05
@@ -20,7 +20,7 @@ def other_use(device: Device, reading: Mapping[str, float | None]) -> str | None
     """
     if device.arch == "cpu":  # its reading covers the time since the last one, and so orch's own builds
         return None
-    processes, memory_used_mib, utilization_pct = (reading.get(name) for name in SIGNS)
+    processes, memory_used_mib, utilization_pct = (reading.get(name) for name in BUSY_FIELDS)
     evidence = []
     if processes:
         evidence.append(f"{processes:.0f} other process{'es' if processes > 1 else ''}")

@@ -20,7 +20,7 @@ from orchestrator.builder.oci.archive import write_archive
 from orchestrator.builder.oci.connection import EngineName
 from orchestrator.builder.oci.engine import ENGINE_ERRORS, Engine, explained
 from orchestrator.builder.sif import SifProvider
-from orchestrator.builder.stacks import misfit, this_platform
+from orchestrator.builder.stacks import this_platform, why_incompatible
 from orchestrator.builder.weights import store
 from orchestrator.catalog.catalog import Catalog
 from orchestrator.errors import BuildError, NotReadyError
@@ -72,7 +72,7 @@ def _machine(kit: Kit, progress: Progress) -> Machine | None:
     except NotReadyError as error:
         progress.say(f"Warning: the kit can run only on other nodes. {error.cause}")
         return None
-    if reason := misfit(kit.target, machine):
+    if reason := why_incompatible(kit.target, machine):
         progress.say(f"Warning: {reason} Update the driver, or ask for a kit with another --arch variant.")
     return machine
 

@@ -62,13 +62,13 @@ def resumed_run(
     """Return the source of the rest of a run that was started from this kit."""
     if path.is_dir():  # or else ResumedRun says what is wrong
         plan, kit = read_run(path).plan, installed.file.kit
-        if not (follows(plan, kit.plan) or follows(plan, kit.rehearsal)):
+        if not (is_run_of(plan, kit.plan) or is_run_of(plan, kit.rehearsal)):
             raise InputError(f"{path} is not a run of this kit.", "Name the kit that it was started from.")
     source = ResumedRun.at(path, installed.base, variables, retry_failed=retry_failed)
     return replace(source, provider=_images(installed, _runtime(installed, source.cluster_options.runtime)))
 
 
-def follows(plan: Plan, stored: Experiment) -> bool:
+def is_run_of(plan: Plan, stored: Experiment) -> bool:
     """Return whether a run's plan is that of one of the kit's experiments."""
 
     def settings(each: Plan | Experiment) -> object:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.analysis.check.requirements import requirements
-from orchestrator.analysis.compare.loading import own_run
+from orchestrator.analysis.compare.loading import open_orch_run
 from orchestrator.backends.runtimes.registry import choose_runtime
 from orchestrator.builder import providers
 from orchestrator.builder.cache import BuildCache
@@ -61,7 +61,7 @@ def make_spec(source: NewRun, contract_file: Path | None, context: Context) -> K
     baseline = _baseline(contract, contract_file) if contract and contract_file else None
     nodes_per_job = where.nodes_per_job
     if contract and not nodes_per_job:
-        with own_run(baseline) if baseline else nullcontext() as quoted:
+        with open_orch_run(baseline) if baseline else nullcontext() as quoted:
             nodes_per_job = requirements(contract, quoted).nodes_per_job
     plan = planning.plan_for(selection, measure, target, contract)
     plan = planning.for_vendors(plan, where.build, target, nodes_per_job)
@@ -150,6 +150,6 @@ def _baseline(contract: Contract, file: Path) -> Path | None:
             f"{file} asks for a share of a baseline, but names none.",
             "Add `baseline: RUN` to it. The kit then carries that run, for whoever gets it to read.",
         )
-    with own_run(file.parent / contract.baseline) as baseline:
+    with open_orch_run(file.parent / contract.baseline) as baseline:
         refuse_secrets_in_baseline(baseline)
         return file.parent / contract.baseline

@@ -13,7 +13,6 @@ from orchestrator.analysis.verify.signatures import Signed, Signers
 from orchestrator.kit.archive import KitFile
 from orchestrator.kit.manifest import Kit
 from orchestrator.report import escape
-from orchestrator.report.tables import some
 from orchestrator.results.fingerprints import changed_parts
 from orchestrator.results.layout import ENV, PLAN
 from orchestrator.results.reader import Run
@@ -21,7 +20,7 @@ from orchestrator.schema.base import Document
 from orchestrator.schema.environment import traits
 from orchestrator.schema.experiment import Experiment
 from orchestrator.schema.plan import PlannedBenchmark
-from orchestrator.terminal import Progress
+from orchestrator.terminal import Progress, some
 
 _FABRIC_VARIABLE = re.compile(r"(NCCL|RCCL|HCCL|CCL|GLOO|UCX|FI)_")
 """The variables that a site may add, because it must set them to suit its network."""

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from orchestrator.report.severity import tone, warnings_of, worst_first
-from orchestrator.report.tables import some
 from orchestrator.results.reader import Run
 from orchestrator.schema.flags import Flag, FlagKind
 from orchestrator.schema.launch import FAILURES, Status
+from orchestrator.terminal import some
 
 MAX_EVIDENCE = 8
 MAX_ALIKE = 2

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from orchestrator.hardware.machine import device_label
 from orchestrator.report import metric_tables, overview, severity, tables
 from orchestrator.report.caveats import caveats
 from orchestrator.report.charts import Mark, Row, Rows
@@ -17,12 +18,12 @@ from orchestrator.report.timeseries import Traces, traces
 from orchestrator.results.bad_hosts import bad_hosts
 from orchestrator.results.device_links import node_links
 from orchestrator.results.estimates import failures_of
-from orchestrator.results.outliers import device_label
 from orchestrator.results.reader import Run
 from orchestrator.schema.metric import RATE
 from orchestrator.schema.plan import PlannedBenchmark
 from orchestrator.schema.result import LaunchResult
 from orchestrator.schema.summary import BenchmarkSummary
+from orchestrator.terminal import some
 
 MAX_ROWS = 1000
 MAX_SECTIONS = 120
@@ -64,7 +65,6 @@ def render(run: Run) -> str:
         summary=summary,
         overview=overview,
         severity=severity,
-        tables=tables,
         scores=tables.scores_table(run),
         groups=tables.groups_table(run, MAX_DEVICES),
         matrices=[m for b in listed if planned[b.name].paired and (m := pair_matrix(b, hosts))],
@@ -169,7 +169,7 @@ def _spread(benchmarks: Sequence[BenchmarkSummary], arch: str, several_nodes: bo
     for benchmark in benchmarks:
         devices = ((f"{d.node} " * several_nodes + device_label(d.index, arch), d) for d in benchmark.devices)
         marks = _marks(devices) or _marks((node.node, node) for node in benchmark.nodes)
-        marks += _marks((tables.some(group.nodes, 2), group) for group in benchmark.groups)
+        marks += _marks((some(group.nodes, 2), group) for group in benchmark.groups)
         marks.sort(key=lambda mark: mark.value)
         if len(marks) > MAX_DOTS:  # the slowest, and an even sample of the rest that ends with the fastest
             half = MAX_DOTS // 2

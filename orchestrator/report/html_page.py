@@ -14,7 +14,8 @@ from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, Stric
 from jinja2.bccache import Bucket
 from markupsafe import Markup
 
-from orchestrator.report import escape, table_layout, tables
+from orchestrator.report import escape, table_layout
+from orchestrator.terminal import some
 
 TEMPLATES = Path(__file__).parent / "templates"
 _CODE = re.compile(r"(`orch [a-z -]+`|(?<!\S)--[a-z][a-z-]+)")
@@ -71,6 +72,6 @@ def _environment(folder: Path) -> Environment:
         figure=lambda value: grouped(table_layout.figure(value)),
         grouped=grouped,
         prose=_prose,
-        some=tables.some,
+        some=some,
     )
     return environment

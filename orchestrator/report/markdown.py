@@ -11,6 +11,7 @@ from orchestrator.report.overview import Pairs
 from orchestrator.report.severity import worst_first
 from orchestrator.results.reader import Run
 from orchestrator.schema.summary import BenchmarkSummary
+from orchestrator.terminal import some
 
 MAX_DEVICES = 64
 MAX_LOGS = 8
@@ -48,7 +49,7 @@ def render(run: Run) -> str:
 
 
 def _logs(benchmark: BenchmarkSummary) -> str:
-    return tables.some(benchmark.logs, MAX_LOGS)
+    return some(benchmark.logs, MAX_LOGS)
 
 
 def pairs(named: Pairs) -> str:

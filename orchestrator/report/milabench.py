@@ -7,13 +7,14 @@ from xml.etree.ElementTree import Element, SubElement
 from orchestrator.errors import UnknownNameError
 from orchestrator.report import escape, junit, markdown, text
 from orchestrator.report.caveats import Caveat, warning_caveats
-from orchestrator.report.overview import Pairs, count
+from orchestrator.report.overview import Pairs
 from orchestrator.report.severity import tone
 from orchestrator.report.table_layout import Cell, Columns, Table, number, pairs_text
 from orchestrator.results.csv_export import csv_text
 from orchestrator.results.milabench.reader import MilabenchRun, Row
 from orchestrator.results.milabench.statistics import PASSING_FAILURE_RATE
 from orchestrator.results.writer import json_text
+from orchestrator.terminal import count
 
 _NOT_CELLS = {"ci95", "flags", "warnings", "devices", "nodes", "arguments_sha256"}
 

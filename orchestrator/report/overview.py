@@ -8,14 +8,15 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from orchestrator.hardware.inventory import describe_cards
+from orchestrator.hardware.machine import device_label
 from orchestrator.report.severity import Part, outliers_of, warnings_of
 from orchestrator.report.table_layout import figure
-from orchestrator.report.tables import some
 from orchestrator.results.bad_hosts import bad_hosts
-from orchestrator.results.outliers import OUTLIER_GAP, behind, device_label
+from orchestrator.results.outliers import OUTLIER_GAP, behind
 from orchestrator.results.reader import Run
 from orchestrator.schema.plan import NodeRecord, Provenance
 from orchestrator.schema.summary import DeviceFigures, GroupFigures, NamedScore, NodeFigures, Summary
+from orchestrator.terminal import count, some
 
 Pairs = list[tuple[str, str]]
 _OLD_SCORING = ", in which a multi-node benchmark scores the rate of its whole job"
@@ -190,11 +191,6 @@ def provenance(run: Run) -> Pairs:
         ("Fallbacks", " ".join(dict.fromkeys(note for e in env.environments.values() for note in e.notes))),
     ]
     return [(name, value) for name, value in pairs if value]
-
-
-def count(number: int, one: str, many: str = "") -> str:
-    """Return a number with its noun in the singular or the plural, such as `2 nodes`."""
-    return f"{number} {one if number == 1 else many or one + 's'}"
 
 
 def _place(part: Part, run: Run) -> str:

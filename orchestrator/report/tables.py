@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
+from orchestrator.hardware.machine import device_label
 from orchestrator.report.severity import standing_rank, tone
 from orchestrator.report.table_layout import Cell, Columns, Table, figure, number
 from orchestrator.results.forecast import obstacle
-from orchestrator.results.outliers import device_label
 from orchestrator.results.reader import Run
 from orchestrator.schema.launch import FAILURES
 from orchestrator.schema.metric import Interval
@@ -20,7 +20,7 @@ from orchestrator.schema.summary import (
     Standing,
     Summary,
 )
-from orchestrator.terminal import duration
+from orchestrator.terminal import duration, some
 
 BenchmarkCells = Mapping[str, Callable[[BenchmarkSummary], Cell | str | None]]
 _OUTLIER = Cell("outlier", tone="warn")
@@ -197,8 +197,3 @@ def _state(standing: Standing) -> Cell:
 
 def _cause(standing: Standing) -> str | None:
     return f"failed {some(standing.failed)}" if standing.failed else standing.cause
-
-
-def some(names: tuple[str, ...] | list[str], limit: int = 6) -> str:
-    """Join up to `limit` names with commas, and say how many more there are."""
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")

@@ -48,7 +48,7 @@ class _Entry(NamedTuple):
     """A function that opens a plain file. It is None for a folder, a link, a device or a pipe."""
 
 
-def is_litter(name: str) -> bool:
+def is_os_metadata(name: str) -> bool:
     """Return whether this names a file that Windows or macOS leaves behind, such as .DS_Store."""
     return name.lower() in _LITTER or name.startswith("._") or name.endswith(":Zone.Identifier")
 
@@ -64,7 +64,7 @@ def walk(folder: Path) -> Iterator[tuple[str, bool]]:
     pending = [("", folder)]
     while pending:
         prefix, parent = pending.pop()
-        entries = sorted((e for e in os.scandir(parent) if not is_litter(e.name)), key=lambda e: e.name)
+        entries = sorted((e for e in os.scandir(parent) if not is_os_metadata(e.name)), key=lambda e: e.name)
         below = [entry for entry in entries if entry.is_dir(follow_symlinks=False)]
         pending += [(f"{prefix}{entry.name}/", Path(entry.path)) for entry in reversed(below)]
         for entry in entries:
@@ -106,7 +106,7 @@ def _unwrapped(folder: Path) -> Path:
     """Go down through folders that hold one folder and no file of a run, as `tar c runs/x` leaves them."""
     inner = folder
     for _ in range(MAX_WRAPPING_FOLDERS):
-        entries = [e for e in os.scandir(inner) if not is_litter(e.name) and not e.name.startswith(".")]
+        entries = [e for e in os.scandir(inner) if not is_os_metadata(e.name) and not e.name.startswith(".")]
         is_run = any(e.name in (PLAN, "SHA256SUMS") or e.name.endswith(".data") for e in entries)
         below = [entry for entry in entries if entry.is_dir(follow_symlinks=False)]
         if is_run or len(below) != 1:
@@ -147,7 +147,7 @@ def _unpack(archive: Path, folder: Path, limits: UnpackLimits) -> None:
 def _extract(entry: _Entry, folder: Path, archive: Path, limits: UnpackLimits) -> None:
     # Windows PowerShell writes backslashes into the names in a zip.
     parts = [part for part in re.split(r"[/\\]", entry.name) if part not in ("", ".")]
-    if entry.open is None or not parts or any(map(is_litter, parts)):
+    if entry.open is None or not parts or any(map(is_os_metadata, parts)):
         return
     remedy = "Ask for the run to be packed again."
     if ".." in parts:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from orchestrator.hardware.machine import device_label
 from orchestrator.results import condition
-from orchestrator.results.outliers import behind, device_label
+from orchestrator.results.outliers import behind
 from orchestrator.results.reader import Run
 from orchestrator.schema.flags import FlagKind
 from orchestrator.schema.launch import FAILURES

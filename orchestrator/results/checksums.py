@@ -15,22 +15,26 @@ from orchestrator.results.layout import DEBUG_LOG
 CHECKSUMS = "SHA256SUMS"
 MAX_FILE_BYTES = 4 << 30
 """The largest file that gets a checksum. A workload can leave a sparse file that would take hours to hash."""
-_MAX_LIST_BYTES = 256 << 20
+MAX_LIST_BYTES = 256 << 20
 _LINE = re.compile(r"(\\?)([0-9a-fA-F]{64}) [ *](?:\./)?(.+)")
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r"}
 
 
+def checksum(path: Path) -> str | None:
+    """Return the SHA-256 of a run's file, or None if it is not a plain file or is too large."""
+    if (file := safe_read.open_plain(path)) is None:
+        return None
+    with file:
+        fits = os.fstat(file.fileno()).st_size <= MAX_FILE_BYTES
+        return hashlib.file_digest(file, "sha256").hexdigest() if fits else None
+
+
 def checksums(folder: Path) -> dict[str, str]:
     """Return the SHA-256 of each plain file of a run, by path, except for hidden files beside the plan."""
-    found = {}
-    for name, _ in archive.walk(folder):
-        if name in (CHECKSUMS, DEBUG_LOG) or name.startswith("."):
-            continue
-        if file := safe_read.open_plain(folder / name):
-            with file:
-                if os.fstat(file.fileno()).st_size <= MAX_FILE_BYTES:
-                    found[name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return found
+    names = (name for name, _ in archive.walk(folder) if name not in (CHECKSUMS, DEBUG_LOG))
+    return {
+        name: digest for name in names if not name.startswith(".") and (digest := checksum(folder / name))
+    }
 
 
 def write_checksums(folder: Path) -> None:
@@ -44,7 +48,7 @@ def write_checksums(folder: Path) -> None:
 
 def read_checksums(folder: Path) -> dict[str, str] | None:
     """Return the checksums that a run's SHA256SUMS lists, by path, or None if it has no such file."""
-    if (content := safe_read.read_bytes(folder / CHECKSUMS, _MAX_LIST_BYTES)) is None:
+    if (content := safe_read.read_bytes(folder / CHECKSUMS, MAX_LIST_BYTES)) is None:
         return None
     unescaped = {escape: character for character, escape in _ESCAPES.items()}
     listed = {}

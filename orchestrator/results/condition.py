@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.hardware import inventory
-from orchestrator.hardware.inventory import Oddity
+from orchestrator.hardware.inventory import Mismatch
 from orchestrator.hardware.machine import Device, Machine
 from orchestrator.schema.flags import Flag, FlagKind
 from orchestrator.schema.plan import NodeRecord, Provenance
@@ -61,8 +61,8 @@ def flags_by_node(machines: Mapping[str, Machine]) -> Iterator[tuple[str, Flag]]
         for device in inventory.cards(machine.devices):
             if device.wear and device.wear.faults:
                 yield node, FlagKind.WORN_MEMORY(f"{card(node, device)} has {', '.join(device.wear.faults)}")
-    unlike: dict[tuple[str, str, bool], list[Oddity]] = defaultdict(list)
-    for odd in inventory.oddities(machines):
+    unlike: dict[tuple[str, str, bool], list[Mismatch]] = defaultdict(list)
+    for odd in inventory.mismatches(machines):
         if odd.value is not None:
             unlike[odd.node, card(odd.node, odd.device), odd.is_slow_link].append(odd)
     for (node, name, is_slow), odds in unlike.items():

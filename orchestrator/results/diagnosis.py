@@ -48,13 +48,13 @@ def wrong_device(launch: Launch, facts: Mapping[str, Any], ngpu: int = 0) -> str
         if _family(seen_arch := str(seen.get("arch") or arch).lower()) != _family(arch):
             where = "the CPU" if seen_arch == "cpu" else f"a {text(seen_arch, 20)} device"
             return f"It ran on {where}, but was given {given}. `orch doctor` checks the passthrough."
-    others = strangers(launch.devices, facts)
+    others = unexpected_devices(launch.devices, facts)
     if len(others) > max(0, ngpu - len(launch.devices)):
         return f"It ran on {others[0]}, but was given {given}. Check that nothing sets a visibility variable."
     return None
 
 
-def strangers(devices: Sequence[Device], facts: Mapping[str, Any]) -> list[str]:
+def unexpected_devices(devices: Sequence[Device], facts: Mapping[str, Any]) -> list[str]:
     """Return the ids of the devices that a workload saw which are known to be none of these."""
     others = (seen for seen in _reported_devices(facts) if _is_other_device(seen, devices))
     return sorted({text(seen.get("id") or seen.get("pci_address"), 60) for seen in others})

@@ -12,7 +12,7 @@ from orchestrator import safe_read
 from orchestrator.errors import InputError
 from orchestrator.harness import sample_checks
 from orchestrator.harness.facts import FACTS, NOT_COMPILED
-from orchestrator.results import diagnosis, host_wait, measurement, samples, telemetry
+from orchestrator.results import diagnosis, host_bound, measurement, samples, telemetry
 from orchestrator.results.layout import JOB, SAMPLES, STDERR, STDOUT, TELEMETRY
 from orchestrator.results.metrics import UnscorableError, Values, values_of
 from orchestrator.results.samples import Samples
@@ -26,6 +26,7 @@ from orchestrator.schema.launch import Launch, Status
 from orchestrator.schema.plan import Plan, PlannedBenchmark, Provenance
 from orchestrator.schema.result import LaunchResult, Measurement
 from orchestrator.schema.tool import Tool
+from orchestrator.terminal import some
 
 EVIDENCE = (JOB, SAMPLES, STDOUT, STDERR, FACTS, TELEMETRY)
 CLIMBING = "climbing-rate"
@@ -94,12 +95,11 @@ def judge(plan: Plan, env: Provenance, launch: Launch, folder: Path) -> LaunchRe
     if plan.scoring > 1 and not rejection and (lost := diagnosis.lost_device(readings)):
         rejection = _Rejection("failed", lost)
     if launch.other_runs:
-        more = f" and {len(launch.other_runs) - 1} more" if launch.other_runs[1:] else ""
-        flags = [*flags, FlagKind.BUSY_DEVICE(f"the run {launch.other_runs[0]}{more} shared its CPU")]
+        flags = [*flags, FlagKind.BUSY_DEVICE(f"the run {some(launch.other_runs, 1)} shared its CPU")]
     if measured and not rejection:
         scored: measurement.Rates = {best: rates[best]} if (best := measured.best_case) else rates
         flags = [*_flags(plan, benchmark, scored, evidence), *flags]
-        flags += host_wait.flags(benchmark, launch.devices, measured, lines)
+        flags += host_bound.flags(benchmark, launch.devices, measured, lines)
     return LaunchResult(
         **{name: getattr(launch, name) for name in Launch.model_fields},
         method=plan.method,

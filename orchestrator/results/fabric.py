@@ -34,7 +34,7 @@ _LEAST_NOISE = 0.005
 _CHANCE_AGREEMENT = 0.04
 """A few pairs can agree by chance, so their noise is taken as at least this over the root of their number."""
 _CANDIDATES = 8
-_SD_PER_MAD = 1.4826
+MAD_TO_SIGMA = 1.4826
 _NODE_ADVICE = "Check its network cards, its cables and its ports on the switch."
 
 
@@ -103,7 +103,7 @@ def _best_boundary(logs: Logs, count: int) -> tuple[range, set[Pair], float] | N
         if (other or len(inside) > 1) and not _both_ends_are_fast(logs, crossing, level - gap / 2):
             continue
         residuals = [abs(value - level) for value in rest] + [abs(value - own) for value in slow[1:] and slow]
-        noise = max(_LEAST_NOISE, _CHANCE_AGREEMENT / math.sqrt(len(logs)), _SD_PER_MAD * median(residuals))
+        noise = max(_LEAST_NOISE, _CHANCE_AGREEMENT / math.sqrt(len(logs)), MAD_TO_SIGMA * median(residuals))
         is_sure = gap > threshold * noise * math.sqrt(1 / len(slow) + 1 / len(rest))
         if gap >= _PLAIN_GAP or (gap >= _LEAST_GAP and is_sure):
             return inside, crossing, gap
@@ -124,7 +124,7 @@ def _sound_pairs(logs: Logs) -> set[Pair]:
         best = set(ranked[: max(2, math.ceil(len(ranked) / part))])
         if among := {pair: value for pair, value in logs.items() if best.issuperset(pair)}:
             level = median(among.values())
-            noise = _SD_PER_MAD * median(abs(value - level) for value in among.values())
+            noise = MAD_TO_SIGMA * median(abs(value - level) for value in among.values())
             luck = 2 * _LEAST_GAP / math.sqrt(len(among))  # the best of a sound fabric are ahead by chance
             if level - usual >= max(_LEAST_GAP, 2 * noise) + luck:
                 return set(among)

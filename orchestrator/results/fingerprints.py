@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from orchestrator import safe_read
+from orchestrator.terminal import some
 
 MAX_NAMED = 5
 
@@ -21,5 +22,4 @@ def changed_parts(ours: Mapping[str, str], theirs: Mapping[str, str]) -> str | N
         if ours.get(name) != theirs.get(name):
             how = "added" if name not in theirs else "missing" if name not in ours else "changed"
             changes.append(f"{safe_read.text(name, 100)} {how}")
-    more = f" and {len(changes) - MAX_NAMED} more" if changes[MAX_NAMED:] else ""
-    return ", ".join(changes[:MAX_NAMED]) + more or None
+    return some(changes, MAX_NAMED) or None

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from statistics import median
 from typing import Any, TypeVar
 
+from orchestrator.hardware.machine import device_label
 from orchestrator.results import diagnosis
 from orchestrator.results.estimates import figures
 from orchestrator.results.pooling import Pool
@@ -23,11 +24,6 @@ MAX_OUTLIER_FLAGS = 8
 NODE_ADVICE = "Compare its cooling, firmware and settings with those of the other nodes."
 GROUP_ADVICE = "Check the links and switches between these nodes, and the nodes' own results."
 K = TypeVar("K", bound=Hashable)
-
-
-def device_label(index: int, arch: str) -> str:
-    """Return the `label` of a device that is known only by its index, as in a summary."""
-    return f"{arch.upper() if arch in ('cpu', 'hpu') else 'GPU'} {index}"
 
 
 def place(launch: Launch, several_nodes: bool) -> str:

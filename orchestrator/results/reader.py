@@ -245,7 +245,7 @@ def _subfolders(folder: Path, problems: list[str]) -> list[str]:
         if folder.name != "lost+found":  # a run may be written to the top of a file system
             problems.append(f"The folder {safe_read.text(folder.name)} can't be read ({error.strerror}).")
         return []
-    return sorted(name for name in names if not archive.is_litter(name))
+    return sorted(name for name in names if not archive.is_os_metadata(name))
 
 
 def _nearby_runs(folder: Path) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from orchestrator import safe_read
 from orchestrator.hardware.machine import Device
-from orchestrator.hardware.occupancy import SIGNS, other_use
+from orchestrator.hardware.occupancy import BUSY_FIELDS, other_use
 from orchestrator.results.layout import TELEMETRY
 from orchestrator.safe_read import SMALLEST, finite, text
 from orchestrator.schema.telemetry import DeviceTelemetry, ErrorsBefore, Telemetry
@@ -124,7 +124,7 @@ def series(lines: Iterable[SensorLine], device_id: str, field: str) -> list[tupl
 
 def _device(device: Device, lines: Sequence[SensorLine], window: Window | None) -> DeviceTelemetry:
     during = _during(lines, window)
-    before = {name: finite(line.get(name)) for line in lines[:1] for name in SIGNS}
+    before = {name: finite(line.get(name)) for line in lines[:1] for name in BUSY_FIELDS}
     reasons = [line["throttle"] for line in during if isinstance(line.get("throttle"), list)]
     shares = {name: fmean(name in given for given in reasons) for name in THROTTLE_REASONS if reasons}
     return DeviceTelemetry(

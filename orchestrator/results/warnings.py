@@ -11,6 +11,7 @@ from orchestrator.results.trials import Trial
 from orchestrator.schema.flags import Flag, FlagKind
 from orchestrator.schema.result import LaunchResult
 from orchestrator.schema.summary import Figures
+from orchestrator.terminal import some
 
 NAMED_PLACES = 4
 TRIAL_SPREAD = 2
@@ -26,9 +27,8 @@ def launch_warnings(results: Sequence[LaunchResult], where: Namer) -> Iterator[F
         evidence = "; ".join(flag.evidence.rstrip(".") for flag in flags[:NAMED_PLACES])
         places = list(dict.fromkeys(map(where, flagged)))
         if len(results) > 1:
-            more = f" and {len(places) - NAMED_PLACES} more" if len(places) > NAMED_PLACES else ""
             evident = len(places) == len(everywhere) or (len(places) == 1 and evidence.startswith(places[0]))
-            on = "" if evident else f", on {', '.join(places[:NAMED_PLACES])}{more}"
+            on = "" if evident else f", on {some(places, NAMED_PLACES)}"
             evidence += f" ({len(flagged)} of {len(results)} launches{on})"
         yield flags[0].model_copy(update={"evidence": evidence})
 

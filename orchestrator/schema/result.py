@@ -13,8 +13,6 @@ from orchestrator.schema.launch import Launch, Status
 from orchestrator.schema.metric import Estimate, Interval
 from orchestrator.schema.telemetry import Telemetry
 
-__all__ = ["Interval", "LaunchResult", "Measurement"]
-
 
 class Measurement(Record):
     """The statistics of a launch's samples after warm-up."""

@@ -23,12 +23,11 @@ from orchestrator.harness import Job, Measure
 from orchestrator.harness.facts import FACTS
 from orchestrator.paths import shipped
 from orchestrator.report import escape
-from orchestrator.report.tables import some
 from orchestrator.schema.base import Document, Record
 from orchestrator.schema.environment import Environment
 from orchestrator.schema.fields import UserModel
 from orchestrator.schema.yaml_file import read_model
-from orchestrator.terminal import printable
+from orchestrator.terminal import printable, some
 from orchestrator.tools.bench_environment import named_image, own_python
 
 Verdict = Literal["ok", "NaN-loss", "grad-norm-zero", "grad-missing", "step-time-unstable"]

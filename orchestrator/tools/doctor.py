@@ -29,7 +29,7 @@ from orchestrator.hardware.nvidia_health import FABRIC_MANAGER_REMEDY
 from orchestrator.harness.facts import FACTS
 from orchestrator.harness.job import Job
 from orchestrator.paths import Workspace
-from orchestrator.results.diagnosis import strangers
+from orchestrator.results.diagnosis import unexpected_devices
 from orchestrator.schema.base import Document
 from orchestrator.schema.environment import Environment, RuntimeName, Target, traits
 from orchestrator.schema.health import Check, Finding, ok, problem, warning
@@ -174,5 +174,5 @@ def _fault(launch: ActiveLaunch) -> str | None:
     if launch.ending.status != "ok":
         said = log_of(folder, lines=1) if launch.ending.exit_code == 1 else None
         return " ".join((said or launch.ending.reason or launch.ending.status).split()).rstrip(".")
-    seen = strangers(launch.spec.devices, safe_read.read_object(folder / FACTS) or {})
+    seen = unexpected_devices(launch.spec.devices, safe_read.read_object(folder / FACTS) or {})
     return f"it saw {seen[0]} in its place" if seen else None

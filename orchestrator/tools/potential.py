@@ -17,7 +17,7 @@ from orchestrator.execution.single_launch import log_of, run_once, scratch_folde
 from orchestrator.harness.facts import FACTS
 from orchestrator.harness.job import Job
 from orchestrator.paths import shipped
-from orchestrator.results.diagnosis import strangers
+from orchestrator.results.diagnosis import unexpected_devices
 from orchestrator.schema.base import Document, Record
 from orchestrator.schema.environment import RuntimeName
 from orchestrator.schema.launch import ExitStatus
@@ -155,7 +155,7 @@ def _checked_facts(phase: Phase, ending: ExitStatus, folder: Path, cluster: Clus
             f"The result of {phase} is wrong, so it has no timing. {failed[0]}",
             "Check the weights and the structure.",
         )
-    if others := strangers(cluster.first.machine.devices[:1], facts):
+    if others := unexpected_devices(cluster.first.machine.devices[:1], facts):
         raise OrchError(
             f"It ran on {others[0]}, which it was not given.", "`orch doctor` checks the passthrough."
         )

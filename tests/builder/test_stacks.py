@@ -3,7 +3,7 @@ import re
 import pytest
 
 from orchestrator.builder.packages.locks import Lock
-from orchestrator.builder.stacks import all_targets, choose_target, misfit, stack_for, supports
+from orchestrator.builder.stacks import all_targets, choose_target, stack_for, supports, why_incompatible
 from orchestrator.errors import InputError, NotReadyError
 from orchestrator.hardware.machine import Device, Machine
 from orchestrator.schema.environment import Target
@@ -46,7 +46,7 @@ def test_a_machine_that_no_build_fits_is_told_what_each_needs(machine):
 def test_a_named_variant_is_obeyed_and_its_misfit_is_explained():
     machine = nvidia("550.54.15", "sm_90")
     target = choose_target("CUDA:cu130", None, machine)
-    assert misfit(target, machine) == "The cu130 stack needs driver 580 or later, not 550.54.15."
+    assert why_incompatible(target, machine) == "The cu130 stack needs driver 580 or later, not 550.54.15."
 
 
 def test_this_machine_has_no_say_in_a_build_for_another():

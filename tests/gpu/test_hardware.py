@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator.hardware.discovery import survey
 from orchestrator.hardware.monitor import Monitor
-from orchestrator.results.host_wait import BUSY_TIME_ARCHS
+from orchestrator.results.host_bound import BUSY_TIME_ARCHS
 
 pytestmark = pytest.mark.gpu
 

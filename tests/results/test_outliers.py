@@ -1,9 +1,6 @@
-from typing import get_args
-
 import pytest
 
-from orchestrator.hardware.machine import Arch, Device
-from orchestrator.results.outliers import device_label
+from orchestrator.hardware.machine import device_label
 from orchestrator.results.reader import load_run
 from tests.results.runs import Bench, write_run
 
@@ -103,6 +100,8 @@ def test_the_rank_that_died_first_gives_the_reason(tmp_path):
     assert benchmark.reason.startswith("Out of memory") and "n3" in benchmark.reason
 
 
-@pytest.mark.parametrize("arch", get_args(Arch))
-def test_an_outlier_has_the_name_that_its_device_has_elsewhere(arch):
-    assert device_label(3, arch) == Device(arch=arch, index=3, id="id", name="model").label
+@pytest.mark.parametrize(
+    ("arch", "label"), [("cpu", "CPU 3"), ("hpu", "HPU 3"), ("cuda", "GPU 3"), ("xpu", "GPU 3")]
+)
+def test_an_outlier_is_named_for_its_kind_of_device(arch, label):
+    assert device_label(3, arch) == label

@@ -6,8 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
 from orchestrator.analysis.check.clauses import Clause, Part, clause, fact, with_parts
-from orchestrator.report.overview import count
-from orchestrator.report.tables import some
 from orchestrator.results.bad_hosts import computed_wrong_values
 from orchestrator.results.outliers import place
 from orchestrator.results.reader import Run
@@ -15,6 +13,7 @@ from orchestrator.results.trials import check_first_losses
 from orchestrator.schema.launch import FAILURES
 from orchestrator.schema.plan import TrialKey
 from orchestrator.schema.result import LaunchResult
+from orchestrator.terminal import count, some
 
 MAX_LONE_CRASHES = 1
 """Among thousands of launches, one can crash by chance. A second on the same device is a pattern."""

@@ -34,12 +34,12 @@ from orchestrator.analysis.verify.verify import (
     Verification,
     audit_run,
 )
-from orchestrator.report.tables import some
 from orchestrator.results.condition import machines_under_load
 from orchestrator.results.outliers import place
 from orchestrator.results.reader import Run
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.launch import FAILURES
+from orchestrator.terminal import some
 
 NO_BASELINE = unknown("No baseline was given.")
 

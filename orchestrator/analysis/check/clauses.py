@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Literal
 
-from orchestrator.report.tables import some
 from orchestrator.schema.base import Document, Record
-from orchestrator.schema.result import Interval
+from orchestrator.schema.metric import Interval
+from orchestrator.terminal import some
 
 Outcome = Literal["pass", "fail", "inconclusive", "not applicable"]
 WORST_FIRST: tuple[Outcome, ...] = ("fail", "inconclusive", "pass", "not applicable")

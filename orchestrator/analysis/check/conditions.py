@@ -12,7 +12,6 @@ from orchestrator.analysis.check.requirements import limits_speed, named_benchma
 from orchestrator.analysis.compare.inputs import TIME_AS_A_RATE, case_mismatch, definition_mismatch
 from orchestrator.catalog.releases import advice_on_pinned
 from orchestrator.errors import suggestion
-from orchestrator.report.tables import some
 from orchestrator.results.reader import Run
 from orchestrator.schema.contract import BenchmarkTerms, Contract, same_hash
 from orchestrator.schema.environment import traits
@@ -20,6 +19,7 @@ from orchestrator.schema.metric import RATE
 from orchestrator.schema.plan import Plan, PlannedBenchmark
 from orchestrator.schema.requirements import assured_seconds
 from orchestrator.schema.summary import BenchmarkSummary
+from orchestrator.terminal import some
 
 
 def covered_benchmarks(contract: Contract, plan: Plan, baseline: Run | None) -> list[str]:

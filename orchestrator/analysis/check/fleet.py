@@ -14,7 +14,7 @@ from statistics import fmean
 from orchestrator.analysis.check.clauses import Outcome
 from orchestrator.analysis.significance import MIN_GAP, MIN_TRIALS, log_interval
 from orchestrator.harness.t_distribution import t_quantile
-from orchestrator.schema.result import Interval
+from orchestrator.schema.metric import Interval
 
 Rates = Mapping[str, Sequence[float]]
 """By node, group or device, its rate in each trial. All have the same trials."""

@@ -12,11 +12,11 @@ from orchestrator.analysis.check.requirements import limits_speed
 from orchestrator.analysis.check.slow_links import fabric_forecast
 from orchestrator.analysis.significance import MIN_TRIALS
 from orchestrator.hardware.machine import Machine
-from orchestrator.report.tables import some
 from orchestrator.results.reader import Run
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.environment import traits
 from orchestrator.schema.plan import Plan, PlannedBenchmark
+from orchestrator.terminal import some
 
 
 def forecast(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.analysis.check.clauses import (
@@ -20,13 +20,13 @@ from orchestrator.analysis.check.clauses import (
 from orchestrator.hardware.inventory import cards
 from orchestrator.hardware.machine import Device, Machine, Wear
 from orchestrator.hardware.vendor import NVLINK_ERRORS, PCIE_ERRORS, PCIE_REPLAYS, XGMI_ERRORS
-from orchestrator.report.tables import some
 from orchestrator.results.condition import name_of
 from orchestrator.results.diagnosis import BETWEEN, driver_events, link_errors
 from orchestrator.results.reader import Run
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.result import LaunchResult
 from orchestrator.schema.telemetry import DeviceTelemetry, ErrorsBefore
+from orchestrator.terminal import some
 
 _CONSUMER_CARD = re.compile(r"\b(GeForce|TITAN|Radeon RX)\b", re.IGNORECASE)
 """These have no ECC or have it switched off as sold, and older runs don't record whether a card has it."""
@@ -55,7 +55,7 @@ class HealthTerm:
     """The faults that a device counted between two launches."""
     covers_network: bool = False
 
-    def forecast(self, machines: dict[str, Machine]) -> Evidence | None:
+    def forecast(self, machines: Mapping[str, Machine]) -> Evidence | None:
         """Return the outcome that is certain before anything runs: a fail, or that the clause can't apply."""
         if parts := _parts(self._prior(machines)):
             return with_parts(fact(False, self.fault), parts)
@@ -98,7 +98,7 @@ class HealthTerm:
             return unknown(reason, lacking)
         return fact(True, f"none in {len(run.counted)} launches")
 
-    def _prior(self, machines: dict[str, Machine]) -> Iterator[tuple[str, str]]:
+    def _prior(self, machines: Mapping[str, Machine]) -> Iterator[tuple[str, str]]:
         for node, machine in machines.items():
             for device, fault in self.prior_faults(machine):
                 yield name_of(node, device, several_nodes=len(machines) > 1), fault

@@ -9,9 +9,9 @@ from orchestrator.analysis.check.clauses import Clause, Evidence, clause
 from orchestrator.catalog.catalog import Catalog
 from orchestrator.harness.spec import Measure
 from orchestrator.harness.statistics import ALWAYS_HEATS_METHOD
-from orchestrator.report.tables import some
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.plan import Plan, PlannedBenchmark
+from orchestrator.terminal import some
 
 
 def is_heated_less(name: str, plan: Plan, other: Plan) -> bool:

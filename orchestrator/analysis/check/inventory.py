@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from orchestrator.analysis.check.clauses import Clause, Evidence, Part, clause, fact, unknown, with_parts
 from orchestrator.hardware import inventory
-from orchestrator.hardware.inventory import Oddity
+from orchestrator.hardware.inventory import Mismatch
 from orchestrator.hardware.machine import Device, Machine
-from orchestrator.report.tables import some
 from orchestrator.results.condition import machines_under_load, name_of
 from orchestrator.results.reader import Run
 from orchestrator.schema.contract import DeviceTerms
+from orchestrator.terminal import some
 
 MIN_MEMORY_SHARE = 0.9
 """Of the quoted device's memory. Drivers reserve different amounts, and ECC takes a sixteenth of GDDR."""
@@ -85,7 +85,7 @@ def unmeasured_clauses(run: Run) -> Iterator[Clause]:
 
 
 def _alike(nodes: Mapping[str, Machine]) -> Evidence:
-    evidence = _with_oddities(fact(True, "all alike"), inventory.oddities(nodes), len(nodes) > 1)
+    evidence = _with_mismatches(fact(True, "all alike"), inventory.mismatches(nodes), len(nodes) > 1)
     if evidence.outcome == "pass" and any(machine.ports is None for machine in nodes.values()):
         return unknown("The run was made by a release that took no inventory.")
     return (
@@ -109,15 +109,15 @@ def _as_quoted(nodes: Mapping[str, Machine], quoted: Sequence[Machine]) -> Evide
             unlike[name] = machine
     parts = [Part(name=name, outcome="fail", found=_described(machine)) for name, machine in unlike.items()]
     found = some(list(dict.fromkeys(map(_described, (unlike or nodes).values()))), 2)
-    return _with_oddities(fact(True, found), lesser, len(nodes) > 1, parts)
+    return _with_mismatches(fact(True, found), lesser, len(nodes) > 1, parts)
 
 
-def _with_oddities(
-    evidence: Evidence, oddities: Iterable[Oddity], several_nodes: bool, others: Sequence[Part] = ()
+def _with_mismatches(
+    evidence: Evidence, mismatches: Iterable[Mismatch], several_nodes: bool, others: Sequence[Part] = ()
 ) -> Evidence:
     """Return the evidence with a part for each odd card or node. A trait that went unread is inconclusive."""
     by_name = defaultdict(list)
-    for odd in oddities:
+    for odd in mismatches:
         by_name[name_of(odd.node, odd.device, several_nodes=several_nodes)].append(odd)
     parts = [
         Part(

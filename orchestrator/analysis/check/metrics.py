@@ -14,12 +14,12 @@ from orchestrator.analysis.significance import MIN_TRIALS
 from orchestrator.errors import suggestion
 from orchestrator.harness.t_distribution import mean_interval
 from orchestrator.report.table_layout import figure
-from orchestrator.report.tables import some
 from orchestrator.schema.contract import BenchmarkTerms
 from orchestrator.schema.metric import Direction, Estimate, Interval, Metric, merit
 from orchestrator.schema.plan import PlannedBenchmark
 from orchestrator.schema.result import LaunchResult
 from orchestrator.schema.summary import BenchmarkSummary
+from orchestrator.terminal import some
 
 
 class _Limit(NamedTuple):

@@ -23,13 +23,12 @@ from orchestrator.analysis.check.spread import shortfalls
 from orchestrator.analysis.significance import MIN_TRIALS, log_interval
 from orchestrator.errors import suggestion
 from orchestrator.report.table_layout import figure
-from orchestrator.report.tables import some
 from orchestrator.results.reader import Run
 from orchestrator.schema.contract import BenchmarkTerms, Contract, same_hash
-from orchestrator.schema.metric import Direction, merit
+from orchestrator.schema.metric import Direction, Interval, merit
 from orchestrator.schema.plan import Plan, PlannedScore
-from orchestrator.schema.result import Interval
 from orchestrator.schema.summary import BenchmarkSummary
+from orchestrator.terminal import some
 
 ONE_DEVICE = not_applicable("There is only one device.")
 NOT_PER_DEVICE = not_applicable("It runs as one job over several devices, which have no rates of their own.")

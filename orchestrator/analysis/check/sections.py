@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from orchestrator.analysis.check.clauses import WORST_FIRST, Acceptance, Clause, Outcome, Part
 from orchestrator.report.table_layout import Cell, Columns, Table
-from orchestrator.report.tables import some
+from orchestrator.terminal import some
 
 MAX_UNDECIDED_ROWS = 8
 OUTCOME_TONES: dict[Outcome, str] = {

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from orchestrator.analysis.check.clauses import Clause, Evidence, Part, clause, fact, not_applicable, unknown
 from orchestrator.analysis.check.conditions import absent_benchmarks
 from orchestrator.analysis.check.requirements import PAIRS_BENCHMARK
-from orchestrator.report.tables import some
 from orchestrator.results.device_links import node_links
 from orchestrator.results.reader import Run
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.metric import merit
 from orchestrator.schema.plan import Plan
 from orchestrator.schema.summary import BenchmarkSummary
+from orchestrator.terminal import some
 
 KEY, REQUIRED = "no_slow_links", "none"
 FEWEST_NODES = 3

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from orchestrator.analysis.check.fleet import Noise, Rates
 from orchestrator.harness.t_distribution import t_quantile
-from orchestrator.schema.result import Interval
+from orchestrator.schema.metric import Interval
 
 
 @dataclass(frozen=True)

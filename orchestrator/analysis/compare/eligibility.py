@@ -14,9 +14,9 @@ from orchestrator.analysis.compare.inputs import ComparedBenchmark, ComparedRun
 from orchestrator.analysis.compare.scope import Scope
 from orchestrator.analysis.verify.verify import AuditedRun
 from orchestrator.harness.statistics import ALWAYS_HEATS_METHOD
-from orchestrator.report.tables import some
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.launch import FAILURES
+from orchestrator.terminal import some
 
 _AUDIT_FAILURES = {
     "audit": "it fails its audit",

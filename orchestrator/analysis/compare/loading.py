@@ -44,33 +44,35 @@ def load_bid(
     with archive.opened(path) as folder:
         if _is_milabench(folder) and not (kit or signers):
             return bid_of_milabench(name, milabench.read_run(folder))
-        run = _read_own_run(path, folder)
-        return bid_of_run(name, audit_run(run, kit, signature(path, run, signers), every_figure=every_figure))
+        run = _read_orch_run(path, folder)
+        return bid_of_run(
+            name, audit_run(run, kit, verify_signature(path, run, signers), every_figure=every_figure)
+        )
 
 
 def load_audited(path: Path, kit: Auditor | None = None, signers: Signers | None = None) -> AuditedRun:
     """Read a run's records and audit them. An archive's raw files are gone when this returns."""
-    with own_run(path) as run:
-        return audit_run(run, kit, signature(path, run, signers))
+    with open_orch_run(path) as run:
+        return audit_run(run, kit, verify_signature(path, run, signers))
 
 
-def signature(path: Path, run: Run, signers: Signers | None) -> Signed | None:
+def verify_signature(path: Path, run: Run, signers: Signers | None) -> Signed | None:
     """Check the signature of the run that was opened from `path`, if there is a list of signers."""
     return signers.check_run(run.folder, signature_of_run(path, run.folder)) if signers else None
 
 
 @contextmanager
-def own_run(path: Path) -> Iterator[Run]:
+def open_orch_run(path: Path) -> Iterator[Run]:
     """Open a run that orch wrote. milabench's have no plan to hold them to, and no raw samples."""
     with archive.opened(path) as folder:
-        yield _read_own_run(path, folder)
+        yield _read_orch_run(path, folder)
 
 
 def _is_milabench(folder: Path) -> bool:
     return not os.path.lexists(folder / PLAN) and milabench.holds_run(folder)
 
 
-def _read_own_run(path: Path, folder: Path) -> Run:
+def _read_orch_run(path: Path, folder: Path) -> Run:
     if _is_milabench(folder):
         raise InputError(
             f"{path} is a milabench run, which has no plan, checksums or intervals to check.",

@@ -30,9 +30,9 @@ from orchestrator.analysis.compare.scope import Scope, choose_scope
 from orchestrator.analysis.significance import Ratio, TrialFigures, combined, holm_corrected, ratio
 from orchestrator.analysis.verify.verify import AuditedRun
 from orchestrator.errors import InputError
-from orchestrator.report.tables import some
 from orchestrator.schema.contract import Basis, Contract
 from orchestrator.schema.metric import merit
+from orchestrator.terminal import some
 
 BASES: tuple[Basis, ...] = get_args(Basis)
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from orchestrator.analysis.compare.inputs import TIME_AS_A_RATE, ComparedBenchmark, ComparedRun, mismatch
 from orchestrator.errors import InputError, UnknownNameError
-from orchestrator.report.tables import some
 from orchestrator.schema.contract import Basis, Contract
 from orchestrator.schema.plan import PlannedScore
+from orchestrator.terminal import some
 
 
 @dataclass(frozen=True)

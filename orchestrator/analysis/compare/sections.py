@@ -20,11 +20,10 @@ from orchestrator.analysis.compare.token_cost import cost_tables
 from orchestrator.analysis.significance import MIN_GAP, MIN_TRIALS, SIGNIFICANCE, Ratio
 from orchestrator.report.curves import cases_title, metric_title
 from orchestrator.report.metric_tables import standing_cell, value_cell
-from orchestrator.report.overview import count
 from orchestrator.report.table_layout import Cell, Columns, Table, number
-from orchestrator.report.tables import some
 from orchestrator.schema.contract import Basis
 from orchestrator.schema.metric import Estimate
+from orchestrator.terminal import count, some
 
 BenchmarkCells = Mapping[str, Callable[[BenchmarkComparison], Cell | str | None]]
 

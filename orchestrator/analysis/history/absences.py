@@ -13,7 +13,7 @@ from orchestrator.analysis.history.extent import MAX_NAMED
 from orchestrator.analysis.history.model import HistoryFinding, Scope
 from orchestrator.analysis.history.series import DAY, Fleet
 from orchestrator.analysis.history.snapshot import Setup, distinct_setups
-from orchestrator.report.tables import some
+from orchestrator.terminal import some
 
 NODE_IS_MISSING = "node is missing"
 MIN_WATCHED_DAYS = 5

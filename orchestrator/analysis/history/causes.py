@@ -13,7 +13,7 @@ from orchestrator.analysis.history.inventory import changed_facts
 from orchestrator.analysis.history.levels import NOTABLE_CELSIUS
 from orchestrator.analysis.history.model import Cause, FleetEvent
 from orchestrator.analysis.history.series import DAY, Fleet, Series
-from orchestrator.report.tables import some
+from orchestrator.terminal import some
 
 MIN_SHARE = 0.25
 """What changed on fewer of the affected subjects than this does not explain them."""

@@ -17,12 +17,12 @@ from numpy.typing import NDArray
 
 from orchestrator.analysis.history.series import median, previous_rows
 from orchestrator.harness.t_distribution import t_cdf
+from orchestrator.results.fabric import MAD_TO_SIGMA
 
 MIN_DEGREES = 5
 """With fewer degrees of freedom, a history does not yet show its own noise."""
 MIN_NOISE = 5e-4
 MIN_RAMP_RUNS = 4
-MAD_TO_SIGMA = 1.4826
 _MIN_PRIOR_DEGREES, _MAX_DEGREES = 4, 1000
 _ERRATIC, _MAX_ERRATIC = 2.0, 4.0
 """A series with this many times the others' noise is judged by its own, up to a limit: more is a fault."""

@@ -15,7 +15,7 @@ from orchestrator.analysis.history.inventory import BREAK
 from orchestrator.analysis.history.model import FleetEvent, date_text
 from orchestrator.analysis.history.series import DAY, HOUR, median
 from orchestrator.report.charts import Axis, compact
-from orchestrator.report.tables import some
+from orchestrator.terminal import some
 
 MAX_POINTS = 120
 MAX_TICKS = 5

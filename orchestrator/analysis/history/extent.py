@@ -10,7 +10,7 @@ import numpy as np
 from orchestrator.analysis.history.model import Scope
 from orchestrator.analysis.history.series import Series
 from orchestrator.analysis.history.snapshot import Subject
-from orchestrator.report.tables import some
+from orchestrator.terminal import some
 
 WHOLE_FLEET = 0.9
 """The share of the nodes from which a change is the fleet's."""

@@ -102,7 +102,7 @@ def _sources(path: Path, seen: set[Path]) -> Iterator[Path]:
         return
     for entry in entries:
         wanted = entry.is_dir() or entry.name.lower().endswith(archive.SUFFIXES)
-        if wanted and not entry.name.startswith(".") and not archive.is_litter(entry.name):
+        if wanted and not entry.name.startswith(".") and not archive.is_os_metadata(entry.name):
             yield from _sources(Path(entry.path).resolve() if entry.is_symlink() else Path(entry.path), seen)
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.analysis.history.changepoints import MAD_TO_SIGMA
 from orchestrator.analysis.history.inventory import Inventory, changed_facts
 from orchestrator.analysis.history.levels import FLEET, MIN_MEMBERS, SeriesFit
 from orchestrator.analysis.history.model import Cause
+from orchestrator.results.fabric import MAD_TO_SIGMA
 
 SIGMAS = 4.5
 

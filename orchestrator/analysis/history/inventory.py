@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from orchestrator.analysis.history.model import FleetEvent
 from orchestrator.analysis.history.series import Fleet
 from orchestrator.analysis.history.snapshot import SeriesKey, Setup, Subject
-from orchestrator.report.tables import some
 from orchestrator.results.fingerprints import changed_parts
+from orchestrator.terminal import some
 
 BREAK = "break"
 

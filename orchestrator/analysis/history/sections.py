@@ -11,10 +11,9 @@ from orchestrator.analysis.history.levels import SeriesFit
 from orchestrator.analysis.history.model import Effect, FleetEvent, HistoryFinding, date_text
 from orchestrator.analysis.history.series import DAY
 from orchestrator.analysis.history.snapshot import SeriesKey, distinct_setups
-from orchestrator.report.overview import count
 from orchestrator.report.table_layout import Columns, Table, figure, number
-from orchestrator.report.tables import some
 from orchestrator.schema.metric import RATE
+from orchestrator.terminal import count, some
 
 MAX_EFFECTS = 8
 STALE_DAYS = 2

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from orchestrator import safe_read
@@ -11,7 +10,7 @@ from orchestrator.analysis.verify.deviation import Deviation
 from orchestrator.analysis.verify.signatures import SIGNATURE
 from orchestrator.report.run_reports import REPORTS
 from orchestrator.results import archive
-from orchestrator.results.checksums import CHECKSUMS, MAX_FILE_BYTES, checksums, read_checksums
+from orchestrator.results.checksums import CHECKSUMS, checksum, checksums, read_checksums
 from orchestrator.results.evaluate import EVIDENCE
 from orchestrator.results.layout import ENV, LOG, PLAN, RESULT
 from orchestrator.results.reader import MAX_RECORD_BYTES, Run
@@ -45,13 +44,13 @@ def audit_inputs(run: Run, listed: Mapping[str, str], results: Sequence[LaunchRe
         f"{result.path}/{RESULT}" for result in run.results
     }
     own = sorted(filter(_is_own_file(run), names))
-    found = {name: digest for name in own if (digest := _sha256(run, name))}
+    found = {name: digest for name in own if (digest := checksum(run.folder / name))}
     yield from _differences(run, {name: listed[name] for name in own if name in listed}, found)
 
 
 def run_sha256(run: Run) -> str | None:
     """Return the digest that stands for a whole run: that of its SHA256SUMS."""
-    return _sha256(run, CHECKSUMS)
+    return checksum(run.folder / CHECKSUMS)
 
 
 def _differences(run: Run, listed: Mapping[str, str], found: Mapping[str, str]) -> Iterator[Deviation]:
@@ -63,7 +62,7 @@ def _differences(run: Run, listed: Mapping[str, str], found: Mapping[str, str]) 
         )
     details = {name: "It has changed." for name in changed if name not in converted}
     for name in listed.keys() - found.keys():
-        if not any(map(archive.is_litter, name.split("/"))):
+        if not any(map(archive.is_os_metadata, name.split("/"))):
             details[name] = f"It is listed, but {_why_unread(run, name)}."
     details |= dict.fromkeys(found.keys() - listed.keys() - {SIGNATURE}, "It was added afterwards.")
     is_own = _is_own_file(run)
@@ -88,14 +87,6 @@ def _is_own_file(run: Run) -> Callable[[str], bool]:
         return name in (PLAN, ENV, TIMINGS, *REPORTS)
 
     return is_own
-
-
-def _sha256(run: Run, name: str) -> str | None:
-    if (file := safe_read.open_plain(run.folder / name)) is None:
-        return None
-    with file:
-        fits = os.fstat(file.fileno()).st_size <= MAX_FILE_BYTES
-        return hashlib.file_digest(file, "sha256").hexdigest() if fits else None
 
 
 def _unix_sha256(run: Run, name: str) -> str | None:

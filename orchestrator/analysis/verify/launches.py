@@ -8,11 +8,11 @@ from typing import Any
 
 from orchestrator import safe_read
 from orchestrator.analysis.verify.deviation import Deviation
-from orchestrator.report.tables import some
 from orchestrator.results.layout import JOB, PLAN
 from orchestrator.results.reader import Run
 from orchestrator.schema.plan import Plan, TrialKey
 from orchestrator.schema.result import LaunchResult
+from orchestrator.terminal import some
 
 CLOCK_SLACK_SECONDS = 5.0
 ROUNDING_PCT = 1e-9

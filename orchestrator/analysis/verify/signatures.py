@@ -12,7 +12,7 @@ from typing import Literal
 from orchestrator import safe_read
 from orchestrator.errors import InputError, NotReadyError
 from orchestrator.programs import captured
-from orchestrator.results.checksums import CHECKSUMS
+from orchestrator.results.checksums import CHECKSUMS, MAX_LIST_BYTES
 from orchestrator.schema.text_file import read_text
 
 SUFFIX = ".sig"
@@ -21,7 +21,6 @@ CAVEAT = "A signature shows who sent the figures, not that they are true."
 Namespace = Literal["orch-kit", "orch-run"]
 """Signatures are made for one of these, so that a kit's can't pass for a run's, or for a git commit's."""
 _MAX_SIGNATURE_BYTES = 64 << 10
-_MAX_CHECKSUMS_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,7 @@ def _sign(message: Path, key: Path, namespace: Namespace) -> str:
 
 def _checksums_copy(folder: Path, scratch: Path) -> Path:
     """Copy SHA256SUMS with Unix line endings, so that a signature survives a trip through Windows."""
-    content = safe_read.read_bytes(folder / CHECKSUMS, _MAX_CHECKSUMS_BYTES) or b""
+    content = safe_read.read_bytes(folder / CHECKSUMS, MAX_LIST_BYTES) or b""
     (scratch / CHECKSUMS).write_bytes(content.replace(b"\r\n", b"\n"))
     return scratch / CHECKSUMS
 

@@ -19,7 +19,7 @@ from orchestrator.errors import NotReadyError
 from orchestrator.hardware.machine import Passthrough
 from orchestrator.owner import OWNER_LABEL, is_dead, this_owner
 from orchestrator.schema.environment import Environment
-from orchestrator.terminal import Progress
+from orchestrator.terminal import Progress, count
 
 REMEDY = "`orch doctor` says what the engine needs."
 
@@ -49,7 +49,7 @@ class DockerRuntime(Runtime):
                 )
         if not missing:
             return
-        progress.say(f"Sending {len(missing)} image{'s' * (len(missing) > 1)} to {node.name}")
+        progress.say(f"Sending {count(len(missing), 'image')} to {node.name}")
         # In one archive, the layers that they share go once.
         several = ["--multi-image-archive"] if self.name == "podman" else []
         with subprocess.Popen([self.name, "save", *several, *missing], stdout=subprocess.PIPE) as saving:

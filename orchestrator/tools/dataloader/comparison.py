@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from orchestrator.harness.t_distribution import mean_interval
-from orchestrator.schema.result import Interval
+from orchestrator.schema.metric import Interval
 from orchestrator.tools.dataloader.result import BenchmarkResult
 
 QUALITIES = {"fastest": "speed", "leanest": "memory", "quickest_to_build": "construction time"}
@@ -46,7 +46,7 @@ def standings(results: Iterable[BenchmarkResult]) -> list[LoaderStanding]:
     return sorted(map(_standing, configs), key=lambda row: -(row.samples_per_second or 0))
 
 
-def titles(rows: Iterable[LoaderStanding]) -> tuple[dict[str, str], dict[str, list[str]]]:
+def winners_and_ties(rows: Iterable[LoaderStanding]) -> tuple[dict[str, str], dict[str, list[str]]]:
     """Return the clear winner of each title that has one, and the leaders of each that is too close to call.
 
     A leader is a loader that no other clearly beats. One with no rate takes no part.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from orchestrator.report.table_layout import UNKNOWN, Columns, figure, number, pairs_text
-from orchestrator.tools.dataloader.comparison import QUALITIES, LoaderStanding, standings, titles
+from orchestrator.tools.dataloader.comparison import QUALITIES, LoaderStanding, standings, winners_and_ties
 from orchestrator.tools.dataloader.result import BenchmarkResult
 
 
@@ -34,7 +34,7 @@ def print_comparison(results: Iterable[BenchmarkResult]) -> None:
     print(columns.table(ranked).text(), flush=True)
     if len(ranked) < 2:
         return
-    winners, ties = titles(ranked)
+    winners, ties = winners_and_ties(ranked)
     pairs = [(title.replace("_", " ").capitalize(), name) for title, name in winners.items()]
     if tied := "; ".join(f"{QUALITIES[title]} ({', '.join(names)})" for title, names in ties.items()):
         pairs.append(("Too close to call", f"{tied}. More runs, with num_runs, may tell them apart."))

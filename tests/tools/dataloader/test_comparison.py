@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.tools.dataloader.comparison import standings, titles
+from orchestrator.tools.dataloader.comparison import standings, winners_and_ties
 from orchestrator.tools.dataloader.display import print_comparison
 from orchestrator.tools.dataloader.result import BenchmarkResult
 
@@ -37,7 +37,7 @@ def runs(name, *rates, ci95=None, memory_mb=100, build_seconds=1):
     ],
 )
 def test_the_fastest_is_clear_of_every_other_interval(results, fastest, capsys):
-    assert titles(standings(results))[0].get("fastest") == fastest
+    assert winners_and_ties(standings(results))[0].get("fastest") == fastest
     print_comparison(results)
     text = capsys.readouterr().out
     assert ("Fastest" in text, "speed (a, " in text) == (bool(fastest), not fastest)
@@ -57,4 +57,4 @@ def test_memory_and_construction_time_need_a_clear_lead_too(lean, heavy, expecte
         for name, (memory_mb, seconds) in {"a": lean, "b": heavy}.items()
         for run in runs(name, 100, memory_mb=memory_mb, build_seconds=seconds)
     ]
-    assert titles(standings(results))[0] == expected
+    assert winners_and_ties(standings(results))[0] == expected
