@@ -11,7 +11,7 @@ from orchestrator.analysis.compare import sections
 from orchestrator.analysis.verify.signatures import CAVEAT
 from orchestrator.analysis.verify.verify import KIT_AUDIT, SIGNATURE_AUDIT
 from orchestrator.report import escape
-from orchestrator.report.text import WIDTH, section
+from orchestrator.report.text import section, wrap
 from orchestrator.terminal import count, some
 
 if TYPE_CHECKING:
@@ -131,8 +131,7 @@ def of_verification(verification: Verification) -> str:
 
 
 def _paragraphs(texts: Iterable[str], indent: str = "  ") -> str:
-    wrapper = textwrap.TextWrapper(WIDTH, "", indent, break_long_words=False, break_on_hyphens=False)
-    return "\n".join(wrapper.fill(escape.line(text)) for text in texts if text)
+    return "\n".join(wrap(text, "", indent) for text in texts if text)
 
 
 def _blocks(*blocks: str | None) -> str:

@@ -51,13 +51,7 @@ _CELLS = {
 @click.option(
     "--size", metavar="SIZE", help="Use this size of the benchmark.  [default: debug on a CPU, else standard]"
 )
-@click.option(
-    "--set",
-    "overrides",
-    multiple=True,
-    metavar="BENCHMARK.KEY=VALUE",
-    help="Change one of the benchmark's arguments.",
-)
+@run_options.overrides
 @run_options.seed
 @click.option(
     "--python", metavar="PATH", help="Run a file with this Python.  [default: orch's, if it has torch]"

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from orchestrator.builder.cache import BuildCache
-from orchestrator.cli import options, output, run
+from orchestrator.cli import options, output, run, run_options
 from orchestrator.cli.parsed_options import options_from
 from orchestrator.cli.run_contract import RunContract
 from orchestrator.cli.run_output import print_plan
@@ -74,11 +74,7 @@ def command() -> None:
     type=click.Path(path_type=Path),
     help="Judge the run by this contract. Its size, seed and repeats are the defaults.",
 )
-@click.option(
-    "--weights-from",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Copy the real weights from this folder instead of fetching them.",
-)
+@run_options.weights_from
 @click.option(
     "--python",
     metavar="PATH|none",

@@ -25,11 +25,7 @@ from orchestrator.terminal import Progress
 @run_options.size
 @run_options.seed
 @click.option("--pretrained", is_flag=True, help="Also fetch real weights. Gated ones need HF_TOKEN.")
-@click.option(
-    "--weights-from",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Copy the real weights from this folder instead of fetching them.",
-)
+@run_options.weights_from
 @options.building
 @options.base
 def command(base: Workspace, pretrained: bool, weights_from: Path | None, **given: Any) -> None:

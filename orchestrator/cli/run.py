@@ -128,7 +128,7 @@ def source_from(given: Mapping[str, Any], base: Workspace) -> tuple[Source, RunC
     contract = RunContract.read(given["contract"], given["baseline"])
     if contract.baseline and (fixed := _typed_flags(_FIXED_BY_A_BASELINE)):
         raise InputError("The baseline says what to run, and how.", f"Leave out {', '.join(fixed.values())}.")
-    return ContractRun.of(contract.needs, *chosen), contract
+    return ContractRun.meeting(contract.needs, *chosen), contract
 
 
 def run_and_print(

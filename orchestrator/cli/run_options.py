@@ -6,6 +6,7 @@ import math
 import os
 import re
 from itertools import takewhile
+from pathlib import Path
 
 import click
 
@@ -104,6 +105,14 @@ seed = click.option(
     metavar="N",
     help="Set the random seed for the models' weights and the generated data.  [default: 0]",
 )
+overrides = click.option(
+    "--set", "overrides", multiple=True, metavar="BENCHMARK.KEY=VALUE", help="Change a benchmark's argument."
+)
+weights_from = click.option(
+    "--weights-from",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Copy the real weights from this folder instead of fetching them.",
+)
 devices = options.together(
     click.option(
         "--devices",
@@ -198,13 +207,7 @@ everything = options.together(
         help="Select benchmarks by the names of ezpz's examples.",
     ),
     size,
-    click.option(
-        "--set",
-        "overrides",
-        multiple=True,
-        metavar="BENCHMARK.KEY=VALUE",
-        help="Change one of a benchmark's arguments.",
-    ),
+    overrides,
     click.option(
         "--env",
         multiple=True,

@@ -12,22 +12,20 @@ from orchestrator.catalog.selection import DEFAULT_SUITE, Selection, load_select
 from orchestrator.errors import UnknownNameError
 from orchestrator.execution import resume
 from orchestrator.execution.planning import launch_limits, make_experiment
-from orchestrator.execution.sources import NewRun, Schedule, Source
+from orchestrator.execution.sources import NewRun, Schedule
 from orchestrator.schema.options import ClusterOptions, MeasureOptions, SelectOptions
 from orchestrator.schema.plan import Plan, PlannedBenchmark, PlannedScore
 from orchestrator.schema.requirements import Requirements
 
 
 @dataclass(frozen=True, kw_only=True)
-class ContractRun(Source):
+class ContractRun(NewRun):
     """A run with a contract's benchmarks and settings. With a baseline, they are measured as the baseline's were."""
 
-    selection: Selection
-    measure_options: MeasureOptions
     needs: Requirements
 
     @classmethod
-    def of(
+    def meeting(
         cls,
         needs: Requirements,
         select: SelectOptions,

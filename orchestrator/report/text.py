@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterable, Iterator
-from functools import partial
 
 from orchestrator.report import escape, metric_tables, overview, tables
 from orchestrator.report.caveats import Caveat, caveats
@@ -14,7 +13,6 @@ from orchestrator.results.reader import Run
 
 WIDTH = 110
 MAX_DEVICES = 16
-_wrap = partial(textwrap.wrap, width=WIDTH, break_long_words=False, break_on_hyphens=False)
 
 
 def render(run: Run) -> str:
@@ -43,6 +41,12 @@ def render(run: Run) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
+def wrap(text: str, first: str = "", others: str = "") -> str:
+    """Return a text as a paragraph, with `first` before its first line and `others` before the rest."""
+    wrapper = textwrap.TextWrapper(WIDTH, first, others, break_long_words=False, break_on_hyphens=False)
+    return wrapper.fill(escape.line(text))
+
+
 def section(title: str, body: str) -> str:
     """Return a text under an underlined title."""
     return f"{title}\n{'-' * len(title)}\n{body}"
@@ -54,7 +58,7 @@ def caveat_lines(found: Iterable[Caveat]) -> Iterator[str]:
         label = f"{escape.line(caveat.kind):<11}  "
         indent = " " * len(label)
         for paragraph in filter(None, [*caveat.paragraphs, caveat.advice]):
-            yield from _wrap(escape.line(paragraph), initial_indent=label, subsequent_indent=indent + "  ")
+            yield from wrap(paragraph, label, indent + "  ").splitlines()
             label = indent
         if caveat.log:
             yield f"{indent}Log: {escape.line(caveat.log)}"

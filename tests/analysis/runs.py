@@ -4,6 +4,8 @@ import json
 
 from click.testing import CliRunner
 
+from orchestrator.analysis.check.check import check_audited
+from orchestrator.analysis.verify.verify import audit_run
 from orchestrator.cli.main import orch
 from orchestrator.results.checksums import write_checksums
 from orchestrator.results.evaluate import judge
@@ -15,6 +17,10 @@ from tests.results.runs import write_run
 def finished(path, benches=None, **options):
     """Write a run of three short repeats, with all that an audit reads. Leaving out the reports saves time."""
     return seal(write_run(path, benches, published=False, **{"repeats": 3, "steps": 8} | options))
+
+
+def check(run, contract, baseline=None):
+    return check_audited(audit_run(run), contract, audit_run(baseline) if baseline else None)
 
 
 def seal(folder):

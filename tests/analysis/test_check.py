@@ -2,12 +2,11 @@ import json
 
 import pytest
 
-from orchestrator.analysis.check.check import check
 from orchestrator.errors import InputError
 from orchestrator.results.reader import read_run
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.yaml_file import read_model
-from tests.analysis.runs import finished, seal
+from tests.analysis.runs import check, finished, seal
 from tests.results.runs import Bench
 from tests.support import ROOT, write_files
 

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.analysis.check.check import check
 from orchestrator.analysis.check.inventory import unmeasured_clauses
 from orchestrator.analysis.check.sections import parts_table
 from orchestrator.hardware.machine import Device
@@ -16,7 +15,7 @@ from orchestrator.results.reader import read_run
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.plan import PlannedScore
 from orchestrator.schema.yaml_file import read_model
-from tests.analysis.runs import change_devices, edit, finished, refresh, seal
+from tests.analysis.runs import change_devices, check, edit, finished, refresh, seal
 from tests.results.runs import Bench
 from tests.support import ROOT
 

@@ -6,7 +6,6 @@ import pytest
 
 from benchmarks import acceptance
 from orchestrator.analysis import text
-from orchestrator.analysis.check.check import check
 from orchestrator.analysis.check.fleet import judge_against_floor
 from orchestrator.analysis.check.forecast import forecast
 from orchestrator.analysis.check.requirements import requirements
@@ -15,7 +14,7 @@ from orchestrator.results.reader import read_run
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.plan import PlannedScore
 from orchestrator.schema.yaml_file import read_model
-from tests.analysis.runs import change_devices, finished
+from tests.analysis.runs import change_devices, check, finished
 from tests.results.runs import Bench
 from tests.support import ROOT
 

@@ -2,14 +2,13 @@
 
 import pytest
 
-from orchestrator.analysis.check.check import check
 from orchestrator.analysis.check.forecast import forecast
 from orchestrator.analysis.compare.differences import describe, differences
 from orchestrator.analysis.verify.screen import doubtful_launches
 from orchestrator.results.bad_hosts import bad_hosts
 from orchestrator.results.reader import read_run
 from orchestrator.schema.contract import Contract
-from tests.analysis.runs import change_devices, edit, finished, seal
+from tests.analysis.runs import change_devices, check, edit, finished, seal
 
 TERMS = Contract(no_ecc_errors=True, no_hardware_errors=True, devices={"alike": True})
 QUOTED = Contract(devices={"as_quoted": True})

@@ -5,12 +5,11 @@ import json
 import pytest
 
 from orchestrator import load_run
-from orchestrator.analysis.check.check import check
 from orchestrator.analysis.check.forecast import forecast
 from orchestrator.analysis.verify import screen
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.metric import Cases, Metric
-from tests.analysis.runs import edit, finished, invoke, refresh, seal
+from tests.analysis.runs import check, edit, finished, invoke, refresh, seal
 from tests.results.runs import WAIT, Bench
 from tests.results.tampers import latencies, sweep
 

@@ -6,12 +6,11 @@ import re
 import pytest
 
 from orchestrator import load_run, report
-from orchestrator.analysis.check.check import check
 from orchestrator.analysis.history.figures import estimates
 from orchestrator.catalog.catalog import load_workload
 from orchestrator.paths import shipped
 from orchestrator.schema.contract import Contract
-from tests.analysis.runs import edit, finished, inflate, invoke, refresh, seal
+from tests.analysis.runs import check, edit, finished, inflate, invoke, refresh, seal
 from tests.results.runs import Bench
 
 NAME = "serve-8b-bf16-short"

@@ -31,7 +31,7 @@ from tests.support import ROOT
 def planned(tmp_path):
     def plan(terms, **options):
         groups = grouped(arch="cpu", runtime="host", **options)
-        source = ContractRun.of(requirements(Contract.model_validate(terms)), *groups, {})
+        source = ContractRun.meeting(requirements(Contract.model_validate(terms)), *groups, {})
         return dry_run(source, Context(Workspace(tmp_path), Progress())).plan
 
     return plan
@@ -83,7 +83,7 @@ def test_a_dry_run_says_which_clauses_this_machine_cannot_meet_and_how_long_it_t
 
 def test_the_forecast_counts_nodes_that_share_a_hostname(tmp_path):
     contract = RunContract(Contract(benchmarks={"llama": {}}, devices={"nodes": 2}), None)
-    source = ContractRun.of(contract.needs, *grouped(arch="cpu", runtime="host"), {})
+    source = ContractRun.meeting(contract.needs, *grouped(arch="cpu", runtime="host"), {})
     schedule = dry_run(source, Context(Workspace(tmp_path), Progress()))
     [machine] = schedule.machines.values()
 
@@ -93,7 +93,7 @@ def test_the_forecast_counts_nodes_that_share_a_hostname(tmp_path):
 
 def test_the_forecast_says_that_a_node_which_cannot_be_used_will_fail_the_contract(tmp_path):
     contract = RunContract(Contract(benchmarks={"llama": {}}), None)
-    source = ContractRun.of(contract.needs, *grouped(arch="cpu", runtime="host"), {})
+    source = ContractRun.meeting(contract.needs, *grouped(arch="cpu", runtime="host"), {})
     with connect(source.cluster_options, Context(Workspace(tmp_path), Progress())) as cluster:
         whole, short = (
             source.schedule(cluster),

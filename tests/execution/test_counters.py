@@ -6,7 +6,6 @@ from collections import Counter
 import pytest
 
 from benchmarks.scale import DEVICES, SimulatedNode, simulate
-from orchestrator.analysis.check.check import check
 from orchestrator.analysis.verify.screen import doubtful_launches
 from orchestrator.analysis.verify.verify import audit_run
 from orchestrator.execution.counters import Counters, stored_counters
@@ -18,7 +17,7 @@ from orchestrator.results.reader import read_run
 from orchestrator.results.telemetry import derive
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.telemetry import ErrorsBefore
-from tests.analysis.runs import edit, seal
+from tests.analysis.runs import check, edit, seal
 
 GPU = Device(arch="cuda", index=0, id="gpu0", name="H100")
 TERMS = Contract(no_ecc_errors=True, no_hardware_errors=True)

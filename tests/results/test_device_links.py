@@ -7,11 +7,11 @@ import pytest
 
 from benchmarks.device_links import DESIGNS, HIDDEN, is_right, meshed, simulate, slow_device, slow_link, sound
 from orchestrator import load_run
-from orchestrator.analysis.check.check import check
 from orchestrator.report import render
 from orchestrator.results.bad_hosts import bad_hosts
 from orchestrator.schema.contract import Contract
 from orchestrator.schema.metric import Cases
+from tests.analysis.runs import check
 from tests.results.runs import Bench, write_run
 
 PAIRS = Cases(name="devices", device_pairs=True)

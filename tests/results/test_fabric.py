@@ -6,11 +6,10 @@ import pytest
 
 from benchmarks.fabric import names_slow_nodes, names_slow_uplink, simulate
 from orchestrator import load_run
-from orchestrator.analysis.check.check import check
 from orchestrator.report import render
 from orchestrator.report.severity import verdict_tone
 from orchestrator.schema.contract import Contract
-from tests.analysis.runs import edit, finished, invoke, refresh
+from tests.analysis.runs import check, edit, finished, invoke, refresh
 from tests.results.runs import Bench, write_run
 
 PAIRS = Bench("pairs", rate=40, unit="GB/s", layout="multi-node", paired=True, weight=0)

@@ -32,7 +32,6 @@ from orchestrator.analysis.verify.verify import (
     SIGNATURE_AUDIT,
     AuditedRun,
     Verification,
-    audit_run,
 )
 from orchestrator.results.condition import machines_under_load
 from orchestrator.results.outliers import place
@@ -42,11 +41,6 @@ from orchestrator.schema.launch import FAILURES
 from orchestrator.terminal import some
 
 NO_BASELINE = unknown("No baseline was given.")
-
-
-def check(run: Run, contract: Contract, baseline: Run | None = None) -> Acceptance:
-    """Audit a run and judge it. `baseline` is the quoted run, for a contract that asks for a share of one."""
-    return check_audited(audit_run(run), contract, audit_run(baseline) if baseline else None)
 
 
 def check_audited(audited: AuditedRun, contract: Contract, baseline: AuditedRun | None = None) -> Acceptance:

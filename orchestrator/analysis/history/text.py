@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 import time
 from collections.abc import Sequence
 
@@ -10,7 +9,7 @@ from orchestrator.analysis.history import sections
 from orchestrator.analysis.history.analyze import History
 from orchestrator.analysis.history.model import HistoryFinding, PassedOver
 from orchestrator.report import escape
-from orchestrator.report.text import WIDTH, section
+from orchestrator.report.text import section, wrap
 
 MAX_STANDING, MAX_LISTED = 30, 10
 
@@ -64,7 +63,4 @@ def _more(items: Sequence[object], shown: int = MAX_LISTED) -> str:
 
 
 def _wrap(text: str, indent: str = "") -> str:
-    wrapper = textwrap.TextWrapper(
-        WIDTH, indent, f"{indent}  ", break_long_words=False, break_on_hyphens=False
-    )
-    return wrapper.fill(escape.line(text))
+    return wrap(text, indent, f"{indent}  ")
