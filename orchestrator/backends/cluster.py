@@ -85,9 +85,9 @@ class Cluster:
 
         If no node would be left, raise one NotReadyError that names them all.
         """
-        lost = {name: launcher.fault for name, launcher in self.launchers.items() if launcher.fault}
-        done, failed = _in_parallel(self.working, work)
-        _require_any(done, {**self.absent, **lost, **failed})
+        before = self.without_failed_nodes()
+        done, failed = _in_parallel(before.launchers, work)
+        _require_any(done, {**before.absent, **failed})
         for name, error in failed.items():
             self.give_up(name, str(error), progress)
         return done

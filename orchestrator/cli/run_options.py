@@ -185,16 +185,7 @@ kubernetes = options.together(
         "Give up on a node whose pod is kept from starting for this long.  [default: 5m]",
     ),
 )
-KUBERNETES = {
-    "kube_context": "--kube-context",
-    "namespace": "--namespace",
-    "node_selector": "--node-selector",
-    "gpu_resource": "--gpu-resource",
-    "rdma_resources": "--rdma-resource",
-    "tolerations": "--toleration",
-    "pod_template": "--pod-template",
-    "pod_timeout_seconds": "--pod-timeout",
-}
+KUBERNETES = {str(option.name): option.opts[0] for option in kubernetes(click.Command(None)).params[::-1]}
 """The flags of those options, by name."""
 
 everything = options.together(
