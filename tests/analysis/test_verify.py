@@ -6,15 +6,18 @@ import shutil
 import pytest
 
 from orchestrator.analysis.verify.verify import verify
+from orchestrator.report.charts import Axis
 from orchestrator.report.run_reports import write_reports
 from orchestrator.report.table_layout import figure
 from orchestrator.results import archive
 from orchestrator.results.checksums import write_checksums
 from orchestrator.results.reader import read_run
 from orchestrator.results.writer import RunFolder
+from orchestrator.schema.metric import Cases
 from tests.analysis.runs import edit
 from tests.results.milabench import folders
 from tests.results.runs import Bench, write_run
+from tests.results.tampers import sweep
 
 BENCHES = [
     Bench("resnet50"),
@@ -131,6 +134,19 @@ def test_another_releases_wording_and_keys_do_not_look_forged(run):
     write_checksums(run)
     assert audited(run) == {}
     assert audited(run, fatal=False).keys() == {"reports"}
+
+
+def test_another_releases_axes_do_not_look_forged(tmp_path, monkeypatch):
+    def with_other_labels(*args, over=Axis.over, **options):
+        axis = over(*args, **options)
+        return axis._replace(ticks=tuple((at, label.replace("0", "7")) for at, label in axis.ticks))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Axis, "over", with_other_labels)
+        benches = [Bench("swept", cases=Cases(name="clients")), Bench("other", cases=Cases(name="clients"))]
+        run = write_run(tmp_path / "run", benches, tamper=sweep(), repeats=2)
+    assert audited(run) == {}
+    assert audited(run, fatal=False)["reports"].startswith("report.html")
 
 
 @pytest.mark.parametrize("name", ["report.md", "report.html"])

@@ -14,7 +14,8 @@ from orchestrator.results.layout import SUMMARY
 from orchestrator.results.reader import MAX_RECORD_BYTES, Run
 from orchestrator.schema.summary import Summary
 
-_TAG = re.compile(r"<[^<>]*>")
+# An axis's labels count as markup: they are a release's layout, and no figure of the run.
+_MARKUP = re.compile(r'<span(?: class="[xy]")? style="(?:left|bottom):[-0-9.]+%">[^<>]*</span>|<[^<>]*>')
 _NUMBER = re.compile(r"[0-9]{1,20}(?:,[0-9]{3}){0,6}(?:\.[0-9]{1,20})?(?:e[+-][0-9]{1,2})?")
 _ADVICE = "Make your own with `orch report`."
 
@@ -37,7 +38,7 @@ def audit(run: Run) -> Iterator[Deviation]:
 
 
 def _visible(report: str) -> str:
-    return " ".join(_TAG.sub(" ", report.rpartition("<body>")[2].partition("<script>")[0]).split())
+    return " ".join(_MARKUP.sub(" ", report.rpartition("<body>")[2].partition("<script>")[0]).split())
 
 
 def _changed_figure(stored: str, ours: str) -> str | None:
