@@ -21,7 +21,7 @@ from orchestrator.hardware.machine import Machine
 from orchestrator.harness.spec import Measure
 from orchestrator.harness.statistics import METHOD
 from orchestrator.schema.environment import RuntimeName, Target
-from orchestrator.schema.experiment import Experiment
+from orchestrator.schema.experiment import Experiment, merged
 from orchestrator.schema.options import ClusterOptions, MeasureOptions
 from orchestrator.schema.plan import SCORING, Limits, Plan, PlannedBenchmark, PlannedLaunch, PlannedTrial
 
@@ -44,6 +44,7 @@ def make_experiment(selection: Selection, options: MeasureOptions, target: Targe
     ).lower()
     require_known_size(size, selection.entries)
     return Experiment(
+        request=merged(selection.options, options),
         suite=selection.suite,
         size=size,
         seed=_given(options.seed, defaults.seed, otherwise=0),
@@ -55,7 +56,7 @@ def make_experiment(selection: Selection, options: MeasureOptions, target: Targe
             _plan_benchmark(entry, entry.size_for(size), defaults, options, target)
             for entry in selection.entries
         ),
-    ).with_options(selection.options, options)
+    )
 
 
 def make_plan(

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from pydantic import Field
-
 from orchestrator.schema.base import Record
 from orchestrator.schema.options import ClusterOptions, MeasureOptions, SelectOptions
 from orchestrator.schema.plan import PlannedBenchmark, PlannedScore
 from orchestrator.schema.request import Request
 
 
+def merged(*groups: SelectOptions | MeasureOptions | ClusterOptions, **options: object) -> Request:
+    """Return groups of options, and then single ones, in their stored form. A later value wins."""
+    return Request.model_validate({name: value for group in groups for name, value in group} | options)
+
+
 class Experiment(Record):
     """The part of a plan that doesn't depend on the machine. `--like` repeats one, and a kit carries one."""
 
-    request: Request = Field(default_factory=Request)
+    request: Request
     suite: str | None = None
     size: str
     seed: int
@@ -28,5 +31,4 @@ class Experiment(Record):
         self, *groups: SelectOptions | MeasureOptions | ClusterOptions, **options: object
     ) -> Experiment:
         """Return the experiment with these groups of options, and then these single ones, in place of its own."""
-        whole = {name: value for group in (self.request, *groups) for name, value in group}
-        return self.model_copy(update={"request": Request.model_validate(whole | options)})
+        return self.model_copy(update={"request": merged(self.request, *groups, **options)})
