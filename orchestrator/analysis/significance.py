@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 from orchestrator.harness.t_distribution import welch
-from orchestrator.results.score import geometric_mean
+from orchestrator.results.score import geometric_mean, log_interval
 from orchestrator.schema.base import Record
 from orchestrator.schema.metric import Interval
 
@@ -104,9 +104,3 @@ def holm_corrected(ratios: Mapping[K, Ratio]) -> dict[K, Ratio]:
         verdict = "no clear difference" if is_lost else ratios[name].verdict
         corrected[name] = ratios[name].model_copy(update={"p_adjusted": p_adjusted, "verdict": verdict})
     return corrected
-
-
-def log_interval(value: float, log_margin: float) -> Interval:
-    """Return the interval that reaches `log_margin` to either side of a value, on the logarithm."""
-    factor = math.exp(min(log_margin, 100))  # two wild trials can give a margin that no float holds
-    return value / factor, value * factor

@@ -21,7 +21,7 @@ from orchestrator.results.layout import PLAN
 SUFFIXES = (".zip", ".tar.gz", ".tgz", ".tar.zst", ".tar")
 MAX_WRAPPING_FOLDERS = 8
 _ZIP, _GZIP, _ZSTANDARD = (b"PK\x03\x04", b"PK\x05\x06"), b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
-_LITTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini"}
+_OS_METADATA = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class _Entry(NamedTuple):
 
 def is_os_metadata(name: str) -> bool:
     """Return whether this names a file that Windows or macOS leaves behind, such as .DS_Store."""
-    return name.lower() in _LITTER or name.startswith("._") or name.endswith(":Zone.Identifier")
+    return name.lower() in _OS_METADATA or name.startswith("._") or name.endswith(":Zone.Identifier")
 
 
 def stem(path: Path) -> str:

@@ -95,7 +95,7 @@ def _interval(
     if len({len(row) for row in logs}) == 1 and (
         ends := mean_interval([*map(math.fsum, zip(*logs, strict=True))])
     ):
-        return _log_interval(value, (ends[1] - ends[0]) / 2 + unsettled), "trials"
+        return log_interval(value, (ends[1] - ends[0]) / 2 + unsettled), "trials"
     halves = [
         w / total * (p.score_ci95[1] / p.score - 1 - p.unsettled_pct / 100)
         for p, w, _ in parts
@@ -103,9 +103,10 @@ def _interval(
     ]
     if len(halves) < len(parts):
         return None, None
-    return _log_interval(value, math.hypot(*halves) + unsettled), "batch-means"
+    return log_interval(value, math.hypot(*halves) + unsettled), "batch-means"
 
 
-def _log_interval(value: float, log_half_width: float) -> Interval:
-    factor = math.exp(min(log_half_width, 100))
+def log_interval(value: float, log_margin: float) -> Interval:
+    """Return the interval that reaches `log_margin` to either side of a value, on the logarithm."""
+    factor = math.exp(min(log_margin, 100))  # two wild trials can give a margin that no float holds
     return value / factor, value * factor

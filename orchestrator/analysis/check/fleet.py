@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from orchestrator.analysis.check.clauses import Outcome
-from orchestrator.analysis.significance import MIN_GAP, MIN_TRIALS, log_interval
+from orchestrator.analysis.significance import MIN_GAP, MIN_TRIALS
 from orchestrator.harness.t_distribution import t_quantile
+from orchestrator.results.score import log_interval
 from orchestrator.schema.metric import Interval
 
 Rates = Mapping[str, Sequence[float]]

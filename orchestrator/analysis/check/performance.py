@@ -20,10 +20,11 @@ from orchestrator.analysis.check.clauses import (
 from orchestrator.analysis.check.fleet import FleetResult, Rates, judge_against_floor
 from orchestrator.analysis.check.rates import BenchmarkRates, score_rates
 from orchestrator.analysis.check.spread import shortfalls
-from orchestrator.analysis.significance import MIN_TRIALS, log_interval
+from orchestrator.analysis.significance import MIN_TRIALS
 from orchestrator.errors import suggestion
 from orchestrator.report.table_layout import figure
 from orchestrator.results.reader import Run
+from orchestrator.results.score import log_interval
 from orchestrator.schema.contract import BenchmarkTerms, Contract, same_hash
 from orchestrator.schema.metric import Direction, Interval, merit
 from orchestrator.schema.plan import Plan, PlannedScore

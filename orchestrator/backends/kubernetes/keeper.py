@@ -1,4 +1,4 @@
-"""The first process of each pod. The pod ends when orch's agent does, or if no agent comes.
+"""Keep a pod alive, as its first process, until orch's agent ends or fails to come.
 
 The agent holds a named pipe open, and ends when its connection closes, however orch dies.
 """
