@@ -122,5 +122,6 @@ def test_a_kits_signature_is_checked_by_orch_or_by_ssh_keygen_alone(tmp_path):
         "a.kit.sig",
     ]
     subprocess.run(command, input=(tmp_path / "a.kit").read_bytes(), check=True, capture_output=True)
+    (tmp_path / "a.kit").unlink()
     make_kit("exit 1")
     assert "FAIL: do not run the kit" in invoke("verify", "a.kit", "--signers", "signers", code=1)

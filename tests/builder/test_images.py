@@ -139,9 +139,8 @@ def test_a_signal_in_a_step_leaves_no_container_image_or_scratch(
     log = orch.base / "logs/build-job-torch-cuda-cu130.log"
 
     def labelled(*listing):
-        return subprocess.check_output(
-            [runtime, *listing, "--all", "--quiet", f"--filter=label={stalled.label}"]
-        )
+        command = [runtime, *listing, "--all", "--quiet", f"--filter=label={stalled.label}"]
+        return set(subprocess.check_output(command).split())  # those of one second come in any order
 
     before = labelled("images")
     with orch.start("build", *options, "--workloads", mine, "--select", "job") as build:
